@@ -1,0 +1,67 @@
+"""Geometry, padding, im2col, convolution and pooling, in any number of dimensions."""
+
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from convkit import geometry, reference
+from convkit._config import config
+from convkit._dispatch import backend_of
+from convkit._ops.conv import conv, local_conv
+from convkit._ops.filters import convolve, correlate
+from convkit._ops.gradients import conv_grad_input, conv_grad_weight, conv_transpose
+from convkit._ops.info import show_config
+from convkit._ops.lowering import col2im, col2vol, im2col, vol2col
+from convkit._ops.pad import pad
+from convkit._ops.pool_adjoints import avg_pool_grad, max_pool_grad, max_unpool
+from convkit._ops.pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, lp_pool, max_pool
+from convkit._ops.prepared import PreparedConv
+from convkit.geometry import Geometry
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Geometry",
+    "PreparedConv",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
+    "avg_pool",
+    "avg_pool_grad",
+    "backend_of",
+    "col2im",
+    "col2vol",
+    "config",
+    "conv",
+    "conv_grad_input",
+    "conv_grad_weight",
+    "conv_transpose",
+    "convolve",
+    "correlate",
+    "geometry",
+    "im2col",
+    "local_conv",
+    "lp_pool",
+    "max_pool",
+    "max_pool_grad",
+    "max_unpool",
+    "pad",
+    "reference",
+    "show_config",
+    "vol2col",
+]
+
+# Built on the public API, and loaded on first use.
+_LAZY = ("conventions", "plot", "testing")
+
+if _TYPE_CHECKING:
+    from convkit import conventions as conventions
+    from convkit import plot as plot
+    from convkit import testing as testing
+else:
+
+    def __getattr__(name):
+        if name in _LAZY:
+            return _importlib.import_module(f"convkit.{name}")
+        raise AttributeError(f"module 'convkit' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *_LAZY})

@@ -1,0 +1,1 @@
+"""Argument parsing, shared by the public functions and by `convkit.reference`."""

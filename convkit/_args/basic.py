@@ -1,0 +1,105 @@
+"""Integers, flags, names and shapes."""
+
+import math
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+Ints: TypeAlias = int | np.integer[Any] | Sequence[int] | np.ndarray[Any, Any]
+
+MAX_SPATIAL_AXES = 8
+MAX_SIZE = 2**63 - 1
+
+
+def is_sequence(value: object) -> bool:
+    """Whether `value` is a tuple, list, range or array with at least one axis."""
+    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+
+
+def integer(value: Any, name: str, minimum: int | None = None, where: str = "") -> int:
+    """`value` as an int that fits 64 bits. Floats and bools are refused."""
+    try:
+        if isinstance(value, bool) or "bool" in str(getattr(value, "dtype", "")):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(
+            f"{name} must be an integer{where}, but got {value!r} ({type(value).__name__})."
+        ) from None
+    if minimum is not None and number < minimum:
+        raise ValueError(f"{name} must be at least {minimum}{where}, but got {number}.")
+    if abs(number) > MAX_SIZE:
+        raise ValueError(f"{name}={number}{where} overflows 64 bits. Use a smaller value.")
+    return number
+
+
+def integers(value: Any, name: str, minimum: int | None = None) -> Shape:
+    """A sequence of integers as a tuple; one integer gives a tuple of one."""
+    if not is_sequence(value):
+        return (integer(value, name, minimum),)
+    return tuple(integer(v, name, minimum, f" on axis {i}") for i, v in enumerate(value))
+
+
+def per_axis(value: Any, ndim: int, name: str, minimum: int | None = 1) -> Shape:
+    """One integer for each of `ndim` axes, from an integer or a sequence."""
+    values = integers(value, name, minimum)
+    if not is_sequence(value):
+        return values * ndim
+    if len(values) != ndim:
+        raise ValueError(
+            f"{name}={values} has {len(values)} entries, but there are {ndim} spatial axes. "
+            "Give one integer, or one for each axis."
+        )
+    return values
+
+
+def flag(value: object, name: str) -> bool:
+    """`value` as a bool. The integers 0 and 1 serve too."""
+    if isinstance(value, int | np.bool_ | np.integer) and value in (0, 1):
+        return bool(value)
+    raise TypeError(f"{name} must be True or False, but got {value!r}.")
+
+
+def choice(value: object, name: str, options: Collection[str]) -> str:
+    """The entry of `options` that `value` spells, in any case."""
+    listed = ", ".join(map(repr, options))
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be one of {listed}, but got {value!r}.")
+    for option in options:
+        if option.lower() == value.lower():
+            return option
+    raise ValueError(f"{name}={value!r} is not known. Choose from {listed}.")
+
+
+def axis_numbers(axes: Any, ndim: int) -> Shape:
+    """Distinct, non-negative axis numbers of an array with `ndim` axes."""
+    given = integers(axes, "axes")
+    for axis in given:
+        if not -ndim <= axis < ndim:
+            raise ValueError(
+                f"axes={given} names axis {axis}, but x has {ndim} axes. Use {-ndim} to {ndim - 1}."
+            )
+    numbers = tuple(axis % ndim for axis in given)
+    if len(set(numbers)) != len(numbers):
+        raise ValueError(f"axes={given} names an axis twice. List each axis once.")
+    return numbers
+
+
+def checked_size(shape: Sequence[int], name: str) -> int:
+    """The number of cells in `shape`, which must fit 64 bits."""
+    if math.prod(max(n, 1) for n in shape) > MAX_SIZE:
+        raise ValueError(f"The size of {name}, {tuple(shape)}, overflows 64 bits. Shrink it.")
+    return math.prod(shape)
+
+
+def spatial_rank(ndim: int, name: str) -> int:
+    """`ndim`, if that many spatial axes are supported."""
+    if not 1 <= ndim <= MAX_SPATIAL_AXES:
+        raise ValueError(
+            f"{name} gives {ndim} spatial axes, but 1 to {MAX_SPATIAL_AXES} are supported."
+        )
+    return ndim

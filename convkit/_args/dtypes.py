@@ -1,0 +1,151 @@
+"""The type rules: what promotes to what, and which fill values a type can hold."""
+
+import numbers
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+NDArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+# A dtype, or for a list of Python numbers one of the keys of `_WEAK`.
+Operand: TypeAlias = DType | str
+
+_WEAK = {"bool": False, "int": 0, "negative int": 0, "float": 0.0, "complex": 0j}
+_KIND_RANK = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def as_numpy(value: Any, name: str) -> NDArray:
+    """`value` as a plain NumPy array of a fixed-size dtype."""
+    if type(value) is not np.ndarray:
+        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+            raise TypeError(f"{name} is a masked array. Pass {name}.filled(value) instead.")
+        try:
+            value = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    if value.dtype.hasobject:
+        raise TypeError(
+            f"{name} has dtype {value.dtype}, whose cells are not plain bytes. "
+            "Convert it to a fixed-size dtype with astype."
+        )
+    return value
+
+
+def weak_type(given: object) -> str | None:
+    """The weak type of weights given as Python numbers or lists; None for arrays."""
+    if not isinstance(given, list | tuple | range | int | float | complex):
+        return None
+    values = np.asarray(given)
+    if values.dtype.kind == "i" and (values < 0).any():
+        return "negative int"
+    return {"b": "bool", "i": "int", "u": "int", "f": "float", "c": "complex"}.get(
+        values.dtype.kind
+    )
+
+
+def numeric(dtype: DType, name: str, *, ordered: bool = False) -> DType:
+    """`dtype` in native byte order, if arithmetic (or with `ordered`, max) takes it."""
+    if dtype.kind not in _KIND_RANK or dtype.itemsize > (16 if dtype.kind == "c" else 8):
+        raise TypeError(
+            f"{name} has dtype {dtype}, but arithmetic needs bool, an integer, float16, float32, "
+            "float64, complex64 or complex128. Convert it with astype."
+        )
+    if ordered and dtype.kind == "c":
+        raise TypeError(
+            f"{name} has dtype {dtype}, and complex numbers have no order. Pass abs({name})."
+        )
+    return np.dtype(dtype.str[1:])
+
+
+def _promote(operands: dict[str, Operand | None]) -> tuple[DType, bool]:
+    """The common type, and whether it is a float only because uint64 met a signed type."""
+    strong = [numeric(t, n) for n, t in operands.items() if isinstance(t, np.dtype)]
+    weak = [t for t in operands.values() if isinstance(t, str)]
+    if "negative int" in weak and np.result_type(*strong).kind == "u":
+        strong.append(np.dtype(np.int8))
+    common = np.result_type(*strong, *(_WEAK[t] for t in weak))
+    exact = all(t.kind in "biu" for t in strong) and not {"float", "complex"} & set(weak)
+    return common, exact and common.kind == "f"
+
+
+def _requested(dtype: Any, natural: DType) -> DType:
+    try:
+        wanted = np.dtype(dtype)
+    except TypeError:
+        raise TypeError(f"dtype={dtype!r} is not a data type.") from None
+    wanted = numeric(wanted, "The result")
+    if _KIND_RANK[wanted.kind] < _KIND_RANK[natural.kind]:
+        raise TypeError(
+            f"dtype={wanted} cannot hold a result of type {natural} without losing part of it. "
+            "Leave dtype out and convert the result with astype."
+        )
+    return wanted
+
+
+def sum_dtype(dtype: Any = None, /, **operands: Operand | None) -> DType:
+    """The type of a sum of products of `operands`, or `dtype` if that may stand for it."""
+    common, mixed = _promote(operands)
+    if mixed and (dtype is None or _requested(dtype, np.dtype(bool)).kind not in "fc"):
+        listed = ", ".join(f"{n} is {t}" for n, t in operands.items() if t is not None)
+        raise TypeError(
+            f"No integer type holds both uint64 and signed values ({listed}). "
+            "Convert one with astype, or pass dtype=float64."
+        )
+    if dtype is not None:
+        return _requested(dtype, common)
+    return accumulator(common) if common.kind in "biu" else common
+
+
+def mean_dtype(dtype: Any = None, /, **operands: Operand | None) -> DType:
+    """The type of a mean of `operands`, or `dtype` if that may stand for it."""
+    common, _ = _promote(operands)
+    natural = _FLOAT64 if common.kind in "biu" else common
+    return natural if dtype is None else _requested(dtype, natural)
+
+
+def accumulator(dtype: DType) -> DType:
+    """The narrowest type in which a result of `dtype` may be summed."""
+    if dtype.kind in "biu":
+        return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
+    return _FLOAT32 if dtype.itemsize == 2 else dtype
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The type of one part of a complex `dtype`; any other is returned as it is."""
+    if dtype.kind != "c":
+        return dtype
+    return np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}")
+
+
+def fill_cell(value: Any, dtype: DType, name: str = "fill_value") -> NDArray:
+    """`value` as a read-only 0-d array of `dtype`. Only floats may round."""
+    cell = np.zeros((), dtype)
+    if getattr(value, "ndim", None) == 0 and not isinstance(value, np.generic):
+        value = value[()] if isinstance(value, np.ndarray) else value.item()
+    if dtype.kind in _KIND_RANK:
+        if not isinstance(value, numbers.Number | np.bool_):
+            raise TypeError(f"{name} must be a single number, but got {value!r}.")
+        number: Any = value
+        if dtype.kind != "c" and isinstance(number, complex | np.complexfloating):
+            if number.imag != 0:
+                raise TypeError(f"{name}={value!r} is complex, but the data is {dtype}.")
+            number = number.real
+        try:
+            with np.errstate(over="raise", invalid="ignore"):
+                cell[()] = number if dtype.kind in "fc" else int(number)
+            fits = dtype.kind in "fc" or int(cell) == number
+        except (OverflowError, ValueError, FloatingPointError):
+            fits = False
+        if not fits:
+            raise ValueError(
+                f"{name}={value!r} cannot be stored as {dtype}. Choose a value of that type, or "
+                "convert the data to a wider one."
+            )
+    elif not (dtype.kind == "V" and isinstance(value, int) and value == 0):
+        try:
+            cell[()] = value
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ValueError(f"{name}={value!r} cannot be stored as {dtype}: {error}") from None
+    cell.flags.writeable = False
+    return cell

@@ -1,0 +1,122 @@
+"""The forms that padding, padding modes and pad widths may take."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from convkit._args.basic import Ints, choice, integer, is_sequence
+
+Pads: TypeAlias = tuple[tuple[int, int], ...]
+Padding: TypeAlias = str | Ints | Sequence[int | Sequence[int]]
+
+PADDING_NAMES = (
+    "valid",
+    "same",
+    "same_upper",
+    "same_lower",
+    "same_centered",
+    "full",
+    "causal",
+    "cover",
+)
+MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+_TORCH_MODES = {"zeros": "constant", "replicate": "edge", "circular": "wrap"}
+
+
+def padding_mode(value: object, name: str = "padding_mode") -> str:
+    """One of `MODES`."""
+    mode = choice(value, name, (*MODES, *_TORCH_MODES))
+    return _TORCH_MODES.get(mode, mode)
+
+
+def _pair(entry: Any, axis: int) -> tuple[int, int]:
+    where = f" on axis {axis}"
+    if not is_sequence(entry):
+        entry = (entry, entry)
+    if len(entry) != 2:
+        raise ValueError(f"padding{where} is {entry!r}. Give an integer or (low, high).")
+    return integer(entry[0], "padding", where=where), integer(entry[1], "padding", where=where)
+
+
+def padding(value: Any, ndim: int) -> str | Pads:
+    """A lower-case padding name, or (low, high) for each of `ndim` axes."""
+    if isinstance(value, str):
+        return choice(value, "padding", PADDING_NAMES)
+    if not is_sequence(value):
+        return ((integer(value, "padding"),) * 2,) * ndim  # type: ignore[return-value]
+    if len(value) == ndim:
+        return tuple(_pair(entry, axis) for axis, entry in enumerate(value))
+    if len(value) == 2 * ndim and not any(map(is_sequence, value)):
+        if ndim == 1:
+            return (_pair(value, 0),)
+        raise ValueError(
+            f"padding={value!r} is a flat list of two amounts per axis, which frameworks order "
+            "differently. Give (low, high) pairs, or convert it with "
+            "convkit.conventions.pads_from."
+        )
+    raise ValueError(
+        f"padding={value!r} has {len(value)} entries, but there are {ndim} spatial axes. "
+        "Give an integer, a name, or one integer or (low, high) pair for each axis."
+    )
+
+
+def volume_padding(value: Any) -> Any:
+    """Turn Paddle's six flat paddings into pairs; leave every other form alone."""
+    if is_sequence(value) and len(value) == 6 and not any(map(is_sequence, value)):
+        return tuple((value[i], value[i + 1]) for i in (0, 2, 4))
+    return value
+
+
+def numpy_pairs(value: Any, ndim: int, name: str) -> list[tuple[Any, Any]]:
+    """Broadcast `value` to (before, after) for each axis, as `numpy.pad` does."""
+
+    def spread(entries: Any, length: int) -> list[Any]:
+        entries = list(entries) if is_sequence(entries) else [entries]
+        if len(entries) not in (1, length):
+            raise ValueError(
+                f"{name}={value!r} does not fit {ndim} axes. Give one value, (before, after), "
+                "or a (before, after) pair for each axis."
+            )
+        return entries * length if len(entries) == 1 else entries
+
+    nested = is_sequence(value) and any(map(is_sequence, value))
+    rows = [spread(row, 2) for row in spread(value if nested else [value], ndim)]
+    return [(before, after) for before, after in rows]
+
+
+def pad_widths(value: Any, ndim: int) -> Pads:
+    """`numpy.pad`'s `pad_width` as pairs. Negative widths are kept."""
+    if isinstance(value, dict):
+        rows: list[Any] = [0] * ndim
+        for key, width in value.items():
+            axis = integer(key, "An axis in pad_width")
+            if not -ndim <= axis < ndim:
+                raise ValueError(f"pad_width={value!r} names axis {axis}, but there are {ndim}.")
+            rows[axis] = width
+        value = [row if is_sequence(row) else (row, row) for row in rows]
+    elif isinstance(value, np.ndarray):
+        value = value.tolist()
+    return tuple(
+        (
+            integer(low, "pad_width", where=f" on axis {axis}"),
+            integer(high, "pad_width", where=f" on axis {axis}"),
+        )
+        for axis, (low, high) in enumerate(numpy_pairs(value, ndim, "pad_width"))
+    )
+
+
+def check_source(shape: Sequence[int], pads: Pads, mode: str, name: str = "padding") -> None:
+    """Refuse pads that leave a negative length, or leave `mode` no cell to copy."""
+    for axis, (n, (low, high)) in enumerate(zip(shape, pads)):
+        if n + low + high < 0:
+            raise ValueError(
+                f"{name}={(low, high)} crops {-low - high} cells from axis {axis}, which has "
+                f"only {n}. Crop less."
+            )
+        left = n + min(low, 0) + min(high, 0)
+        if mode != "constant" and (left < 0 or (left == 0 and max(low, high) > 0)):
+            raise ValueError(
+                f"{name}={(low, high)} leaves none of the {n} cells of axis {axis} for mode "
+                f"{mode!r} to copy. Crop less, or use mode 'constant'."
+            )

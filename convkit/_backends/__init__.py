@@ -1,0 +1,1 @@
+"""One subpackage for each kind of array. Each is a module that satisfies `protocol.Backend`."""

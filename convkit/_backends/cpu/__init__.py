@@ -1,0 +1,1 @@
+"""NumPy arrays: pick an algorithm, allocate, and call the compiled drivers."""

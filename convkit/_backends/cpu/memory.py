@@ -1,0 +1,24 @@
+"""Allocation of results."""
+
+import math
+
+import numpy as np
+
+from convkit._args.basic import Shape
+from convkit._args.dtypes import DType, NDArray
+from convkit._config import check_memory
+from convkit._ext.runtime import address
+
+_ALIGNMENT = 64
+_ALIGN_ABOVE = 1 << 15
+
+
+def empty(shape: Shape, dtype: DType) -> NDArray:
+    """A C-contiguous array. A large one starts on a cache line, which suits vector stores and
+    lets JAX take it without a copy. NumPy allocates, because it asks for huge pages."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _ALIGN_ABOVE:
+        return np.empty(shape, dtype)
+    check_memory(shape, dtype)
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, block, -address(block) % _ALIGNMENT)

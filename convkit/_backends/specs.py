@@ -1,0 +1,109 @@
+"""Checked descriptions of calls. A spec holds everything but the arrays.
+
+Specs are cached by their arguments and compare by identity, so a backend can keep what it
+derives from one in `plans`. Shapes are those of the arrays that a backend sees: any number of
+batch axes (or none), always a channel axis, and the spatial axes.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from convkit._args.basic import Shape
+from convkit._args.dtypes import DType, NDArray
+from convkit._args.padding import Pads
+from convkit.geometry import Geometry
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Spec:
+    shape: Shape  # of the backend's result
+    final_shape: Shape  # of the caller's result: the same cells, in the same order
+    dtype: DType  # of the result; `accumulator(dtype)` is the narrowest type to sum in
+    plans: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PadSpec(Spec):
+    pads: Pads  # for every axis of x; negative amounts crop first
+    mode: str
+    # 0-d (before, after) for every axis. In a corner the later axis wins, as in numpy.pad.
+    fills: tuple[tuple[NDArray, NDArray], ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ImageSpec(Spec):
+    """A call on an image: the input of a forward operation, or the result of its adjoint."""
+
+    image_shape: Shape
+    batch: Shape
+    channels: int
+    channels_last: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WindowSpec(ImageSpec):
+    geometry: Geometry  # always that of the forward operation
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Im2colSpec(WindowSpec):
+    order: str  # "CFO", "OCF" or "OFC"; `shape` is never flattened
+    mode: str
+    fill: NDArray  # 0-d, of `dtype`; also fills the overhang in every mode
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Col2imSpec(WindowSpec):
+    columns_shape: Shape  # never flattened
+    order: str
+    mode: str  # "constant" under `mean`, which discards the padding
+    mean: bool
+    fill: NDArray | None  # under `mean`, 0-d of `dtype`, for cells whose weights sum to zero
+    accumulate: bool  # add the sum to `out`, which is then always given
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ConvSpec(WindowSpec):
+    """The forward convolution of `channels` into `filters`, whichever of its three arrays is
+    the result. Weights are (filters, channels // groups, *kernel)."""
+
+    filters: int
+    groups: int
+    mode: str
+    fill: NDArray  # 0-d, of `accumulator(dtype)`; zero except in `conv`
+    flip: bool
+    conjugate: bool  # the gradients conjugate w (for the input) or x (for the weights)
+    algorithm: str  # "auto", "direct" or "winograd"; a backend without Winograd ignores it
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PoolSpec(WindowSpec):
+    indices: bool = False  # max_pool
+    count_include_pad: bool = False  # avg_pool and its gradient
+    divisor: float | None = None  # the same; nonzero
+    p: float = 2.0  # lp_pool; finite and positive
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AdaptiveSpec(ImageSpec):
+    """Bin j of m, on an axis of n >= 1 cells, is floor(j n / m) up to ceil((j + 1) n / m)."""
+
+    spatial_shape: Shape
+    output_size: Shape
+    indices: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UnpoolSpec(ImageSpec):
+    spatial_shape: Shape  # of the result
+    pooled_shape: Shape  # of y and indices, with batch and channels
+
+    def index_error(self, lowest: int, highest: int) -> ValueError:
+        """The error for indices that range from `lowest` to `highest`, beyond the plane."""
+        cells = math.prod(self.spatial_shape)
+        return ValueError(
+            f"indices holds {lowest if lowest < -1 else highest}, but a plane of shape "
+            f"{self.spatial_shape} has positions 0 to {cells - 1} (and -1 for none). "
+            "Pass the input_shape that was pooled."
+        )

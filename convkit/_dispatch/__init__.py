@@ -1,0 +1,48 @@
+"""Operands in, route out: the only place that asks what kind of array it has."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy import ndarray
+
+from convkit._args.basic import Array
+from convkit._args.dtypes import as_numpy
+from convkit._backends import cpu
+from convkit._config import chosen_backend
+from convkit._dispatch.route import Route
+
+_NUMPY = Route("cpu", cpu)
+
+
+def dispatch(
+    names: tuple[str, ...], operands: tuple[Any, ...], required: int = 1
+) -> tuple[Route, Sequence[Array]]:
+    """Choose the route for `operands`, and convert them to the arrays its backend takes.
+
+    The first operand is the data. Those after the first `required` may be None, and stay so.
+    """
+    for position, operand in enumerate(operands):
+        if type(operand) is ndarray:
+            if operand.dtype.hasobject:
+                break
+        elif operand is not None or position < required:
+            break
+    else:
+        if chosen_backend.get() is None:
+            return _NUMPY, operands
+    for name, operand in zip(names[:required], operands):
+        if operand is None:
+            raise TypeError(f"{name} must be an array, but got None.")
+    return _NUMPY, [None if a is None else as_numpy(a, name) for name, a in zip(names, operands)]
+
+
+def backend_of(x: Array) -> str:
+    """Name the backend that would serve `x`: "cpu", "cuda", "portable" or "dask".
+
+    Examples
+    --------
+    >>> import convkit as ck
+    >>> ck.backend_of([1, 2, 3])
+    'cpu'
+    """
+    return dispatch(("x",), (x,))[0].name

@@ -1,0 +1,119 @@
+"""A route carries one call's arrays to a backend, and its result back."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from convkit._args.basic import Array, Shape
+from convkit._args.dtypes import DType, NDArray, Operand, weak_type
+from convkit._backends.protocol import Backend
+from convkit._backends.specs import Spec
+
+
+class Route:
+    """The route of NumPy arrays. Other libraries override the steps that differ."""
+
+    def __init__(self, name: str, backend: Backend) -> None:
+        self.name = name
+        self.backend = backend
+
+    def dtype_of(self, array: Array) -> DType:
+        """The NumPy dtype that stands for an operand's in the type rules."""
+        return array.dtype
+
+    def weight_type(self, given: Any, array: Array) -> Operand | None:
+        """The type of optional weights, which is weak if they were `given` as a list."""
+        if array is None:
+            return None
+        return self.dtype_of(array) if given is array else weak_type(given) or self.dtype_of(array)
+
+    def parse_dtype(self, dtype: Any) -> Any:
+        """A `dtype` argument, which may be the library's own, as NumPy would take it."""
+        return dtype
+
+    def reshape(self, array: Array, shape: Shape) -> Array:
+        return array if array.shape == shape else array.reshape(shape)
+
+    def permute(self, array: Array, axes: Shape) -> Array:
+        return array.transpose(axes)
+
+    def peek(self, array: Array) -> NDArray | None:
+        """A small operand's values, for a check; None while they are traced or lazy."""
+        return array
+
+    def snapshot(self, given: Any, array: Array) -> Array:
+        """A private copy of weights, in the library they were `given` in."""
+        copy = np.array(array, order="C")
+        copy.flags.writeable = False
+        return copy
+
+    def run(
+        self,
+        kernel: Callable[..., Array],
+        spec: Spec,
+        out: Array,
+        *operands: Any,
+        update: bool = False,
+    ) -> Array:
+        """Call a backend function, and return what the caller gets.
+
+        `out` is the caller's own object or None. With `update`, the kernel reads it too.
+        """
+        if out is None:
+            result = kernel(spec, *operands)
+            if spec.shape == spec.final_shape:
+                return result
+            if isinstance(result, tuple):
+                return tuple(self.reshape(part, spec.final_shape) for part in result)
+            return self.reshape(result, spec.final_shape)
+        target = self.writable(out)
+        check_out(target.shape, self.dtype_of(target), spec)
+        if self.can_write_directly(target, operands):
+            kernel(spec, *operands, out=self.reshape(target, spec.shape))
+        elif update:
+            total = self.reshape(target.copy(order="C"), spec.shape)
+            target[...] = self.reshape(kernel(spec, *operands, out=total), spec.final_shape)
+        else:
+            target[...] = self.reshape(kernel(spec, *operands), spec.final_shape)
+        return out
+
+    def writable(self, out: Array) -> Array:
+        """`out` as the backend's kind of array, if it can be written."""
+        if not isinstance(out, np.ndarray) or hasattr(out, "mask"):
+            raise TypeError(f"out must be a NumPy array, as x is, but got {type(out).__name__}.")
+        if not out.flags.writeable:
+            raise ValueError("out is read-only. Pass a writable array, or leave out unset.")
+        check_distinct_cells(out.shape, out.strides, out.itemsize)
+        return np.asarray(out)
+
+    def can_write_directly(self, target: Array, operands: tuple[Any, ...]) -> bool:
+        return (
+            target.flags.c_contiguous
+            and target.flags.aligned
+            and not any(
+                isinstance(operand, np.ndarray) and np.may_share_memory(target, operand)
+                for operand in operands
+            )
+        )
+
+
+def check_out(shape: Shape, dtype: DType, spec: Spec) -> None:
+    """Refuse an `out` that does not match the result."""
+    if tuple(shape) != spec.final_shape:
+        raise ValueError(f"out has shape {tuple(shape)}, but the result has {spec.final_shape}.")
+    if dtype != spec.dtype:
+        raise TypeError(
+            f"out has dtype {dtype}, but the result has {spec.dtype}. Pass an out of that type, "
+            "or set dtype where the function takes one."
+        )
+
+
+def check_distinct_cells(shape: Shape, strides: Shape, itemsize: int) -> None:
+    """Refuse an `out`, such as a broadcast view, in which two cells are the same memory."""
+    steps = [abs(stride) for n, stride in zip(shape, strides) if n > 1]
+    if itemsize and 0 not in shape and (0 in steps or len(set(steps)) < len(steps)):
+        raise ValueError(
+            f"out has strides {tuple(strides)}, so some of its cells share memory. "
+            "Pass an array of its own."
+        )

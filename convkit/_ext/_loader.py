@@ -1,0 +1,85 @@
+"""Find the extension modules, and load OpenMP so that it does not fight other thread pools."""
+
+import ctypes
+import importlib
+import importlib.machinery
+import os
+import sys
+from collections.abc import MutableSequence
+from importlib.util import find_spec
+from pathlib import Path
+
+_SOURCES = {".pyx", ".pxd", ".c", ".h"}
+_INSTALL = "Run `pip install .` in the root of the checkout."
+
+
+def find_binaries(path: MutableSequence[str]) -> None:
+    """Borrow the installed binaries when a checkout shadows the installed package."""
+    if find_spec("convkit._ext.runtime") is not None:
+        return
+    here = Path(__file__).parent
+    for entry in sys.path:
+        there = Path(entry, "convkit", "_ext")
+        suffixes = importlib.machinery.EXTENSION_SUFFIXES
+        if not any((there / f"runtime{suffix}").is_file() for suffix in suffixes):
+            continue
+        for source in here.rglob("*"):
+            twin = there / source.relative_to(here)
+            if source.suffix in _SOURCES and not (
+                twin.is_file() and twin.read_bytes() == source.read_bytes()
+            ):
+                raise ImportError(
+                    f"convkit's compiled modules in {there} are stale: {source} has changed "
+                    f"since they were built. {_INSTALL}"
+                )
+        path.append(str(there))
+        return
+    raise ImportError(f"convkit is not built: {here} holds no compiled modules. {_INSTALL}")
+
+
+def _libgomp_is_loaded() -> bool:
+    try:
+        ctypes.CDLL("libgomp.so.1", mode=os.RTLD_NOLOAD)
+    except (OSError, AttributeError):
+        return False
+    return True
+
+
+def _forked_without_exec() -> bool:
+    try:
+        fields = Path("/proc/self/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return False
+    return bool(int(fields[6]) & 0x40)  # the kernel's PF_FORKNOEXEC
+
+
+def _cpu_quota() -> int:
+    """Cores that the container's quota pays for, or 0 without one."""
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return -(-int(quota) // int(period))
+    except (OSError, ValueError):
+        return 0
+
+
+def load_runtime() -> None:
+    """Import `runtime` with a short OpenMP spin, and leave the environment as it was.
+
+    Idle OpenMP workers spin for milliseconds by default, which starves the BLAS call that
+    usually follows `im2col`. libgomp reads its settings once, as it loads.
+    """
+    preloaded = _libgomp_is_loaded()
+    user_chose = "GOMP_SPINCOUNT" in os.environ or "OMP_WAIT_POLICY" in os.environ
+    if not user_chose:
+        os.environ["GOMP_SPINCOUNT"] = "1000"
+    try:
+        runtime = importlib.import_module("convkit._ext.runtime")
+    finally:
+        if not user_chose:
+            del os.environ["GOMP_SPINCOUNT"]
+    runtime.describe_process(
+        quota=_cpu_quota(),
+        # A pool inherited through fork has no threads, and entering it hangs.
+        forked=preloaded and _forked_without_exec(),
+        long_spin=preloaded and not user_chose,
+    )

@@ -1,0 +1,106 @@
+/* What `runtime` needs from the compiler, OpenMP and the operating system. */
+#ifndef CK_PLATFORM_H
+#define CK_PLATFORM_H
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#ifdef _OPENMP
+#include <omp.h>
+#define CK_OPENMP _OPENMP
+#else
+#define CK_OPENMP 0
+#define omp_get_max_threads() 1
+#define omp_get_num_procs() 1
+#endif
+
+/* libgomp can dismiss its idle workers. Older ones lack the call, hence the weak symbol. */
+#if defined(_OPENMP) && defined(__linux__) && !defined(__clang__)
+#pragma weak omp_pause_resource_all
+static inline void ck_dismiss_workers(void) {
+    if (omp_pause_resource_all) omp_pause_resource_all(omp_pause_soft);
+}
+#else
+static inline void ck_dismiss_workers(void) {}
+#endif
+
+#if defined(__clang__)
+#define CK_COMPILER "clang " __clang_version__
+#else
+#define CK_COMPILER "gcc " __VERSION__
+#endif
+
+/* Instruction sets are numbered from the plainest; every one up to the best can run. */
+static inline int ck_best_isa(void) {
+#if defined(__x86_64__)
+    __builtin_cpu_init();
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
+#ifdef CK_EMULATE_AVX512
+    return 2;
+#endif
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                   __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")
+               ? 2
+               : 1;
+#else
+    return 0;
+#endif
+}
+
+#if defined(__x86_64__)
+#define CK_ISA_NAMES "baseline avx2 avx512"
+#elif defined(__aarch64__)
+#define CK_ISA_NAMES "neon"
+#else
+#define CK_ISA_NAMES "baseline"
+#endif
+
+/* Bytes of data cache at level 1, 2 or 3, or 0 where the system does not say. */
+static inline long ck_cache_bytes(int level) {
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+    long size = sysconf(level == 1   ? _SC_LEVEL1_DCACHE_SIZE
+                        : level == 2 ? _SC_LEVEL2_CACHE_SIZE
+                                     : _SC_LEVEL3_CACHE_SIZE);
+    return size > 0 ? size : 0;
+#else
+    return 0;
+#endif
+}
+
+/* Each thread keeps its scratch between calls, which saves page faults. Under ASan the
+ * block is always fresh and exact, so that overruns are caught. */
+typedef struct {
+    void *block;
+    size_t bytes;
+} ck_arena;
+
+static pthread_key_t ck_arena_key;
+
+static void ck_free_arena(void *arena) {
+    free(((ck_arena *)arena)->block);
+    free(arena);
+}
+
+static inline int ck_create_arenas(void) { return pthread_key_create(&ck_arena_key, ck_free_arena); }
+
+static inline char *ck_scratch(size_t bytes) {
+    ck_arena *arena = pthread_getspecific(ck_arena_key);
+    if (!arena) {
+        arena = calloc(1, sizeof *arena);
+        if (!arena || pthread_setspecific(ck_arena_key, arena)) {
+            free(arena);
+            return NULL;
+        }
+    }
+#ifndef __SANITIZE_ADDRESS__
+    const size_t kept = 32 << 20; /* a larger block is given back at the next call */
+    if (arena->block && bytes <= arena->bytes && arena->bytes <= kept) return arena->block;
+#endif
+    free(arena->block);
+    if (posix_memalign(&arena->block, 64, bytes ? bytes : 1)) arena->block = NULL;
+    arena->bytes = bytes;
+    return arena->block;
+}
+
+#endif

@@ -1,0 +1,18 @@
+# Threads, scratch memory and the choice of instruction set, shared by every driver.
+
+from convkit._ext.simd.move cimport ck_movers
+
+# One unit of parallel work. `scratch` is 64-byte aligned, private to the running thread
+# and not cleared. Tasks run in any order, so each must own the outputs that it writes.
+ctypedef void (*task_fn)(void* job, Py_ssize_t task, char* scratch) noexcept nogil
+
+# Threads to use for about `cycles` of one core's work. `requested` is 0 for automatic.
+cdef int team_size(int requested, double cycles) noexcept nogil
+
+# Run tasks 0..count-1. Returns -1 if scratch could not be allocated, else 0.
+cdef int run_tasks(
+    task_fn function, void* job, Py_ssize_t count, int threads, size_t scratch_bytes
+) noexcept nogil
+
+# Kernel tables of the current instruction set. `type` is CK_F32, CK_F64 or CK_I64.
+cdef const ck_movers* movers(int type) noexcept nogil

@@ -1,0 +1,139 @@
+"""Threads, scratch memory, result allocation and the choice of instruction set."""
+
+cimport numpy as cnp
+from cython.parallel cimport parallel, prange
+
+cnp.import_array()
+
+cdef extern from "platform.h" nogil:
+    int CK_OPENMP
+    const char* CK_COMPILER
+    const char* CK_ISA_NAMES
+    int omp_get_max_threads()
+    int omp_get_num_procs()
+    int pthread_atfork(void (*)() noexcept nogil, void (*)() noexcept nogil,
+                       void (*)() noexcept nogil)
+    void ck_dismiss_workers()
+    int ck_best_isa()
+    long ck_cache_bytes(int level)
+    int ck_create_arenas()
+    char* ck_scratch(size_t size)
+
+cdef extern from "simd/tables.h" nogil:
+    const ck_movers* ck_movers_of[3][3]
+
+# Waking a sleeping worker costs about this many cycles, so each thread must get more.
+cdef double grain = 150e3
+# Dismissing the workers and hiring new ones costs about a twentieth of this.
+cdef double DISMISS_ABOVE = 2e6
+cdef int MOST_THREADS = 1024
+
+cdef int isa = ck_best_isa()
+cdef int cpu_quota = 0
+cdef bint in_forked_child = False
+cdef bint workers_spin_long = False
+
+
+cdef void after_fork() noexcept nogil:
+    global in_forked_child
+    in_forked_child = True
+
+
+if ck_create_arenas() or pthread_atfork(NULL, NULL, after_fork):
+    raise MemoryError("convkit could not set up its per-thread storage.")
+
+
+cdef int team_size(int requested, double cycles) noexcept nogil:
+    cdef int threads = requested
+    if cycles < 2 * grain or in_forked_child or not CK_OPENMP:
+        return 1
+    if threads == 0:
+        threads = min(omp_get_max_threads(), omp_get_num_procs())
+        if cpu_quota:
+            threads = min(threads, cpu_quota)
+    if threads * grain > cycles:
+        threads = <int>(cycles / grain)
+    return min(threads, MOST_THREADS)
+
+
+cdef int run_tasks(
+    task_fn function, void* job, Py_ssize_t count, int threads, size_t scratch_bytes
+) noexcept nogil:
+    cdef Py_ssize_t task
+    cdef Py_ssize_t missed = 0
+    cdef char* scratch
+    if threads <= 1 or count <= 1:
+        scratch = ck_scratch(scratch_bytes)
+        if scratch == NULL:
+            return -1
+        for task in range(count):
+            function(job, task, scratch)
+        return 0
+    threads = <int>min(<Py_ssize_t>threads, count)
+    with parallel(num_threads=threads):
+        scratch = ck_scratch(scratch_bytes)
+        for task in prange(count, schedule="dynamic"):
+            if scratch == NULL:
+                missed += 1
+            else:
+                function(job, task, scratch)
+    return -1 if missed else 0
+
+
+cdef const ck_movers* movers(int type) noexcept nogil:
+    return ck_movers_of[isa][type]
+
+
+def describe_process(int quota, bint forked, bint long_spin):
+    """Record what the loader found out."""
+    global cpu_quota, in_forked_child, workers_spin_long
+    cpu_quota = quota
+    in_forked_child |= forked
+    workers_spin_long = long_spin
+
+
+def thread_count(int requested):
+    """Threads that a large call would use."""
+    return team_size(requested, 1e18)
+
+
+def set_grain(double cycles):
+    """Set the least work worth a thread, and return the old value. Tests use 0."""
+    global grain
+    previous, grain = grain, cycles
+    return previous
+
+
+def instruction_sets():
+    """Names of the instruction sets that this processor can run, best last."""
+    return tuple(CK_ISA_NAMES.decode().split()[:ck_best_isa() + 1])
+
+
+def instruction_set():
+    return CK_ISA_NAMES.decode().split()[isa]
+
+
+def isa_index():
+    return isa
+
+
+def set_instruction_set(str name):
+    """Switch the whole process. Not to be called while a kernel runs."""
+    global isa
+    names = instruction_sets()
+    if name not in names:
+        raise ValueError(f"This processor cannot run {name!r}. Choose from {names}.")
+    isa = names.index(name)
+
+
+def cache_bytes(int level):
+    """Data cache size at level 1, 2 or 3; a modest guess where the system is silent."""
+    return ck_cache_bytes(level) or (32 << 10, 512 << 10, 8 << 20)[level - 1]
+
+
+def build_info():
+    return {"compiler": CK_COMPILER.decode(), "openmp": CK_OPENMP}
+
+
+def address(cnp.ndarray array not None):
+    return <size_t>cnp.PyArray_DATA(array)

@@ -1,0 +1,256 @@
+#include "move.h"
+
+#include "half.h"
+#include "vector.h"
+
+/* A plane of a copy between two arrays of `num`. Steps are in bytes. */
+typedef struct {
+    ck_int rows, columns, to_row, to_column, from_row, from_column;
+} plane;
+
+/* Both sides have adjacent columns. The last vector of a row overlaps the one before. */
+INLINE void copy_rows(char *to, const char *from, plane p) {
+    const ck_int last = (p.columns - LANES) * NUM_BYTES;
+    for (ck_int r = 0; r < p.rows; r++, to += p.to_row, from += p.from_row) {
+        if (last < 0) {
+            store_part(to, load_part(from, p.columns), p.columns);
+            continue;
+        }
+        for (ck_int at = 0; at < last; at += CK_VECTOR_BYTES) store(to + at, load(from + at));
+        store(to + last, load(from + last));
+    }
+}
+
+/* Every second cell of a row of more than LANES. */
+INLINE void copy_alternate(char *to, const char *from, plane p) {
+    const ck_int last = (p.columns - LANES) * NUM_BYTES;
+    for (ck_int r = 0; r < p.rows; r++, to += p.to_row, from += p.from_row) {
+        for (ck_int at = 0; at < last; at += CK_VECTOR_BYTES)
+            store(to + at, evens(load(from + 2 * at), load(from + 2 * at + CK_VECTOR_BYTES)));
+        const char *tail = from + 2 * last - NUM_BYTES; /* ends on the last cell */
+        store(to + last, odds(load(tail), load(tail + CK_VECTOR_BYTES)));
+    }
+}
+
+INLINE void transpose_tile(char *to, ck_int to_step, const char *from, ck_int from_step,
+                           ck_int rows, ck_int columns) {
+    vec tile[LANES];
+    UNROLL for (int i = 0; i < LANES; i++, from += from_step)
+        tile[i] = i >= columns ? splat(0) : rows < LANES ? load_part(from, rows) : load(from);
+    transpose(tile);
+    UNROLL for (int i = 0; i < LANES; i++, to += to_step)
+        if (i < rows) store_upto(to, tile[i], columns);
+}
+
+/* The source has adjacent rows and the target adjacent columns. Last tiles overlap. */
+INLINE void copy_transposed(char *to, const char *from, plane p, ck_int high, ck_int wide) {
+    for (ck_int c = 0; c < p.columns; c += wide) {
+        const ck_int column = MIN(c, p.columns - wide);
+        for (ck_int r = 0; r < p.rows; r += high) {
+            const ck_int row = MIN(r, p.rows - high);
+            transpose_tile(to + row * p.to_row + column * NUM_BYTES, p.to_row,
+                           from + column * p.from_column + row * NUM_BYTES, p.from_column, high,
+                           wide);
+        }
+    }
+}
+
+INLINE void copy_cells(char *to, const char *from, plane p) {
+    for (ck_int r = 0; r < p.rows; r++, to += p.to_row, from += p.from_row) {
+        _Pragma("GCC unroll 4") for (ck_int c = 0; c < p.columns; c++)
+            *(loose_num *)(to + c * p.to_column) = *(const loose_num *)(from + c * p.from_column);
+    }
+}
+
+INLINE plane exchanged(plane p) {
+    return (plane){p.columns, p.rows, p.to_column, p.to_row, p.from_column, p.from_row};
+}
+
+static void copy(char *to, ck_int to_plane, const char *from, ck_int from_plane, ck_int planes,
+                 plane p) {
+#define EACH_PLANE for (; planes > 0; planes--, to += to_plane, from += from_plane)
+    if (p.to_column != NUM_BYTES && p.to_row == NUM_BYTES) p = exchanged(p);
+    const int adjacent = p.to_column == NUM_BYTES;
+    if (adjacent && p.from_column == NUM_BYTES && p.columns > 1) {
+        EACH_PLANE copy_rows(to, from, p);
+    } else if (adjacent && p.from_column == 2 * NUM_BYTES && p.columns > LANES) {
+        EACH_PLANE copy_alternate(to, from, p);
+    } else if (adjacent && p.from_row == NUM_BYTES && p.rows >= LANES && p.columns >= LANES) {
+        EACH_PLANE copy_transposed(to, from, p, LANES, LANES);
+    } else if (adjacent && p.from_row == NUM_BYTES && p.rows > 2 && p.columns > 2) {
+        EACH_PLANE copy_transposed(to, from, p, MIN(p.rows, LANES), MIN(p.columns, LANES));
+    } else {
+        if (p.columns < 4 && p.rows > p.columns) p = exchanged(p);
+        EACH_PLANE copy_cells(to, from, p);
+    }
+}
+
+static const int sizes[] = {4, 8, 8, 8, 4, 4, 2, 2, 1, 1, 1, 2};
+
+/* The first loop is the one that vectorises. */
+#define LOAD_AS(type, expression)                                                       \
+    {                                                                                   \
+        typedef type loose __attribute__((aligned(1), may_alias));                      \
+        if (step == sizeof(type))                                                       \
+            for (; i < count; i++) {                                                    \
+                type cell = ((const loose *)from)[i];                                   \
+                to[i] = (num)(expression);                                              \
+            }                                                                           \
+        for (; i < count; i++) {                                                        \
+            type cell = *(const loose *)(from + i * step);                              \
+            to[i] = (num)(expression);                                                  \
+        }                                                                               \
+        break;                                                                          \
+    }
+
+#if defined(CK_TYPE_F32) && defined(__F16C__)
+#define VECTOR_HALVES 1
+#endif
+
+static void load_row(num *restrict to, const char *restrict from, ck_int step, ck_int count,
+                     int code) {
+    ck_int i = 0;
+    switch (code) {
+#ifndef CK_TYPE_I64
+    case CK_F32: LOAD_AS(float, cell)
+    case CK_F64: LOAD_AS(double, cell)
+    case CK_F16:
+#ifdef VECTOR_HALVES
+        for (; step == 2 && i + 8 <= count; i += 8)
+            _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((void *)(from + 2 * i))));
+#endif
+        LOAD_AS(uint16_t, half_to_float(cell))
+#endif
+    case CK_I64: LOAD_AS(int64_t, cell)
+    case CK_U64: LOAD_AS(uint64_t, cell)
+    case CK_I32: LOAD_AS(int32_t, cell)
+    case CK_U32: LOAD_AS(uint32_t, cell)
+    case CK_I16: LOAD_AS(int16_t, cell)
+    case CK_U16: LOAD_AS(uint16_t, cell)
+    case CK_I8: LOAD_AS(int8_t, cell)
+    case CK_U8: LOAD_AS(uint8_t, cell)
+    case CK_BOOL: LOAD_AS(uint8_t, cell != 0)
+    }
+}
+
+static void load_swapped_row(num *to, const char *from, ck_int step, ck_int count, int code) {
+    enum { PIECE = 256 };
+    const int size = sizes[code];
+    union {
+        uint16_t two[PIECE];
+        uint32_t four[PIECE];
+        uint64_t eight[PIECE];
+    } piece;
+#define SWAP_PIECE(member, swap)                                        \
+    for (ck_int i = 0; i < cells; i++) {                                \
+        memcpy(&piece.member[i], from + (done + i) * step, sizeof piece.member[i]); \
+        piece.member[i] = swap(piece.member[i]);                        \
+    }
+    for (ck_int done = 0; done < count; done += PIECE) {
+        const ck_int cells = MIN(PIECE, count - done);
+        if (size == 2) SWAP_PIECE(two, __builtin_bswap16)
+        else if (size == 4) SWAP_PIECE(four, __builtin_bswap32)
+        else SWAP_PIECE(eight, __builtin_bswap64)
+        load_row(to + done, (const char *)&piece, size, cells, code);
+    }
+}
+
+#define STORE_AS(type, expression)                                                      \
+    {                                                                                   \
+        typedef type loose __attribute__((aligned(1), may_alias));                      \
+        if (step == sizeof(type))                                                       \
+            for (; i < count; i++) ((loose *)to)[i] = (type)(expression);               \
+        for (; i < count; i++) *(loose *)(to + i * step) = (type)(expression);          \
+        break;                                                                          \
+    }
+
+/* Whole numbers in float32 are below 2^24 and those in float64 below 2^51, so these
+ * conversions are exact, and unlike a plain cast to int64 they vectorise everywhere. */
+INLINE int64_t whole(num value) {
+#if defined(CK_TYPE_F32)
+    return (int32_t)value;
+#elif defined(CK_TYPE_F64)
+    union { double real; uint64_t word; } shifted = {value + 0x1.8p52};
+    return (int64_t)(shifted.word - 0x4338000000000000);
+#else
+    return (int64_t)value;
+#endif
+}
+
+static void store_row(char *restrict to, ck_int step, const num *restrict from, ck_int count,
+                      int code) {
+    ck_int i = 0;
+    switch (code) {
+#ifndef CK_TYPE_I64
+    case CK_F32: STORE_AS(float, from[i])
+    case CK_F64: STORE_AS(double, from[i])
+    case CK_F16:
+#ifdef VECTOR_HALVES
+        for (; step == 2 && i + 8 <= count; i += 8)
+            _mm_storeu_si128((void *)(to + 2 * i), _mm256_cvtps_ph(_mm256_loadu_ps(from + i), 0));
+#endif
+        STORE_AS(uint16_t, float_to_half((float)from[i]))
+#endif
+    case CK_I64: case CK_U64: STORE_AS(uint64_t, whole(from[i]))
+    case CK_I32: case CK_U32: STORE_AS(uint32_t, whole(from[i]))
+    case CK_I16: case CK_U16: STORE_AS(uint16_t, whole(from[i]))
+    case CK_I8: case CK_U8: STORE_AS(uint8_t, whole(from[i]))
+    case CK_BOOL: STORE_AS(uint8_t, from[i] != 0)
+    }
+}
+
+INLINE int is_native(int code) {
+    return code == NUM_CODE || (NUM_CODE == CK_I64 && code == CK_U64);
+}
+
+#define EACH_ROW(b)                                \
+    for (ck_int p = 0; p < b.count[0]; p++)        \
+        for (ck_int r = 0; r < b.count[1]; r++)
+#define ROW_OF(side, step) (side + p * step[0] + r * step[1])
+
+static void load_block(char *scratch, const char *array, const ck_block *block, int code) {
+    const ck_block b = *block;
+    if (is_native(code)) {
+        copy(scratch, b.scratch_step[0], array, b.array_step[0], b.count[0],
+             (plane){b.count[1], b.count[2], b.scratch_step[1], NUM_BYTES, b.array_step[1],
+                     b.array_step[2]});
+        return;
+    }
+    EACH_ROW(b)
+    (code & CK_SWAPPED ? load_swapped_row : load_row)(
+        (num *)ROW_OF(scratch, b.scratch_step), ROW_OF(array, b.array_step), b.array_step[2],
+        b.count[2], code & ~CK_SWAPPED);
+}
+
+static void store_block(char *array, const char *scratch, const ck_block *block, int code) {
+    const ck_block b = *block;
+    if (is_native(code)) {
+        copy(array, b.array_step[0], scratch, b.scratch_step[0], b.count[0],
+             (plane){b.count[1], b.count[2], b.array_step[1], b.array_step[2], b.scratch_step[1],
+                     NUM_BYTES});
+        return;
+    }
+    EACH_ROW(b)
+    store_row(ROW_OF(array, b.array_step), b.array_step[2],
+              (const num *)ROW_OF(scratch, b.scratch_step), b.count[2], code);
+}
+
+static void fill_block(char *scratch, const void *value, const ck_block *block) {
+    const ck_block b = *block;
+    const num cell = *(const loose_num *)value;
+    const vec cells = splat(cell);
+    const ck_int last = (b.count[2] - LANES) * NUM_BYTES;
+    if (b.count[2] == 1) {
+        EACH_ROW(b) *(num *)ROW_OF(scratch, b.scratch_step) = cell;
+    } else if (last < 0) {
+        EACH_ROW(b) store_part(ROW_OF(scratch, b.scratch_step), cells, b.count[2]);
+    } else {
+        EACH_ROW(b) {
+            char *row = ROW_OF(scratch, b.scratch_step);
+            for (ck_int at = 0; at < last; at += CK_VECTOR_BYTES) store(row + at, cells);
+            store(row + last, cells);
+        }
+    }
+}
+
+KERNEL_TABLE(ck_movers) = {LANES, NUM_BYTES, load_block, store_block, fill_block};

@@ -1,0 +1,23 @@
+/* Moves blocks of cells between a caller's array and scratch of the arithmetic type. */
+#ifndef CK_MOVE_H
+#define CK_MOVE_H
+
+#include "types.h"
+
+/* A block of planes x rows x columns. Steps are in bytes, outermost first. The array may have
+ * any steps and alignment. In scratch the columns are adjacent, so scratch_step[2] is unused. */
+typedef struct {
+    ck_int count[3], array_step[3], scratch_step[3];
+} ck_block;
+
+/* No cell outside the block is read or written, on either side. `code` is the array's. */
+typedef struct {
+    int lanes; /* cells in a vector */
+    int size;  /* bytes in a cell of scratch */
+    void (*load)(char *scratch, const char *array, const ck_block *block, int code);
+    /* `code` is in native byte order. Floats become integers only if they are whole. */
+    void (*store)(char *array, const char *scratch, const ck_block *block, int code);
+    void (*fill)(char *scratch, const void *value, const ck_block *block);
+} ck_movers;
+
+#endif

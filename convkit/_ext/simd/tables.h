@@ -1,0 +1,31 @@
+/* Gathers the kernel tables of every build. Only `runtime` includes this. */
+#ifndef CK_TABLES_H
+#define CK_TABLES_H
+
+#if defined(__x86_64__)
+#define CK_EACH_ISA(F, name) F(name, baseline) F(name, avx2) F(name, avx512)
+#elif defined(__aarch64__)
+#define CK_EACH_ISA(F, name) F(name, neon)
+#else
+#define CK_EACH_ISA(F, name) F(name, baseline)
+#endif
+
+/* Defines name_of[instruction set], for a source in `untyped_sources`. */
+#define CK_DECLARE(name, isa) extern const name name##_##isa;
+#define CK_ENTRY(name, isa) &name##_##isa,
+#define CK_UNTYPED_TABLES(name) \
+    CK_EACH_ISA(CK_DECLARE, name) \
+    static const name *const name##_of[3] = {CK_EACH_ISA(CK_ENTRY, name)};
+
+/* Defines name_of[instruction set][type], for a source in `typed_sources`. */
+#define CK_DECLARE_3(name, isa) \
+    extern const name name##_##isa##_f32, name##_##isa##_f64, name##_##isa##_i64;
+#define CK_ENTRY_3(name, isa) {&name##_##isa##_f32, &name##_##isa##_f64, &name##_##isa##_i64},
+#define CK_TYPED_TABLES(name) \
+    CK_EACH_ISA(CK_DECLARE_3, name) \
+    static const name *const name##_of[3][3] = {CK_EACH_ISA(CK_ENTRY_3, name)};
+
+#include "move.h"
+CK_TYPED_TABLES(ck_movers)
+
+#endif

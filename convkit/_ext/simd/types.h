@@ -1,0 +1,18 @@
+/* Names shared by the kernels and their Cython drivers. */
+#ifndef CK_TYPES_H
+#define CK_TYPES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef ptrdiff_t ck_int;
+
+/* How an array stores a cell. The first three are also the types that kernels compute in;
+ * CK_I64 arithmetic wraps, so it serves uint64 too. */
+enum {
+    CK_F32, CK_F64, CK_I64,
+    CK_U64, CK_I32, CK_U32, CK_I16, CK_U16, CK_I8, CK_U8, CK_BOOL, CK_F16,
+    CK_SWAPPED = 16 /* added to a code: the bytes are in the other order */
+};
+
+#endif

@@ -1,0 +1,1 @@
+"""A plain NumPy twin of every array function."""
