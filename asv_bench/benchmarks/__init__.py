@@ -1,0 +1,1 @@
+"""asv benchmarks of time and peak memory."""

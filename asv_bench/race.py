@@ -1,0 +1,119 @@
+"""Race convkit against other libraries, on equal threads, after checking that the answers agree.
+
+python asv_bench/race.py                              every row, in about two minutes
+python asv_bench/race.py 'conv-3x3*' --peers torch    some rows, one peer
+python asv_bench/race.py --sections all               the rows and every other section
+
+The peers come with the "race" extra. The exit status is 1 if any answers disagree.
+"""
+
+import argparse
+import fnmatch
+import importlib
+import json
+import os
+import sys
+from pathlib import Path
+
+from racing import peers
+
+SECTIONS = (
+    "rows",
+    "resnet",
+    "alternate",
+    "tiny",
+    "dtypes",
+    "threads",
+    "scale",
+    "inputs",
+    "others",
+)
+
+
+def parse():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("patterns", nargs="*", default=["*"], help="rows to run, by name or shell pattern")
+    add("--workloads", type=Path, default=Path(__file__).with_name("workloads.jsonl"))
+    add("--sections", nargs="+", choices=(*SECTIONS, "all"), default=["rows"])
+    add("--peers", nargs="*", choices=peers.NAMES, default=peers.NAMES)
+    add("--threads", type=int, help="for every library; by default, all that convkit would use")
+    add("--seconds", type=float, default=1.0, help="time spent measuring one row (default 1)")
+    add(
+        "--first-import",
+        choices=("torch", "convkit"),
+        default="torch",
+        help="the two share one OpenMP library, which the first configures (default torch)",
+    )
+    add("--json", type=Path, help="write the results here")
+    add("--markdown", type=Path, help="write the tables here")
+    add("--chart", type=Path, help="draw the rows' ratios here (.png or .svg)")
+    return parser, parser.parse_args()
+
+
+def run_rows(rows, settings):
+    from racing import contest, report
+
+    table, records = report.row_table(settings.peers), []
+    for row in rows:
+        record = contest.race(row, settings)
+        contest.add_share(record, row, settings.threads)
+        report.add_row(table, record)
+        records.append(record)
+    for record in records:
+        for note in record["notes"]:
+            print(f"{record['name']}: {note}")
+    return records, [table, report.target_table(records)]
+
+
+def main():
+    parser, args = parse()
+    if args.threads:
+        os.environ["OMP_NUM_THREADS"] = str(args.threads)
+    try:
+        # Nothing above imports convkit, so that the order is settled here.
+        if "torch" in args.peers:
+            importlib.import_module(args.first_import)
+        loaded = peers.load(args.peers)
+    except ModuleNotFoundError as error:
+        parser.error(f'{error}. Run `pip install ".[race]"`, or choose fewer --peers.')
+    import convkit as ck
+    from benchmarks import workloads
+    from racing import contest, machine, report, sections
+
+    rows = [
+        row
+        for row in workloads.load(args.workloads)
+        if any(fnmatch.fnmatch(row.name, pattern) for pattern in args.patterns)
+    ]
+    if not rows:
+        parser.error(f"no row of {args.workloads} matches {' or '.join(args.patterns)}")
+    records, tables = [], []
+    with ck.config(threads=args.threads):
+        facts = machine.describe(loaded)
+        print(*(f"{name + ':':17}{value}" for name, value in facts.items()), sep="\n")
+        settings = contest.Settings(loaded, int(facts["threads"]), args.seconds)
+        try:
+            for name in SECTIONS if "all" in args.sections else args.sections:
+                if name == "rows":
+                    records, made = run_rows(rows, settings)
+                    tables += made
+                else:
+                    tables.append(getattr(sections, name)(rows, settings))
+        except contest.Disagreement as error:
+            sys.exit(f"The answers disagree. {error}")
+
+    if args.json:
+        listed = {table.title: [table.columns, *table.lines] for table in tables}
+        results = {"machine": facts, "rows": records, "tables": listed}
+        args.json.write_text(json.dumps(results, indent=1) + "\n")
+    if args.markdown:
+        args.markdown.write_text("\n".join(table.markdown() for table in tables))
+    if args.chart and records:
+        report.chart(records, args.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,131 @@
+"""Tables of results, as text or Markdown, and the chart."""
+
+import statistics
+from typing import NamedTuple
+
+from racing.peers import NAMES
+
+
+class Target(NamedTuple):
+    work: str
+    ops: tuple
+    ours: str
+    against: tuple
+    mean: float
+    worst: float
+
+
+TARGETS = (
+    Target("PreparedConv", ("conv",), "prepared", NAMES, 1.3, 0.9),
+    Target("conv", ("conv",), "convkit", ("torch",), 1.5, 0.8),
+    Target("gradients", ("conv_grad_input", "conv_grad_weight"), "convkit", ("torch",), 1.3, 0.9),
+    Target("im2col, col2im, pad", ("im2col", "col2im", "pad"), "convkit", NAMES, 3.5, 1.0),
+    Target("max_pool, avg_pool", ("max_pool", "avg_pool"), "convkit", NAMES, 3.0, 1.1),
+)
+
+
+class Table:
+    """Prints each line as it arrives, and keeps the lines. The first column is a name."""
+
+    def __init__(self, title, columns, first_width=24):
+        self.title, self.columns, self.lines = title, columns, []
+        self._widths = [max(len(column), 8) for column in columns[1:]]
+        self._first_width = first_width
+        print(f"\n{title}")
+        self._print(columns)
+
+    def _print(self, cells):
+        rest = (cell.rjust(width) for cell, width in zip(cells[1:], self._widths))
+        print(cells[0].ljust(self._first_width), *rest, sep="  ", flush=True)
+
+    def add(self, *cells):
+        self.lines.append(cells)
+        self._print(cells)
+
+    def markdown(self):
+        rule = ["---"] + ["---:"] * (len(self.columns) - 1)
+        rows = (f"| {' | '.join(cells)} |\n" for cells in (self.columns, rule, *self.lines))
+        return f"{self.title}\n\n{''.join(rows)}"
+
+
+def ms(seconds):
+    return "-" if seconds is None else f"{seconds * 1e3:.{3 if seconds < 0.01 else 1}f}"
+
+
+def verdict(met):
+    return "met" if met else "MISSED"
+
+
+def ratio(record, ours, against):
+    """The time of the fastest of `against` over ours; None if none of them ran."""
+    seconds = record["seconds"]
+    theirs = [seconds[name] for name in against if name in seconds]
+    return min(theirs) / seconds[ours] if theirs else None
+
+
+def ratios(records, target):
+    """The ratio of each row that a target covers."""
+    covered = (record for record in records if record["op"] in target.ops)
+    found = {record["name"]: ratio(record, target.ours, target.against) for record in covered}
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def row_table(peers):
+    columns = ["row", "convkit", "prepared", *peers, "vs torch", "vs best", "share of limit"]
+    return Table("Milliseconds a call. Ratios are the peer's time over convkit's.", columns)
+
+
+def add_row(table, record):
+    seconds = record["seconds"]
+    best = ratio(record, "prepared" if "prepared" in seconds else "convkit", NAMES)
+    both = (ratio(record, "convkit", ("torch",)), best)
+    table.add(
+        record["name"],
+        *(ms(seconds.get(name)) for name in table.columns[1:-3]),
+        *("-" if value is None else f"{value:.2f}" for value in both),
+        f"{record['share']:.0%} {record['limit']}",
+    )
+
+
+def target_table(records):
+    columns = ["work", "against", "rows", "geo. mean", "target", "worst", "target", "result"]
+    table = Table("Targets", [*columns, "worst row"])
+    for target in TARGETS:
+        found = ratios(records, target)
+        if found:
+            mean, worst = statistics.geometric_mean(found.values()), min(found, key=found.get)
+            table.add(
+                target.work,
+                "torch" if target.against == ("torch",) else "best",
+                str(len(found)),
+                *(f"{value:.2f}" for value in (mean, target.mean, found[worst], target.worst)),
+                verdict(mean >= target.mean and found[worst] >= target.worst),
+                worst,
+            )
+    return table
+
+
+def chart(records, path):
+    """Draw each row's ratio as a bar from 1, on a logarithmic axis."""
+    from matplotlib.figure import Figure
+
+    bars = [(target, ratios(records, target)) for target in TARGETS if target.work != "conv"]
+    count = sum(len(found) for _, found in bars)
+    figure = Figure(figsize=(8, 1.6 + 0.2 * count), layout="constrained")
+    axes = figure.subplots()
+    for target, found in bars:
+        if found:
+            against = "torch" if target.against == ("torch",) else "the fastest peer"
+            lengths = [value - 1 for value in found.values()]
+            drawn = axes.barh(list(found), lengths, left=1, label=f"{target.work} vs {against}")
+            axes.bar_label(drawn, [f"{value:.1f}" for value in found.values()], padding=3, size=8)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.use_sticky_edges = False
+    axes.margins(x=0.08)
+    axes.set(xlabel="the peer's time over convkit's", ylim=(count - 0.3, -0.7))
+    axes.tick_params(axis="y", labelsize=8, length=0)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(path, dpi=130)
