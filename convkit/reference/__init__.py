@@ -1,1 +1,49 @@
-"""A plain NumPy twin of every array function."""
+"""A plain NumPy twin of every array function, to read and to test against.
+
+Each twin has the signature, result type and error types of the function it is named after. It
+works out its own pads and lengths, loops over the taps, and sums in float64, complex128 or 64-bit
+integers before it rounds once.
+
+Examples
+--------
+>>> import convkit as ck
+>>> ck.reference.correlate([1, 4, 9, 16], [-1, 1])
+array([3, 5, 7])
+"""
+
+from convkit.reference._conv import PreparedConv, conv, convolve, correlate, local_conv
+from convkit.reference._gradients import conv_grad_input, conv_grad_weight, conv_transpose
+from convkit.reference._lowering import col2im, col2vol, im2col, vol2col
+from convkit.reference._pad import pad
+from convkit.reference._pool_adjoints import avg_pool_grad, max_pool_grad, max_unpool
+from convkit.reference._pooling import (
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    avg_pool,
+    lp_pool,
+    max_pool,
+)
+
+__all__ = [
+    "PreparedConv",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
+    "avg_pool",
+    "avg_pool_grad",
+    "col2im",
+    "col2vol",
+    "conv",
+    "conv_grad_input",
+    "conv_grad_weight",
+    "conv_transpose",
+    "convolve",
+    "correlate",
+    "im2col",
+    "local_conv",
+    "lp_pool",
+    "max_pool",
+    "max_pool_grad",
+    "max_unpool",
+    "pad",
+    "vol2col",
+]
