@@ -23,6 +23,11 @@ modules = [
 
   'runtime',
   'staging',
+
+  'blocks',
+  'folding',
+  'gather',
+  'lowering',
 ]
 
 foreach name : modules

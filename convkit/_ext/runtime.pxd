@@ -1,6 +1,8 @@
 # Threads, scratch memory and the choice of instruction set, shared by every driver.
 
 from convkit._ext.simd.move cimport ck_movers
+from convkit._ext.simd.overlap cimport ck_overlap
+from convkit._ext.simd.rows cimport ck_rows
 
 # One unit of parallel work. `scratch` is 64-byte aligned, private to the running thread
 # and not cleared. Tasks run in any order, so each must own the outputs that it writes.
@@ -16,3 +18,5 @@ cdef int run_tasks(
 
 # Kernel tables of the current instruction set. `type` is CK_F32, CK_F64 or CK_I64.
 cdef const ck_movers* movers(int type) noexcept nogil
+cdef const ck_overlap* overlap_kernels(int type) noexcept nogil
+cdef const ck_rows* row_kernels() noexcept nogil

@@ -21,6 +21,8 @@ cdef extern from "platform.h" nogil:
 
 cdef extern from "simd/tables.h" nogil:
     const ck_movers* ck_movers_of[3][3]
+    const ck_overlap* ck_overlap_of[3][3]
+    const ck_rows* ck_rows_of[3]
 
 # Waking a sleeping worker costs about this many cycles, so each thread must get more.
 cdef double grain = 150e3
@@ -82,6 +84,14 @@ cdef int run_tasks(
 
 cdef const ck_movers* movers(int type) noexcept nogil:
     return ck_movers_of[isa][type]
+
+
+cdef const ck_overlap* overlap_kernels(int type) noexcept nogil:
+    return ck_overlap_of[isa][type]
+
+
+cdef const ck_rows* row_kernels() noexcept nogil:
+    return ck_rows_of[isa]
 
 
 def describe_process(int quota, bint forked, bint long_spin):

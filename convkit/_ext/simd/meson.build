@@ -23,11 +23,13 @@ endif
 
 # Built once per instruction set.
 untyped_sources = [
+  'rows.c',
 ]
 
 # Built once per instruction set and arithmetic type.
 typed_sources = [
   'move.c',
+  'overlap.c',
 ]
 
 kernel_libraries = []

@@ -28,4 +28,10 @@
 #include "move.h"
 CK_TYPED_TABLES(ck_movers)
 
+#include "overlap.h"
+CK_TYPED_TABLES(ck_overlap)
+
+#include "rows.h"
+CK_UNTYPED_TABLES(ck_rows)
+
 #endif

@@ -1,0 +1,22 @@
+from collections.abc import Sequence
+from typing import Any
+
+from convkit._args.dtypes import NDArray
+
+class Plan:
+    def __init__(
+        self,
+        axes: Sequence[Any],
+        weight_steps: Sequence[int],
+        *,
+        mode: int,
+        type: int,
+        cols_code: int,
+        out_code: int,
+        mean: bool,
+        compensated: bool,
+        accumulate: bool,
+        fill: tuple[float, float],
+        cycles: float,
+    ) -> None: ...
+    def run(self, cols: NDArray, weights: NDArray | None, out: NDArray, threads: int) -> None: ...

@@ -1,0 +1,96 @@
+"""The CPU's pad, against `numpy.pad` and the reference."""
+
+import numpy as np
+import pytest
+from guarded import SIDES, guarded
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from lowering_cases import (
+    MODES,
+    OPAQUE_DTYPES,
+    Machine,
+    machines,
+    random_bits,
+    same_bits,
+    seeds,
+    storages,
+    stored,
+)
+
+import convkit as ck
+from convkit import reference
+from convkit._ext import runtime
+
+
+def random_pad(rng, rank, amounts):
+    longest = [(0, 30, 9, 5, 3)[rank - 1]] * (rank - 1) + [rng.choice([4, 20, 200])]
+    shape = tuple(int(rng.integers(1, n + 1)) for n in longest)
+    widths = rng.choice(amounts, (rank, 2))
+    widths[rng.random(rank) < 0.15 * rank] = 0
+    return shape, widths
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(
+    st.integers(1, 5),
+    st.sampled_from(MODES),
+    st.sampled_from(OPAQUE_DTYPES[:-1]),
+    storages,
+    st.sampled_from(SIDES),
+    machines,
+    seeds,
+)
+def test_agrees_with_numpy(rank, mode, dtype, storage, side, machine, seed):
+    rng = np.random.default_rng(seed)
+    shape, widths = random_pad(rng, rank, [0, 1, 1, 2, 3, 5, 8, 33 if rank < 3 else 1])
+    x = stored(random_bits(rng, shape, dtype), storage)
+    cells = np.pad(np.arange(1, x.size + 1).reshape(shape), widths, mode)
+    want = np.concatenate([np.zeros(1, dtype), x.ravel()], dtype=dtype)[cells]
+    out = guarded(random_bits(rng, want.shape, dtype), side)
+    with machine.applied():
+        ck.pad(x, widths, mode, out=out)
+    same_bits(out, want)
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(st.integers(1, 4), st.sampled_from(("constant", *MODES)), machines, seeds)
+def test_crops_and_fills_agree_with_the_reference(rank, mode, machine, seed):
+    rng = np.random.default_rng(seed)
+    shape, widths = random_pad(rng, rank, [-5, -2, -1, 0, 1, 2, 7])
+    left = shape + (widths if mode == "constant" else np.minimum(widths, 0)).sum(1)
+    widths[left < 1] = 1
+    x = guarded(rng.integers(100, 200, shape, np.int32))
+    fills = rng.integers(0, 99, (rank, 2)).tolist() if seed % 2 else 9
+    with machine.applied():
+        got = ck.pad(x, widths, mode, constant_values=fills)
+    same_bits(got, reference.pad(x, widths, mode, constant_values=fills))
+
+
+@pytest.mark.parametrize("instruction_set", runtime.instruction_sets())
+@pytest.mark.parametrize("mode", MODES)
+def test_every_short_row(mode, instruction_set):
+    rng = np.random.default_rng(0)
+    with Machine(instruction_set).applied():
+        for dtype in ("u1", "u2", "u4", "u8"):
+            for width in range(1, 160 // np.dtype(dtype).itemsize):
+                x = random_bits(rng, (2, 3, width), dtype)
+                widths = ((0, 0), (1, 0), (width % 5, width % 7))
+                same_bits(ck.pad(x, widths, mode), np.pad(x, widths, mode))
+
+
+def test_later_axes_fill_the_corners():
+    x, fills = np.zeros((3, 40, 2)), ((1, 2), (3, 4), (5, 6))
+    same_bits(ck.pad(x, 2, constant_values=fills), np.pad(x, 2, constant_values=fills))
+
+
+def test_degenerate_arrays():
+    assert ck.pad(np.float32(3), 1).tolist() == 3
+    assert ck.pad(np.ones((0, 2)), ((1, 0), (0, 1)), constant_values=4).tolist() == [[4, 4, 4]]
+    assert ck.pad(np.ones((0, 2)), 1, "edge", axes=1).shape == (0, 4)
+    assert ck.pad(np.ones((1,) * 64), 1, axes=-1).ravel().tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize("far", [9, 2**62])
+def test_padding_that_the_other_side_crops(far):
+    assert ck.pad([1, 2, 3], (far, -far), constant_values=(7, 8)).tolist() == [7, 7, 7]
+    assert ck.pad([1, 2, 3], (-far, far), constant_values=(7, 8)).tolist() == [8, 8, 8]
