@@ -5,6 +5,7 @@ import platform
 
 import numpy as np
 
+from convkit._backends.cuda import device
 from convkit._config import chosen_threads
 from convkit._ext import runtime
 
@@ -21,6 +22,7 @@ def configuration() -> dict[str, str]:
         "instruction set": f"{runtime.instruction_set()} (this processor runs {available})",
         "OpenMP": f"version {build['openmp']}" if build["openmp"] else "not built in",
         "threads": str(runtime.thread_count(chosen_threads.get())),
+        "GPU": device.describe(),
     }
 
 

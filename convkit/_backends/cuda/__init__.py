@@ -1,0 +1,1 @@
+"""The CUDA backend: launchers here, kernels in kernels/. CuPy is imported on first use."""

@@ -1,0 +1,96 @@
+"""CuPy, and the arrays that the kernels take."""
+
+import importlib
+import math
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from convkit._args.basic import Array, Shape
+from convkit._args.dtypes import DType
+
+# No device has this many bytes, and CuPy's own size arithmetic overflows not far above it.
+_MOST_BYTES = 2**56
+
+
+def load_cupy() -> Any:
+    """The `cupy` module."""
+    return sys.modules.get("cupy") or importlib.import_module("cupy")
+
+
+def describe() -> str:
+    """The GPUs that CuPy can use, or why there is none. Never raises."""
+    try:
+        cupy = load_cupy()
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            return "none: CuPy is not installed (the cuda12 and cuda13 extras install it)"
+        return f"none: CuPy fails to import ({_summary(error)})"
+    try:
+        runtime = cupy.cuda.runtime
+        cards = [runtime.getDeviceProperties(i) for i in range(runtime.getDeviceCount())]
+        names = [f"{card['name'].decode()} (sm_{card['major']}{card['minor']})" for card in cards]
+    except Exception as error:
+        return f"none: CuPy finds no usable driver or device ({_summary(error)})"
+    return f"{', '.join(names)}, by CuPy {cupy.__version__}" if names else "none: no CUDA device"
+
+
+def _summary(error: Exception) -> str:
+    return " ".join(str(error).split())[:200] or type(error).__name__
+
+
+def empty(shape: Shape, dtype: DType, out: Array = None) -> Array:
+    """`out` if it is given, or else a new C-contiguous array on the current device."""
+    if out is not None:
+        return out
+    size = math.prod(shape) * dtype.itemsize
+    if size > _MOST_BYTES:
+        raise MemoryError(
+            f"The result, of shape {shape} and dtype {dtype}, needs {size:,} bytes, which no GPU "
+            "has. Work on parts of the input."
+        )
+    return load_cupy().empty(shape, dtype)
+
+
+def zeros(shape: Shape, dtype: DType) -> Array:
+    """A new C-contiguous array of zeros."""
+    array = empty(shape, dtype)
+    array.fill(0)
+    return array
+
+
+def resident(array: Array, dtype: DType | None = None) -> Array:
+    """`array` on the device, as `dtype` if one is given. Only weights ever need uploading."""
+    if isinstance(array, np.ndarray):
+        native = array.dtype.newbyteorder("=") if dtype is None else dtype
+        return load_cupy().asarray(np.array(array, native, order="C"))
+    return array if dtype is None or array.dtype == dtype else array.astype(dtype)
+
+
+def dense(array: Array, dtype: DType) -> Array:
+    """`array` on the device, C-contiguous and of `dtype`."""
+    array = resident(array, dtype)
+    return array if array.flags.c_contiguous else array.copy(order="C")
+
+
+def kept(store: dict[Any, Any] | None, key: Hashable, make: Callable[[], Any]) -> Any:
+    """The arrays that `make` returns, made once for each device if there is a `store`."""
+    if store is None:
+        return make()
+    cuda = load_cupy().cuda
+    stream = cuda.get_current_stream()
+    key = ("cuda", cuda.runtime.getDevice(), key)
+    entry = store.get(key)
+    if entry is None:
+        arrays = make()
+        ready = cuda.Event(disable_timing=True)
+        ready.record(stream)
+        # Holding the stream stops a later one from taking its address.
+        store[key] = (arrays, stream, ready)
+        return arrays
+    arrays, maker, ready = entry
+    if maker.ptr != stream.ptr or stream.ptr == cuda.Stream.ptds.ptr:
+        stream.wait_event(ready)
+    return arrays
