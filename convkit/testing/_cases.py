@@ -1,0 +1,237 @@
+"""Turn choices into the arguments of each array function."""
+
+import inspect
+import math
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convkit import Geometry, reference
+from convkit._args.basic import Shape
+from convkit._args.dtypes import DType, NDArray
+from convkit._args.padding import MODES
+from convkit.testing._choices import Choices
+
+FUNCTIONS = (
+    *("im2col", "col2im", "vol2col", "col2vol", "pad"),
+    *("conv", "conv_transpose", "conv_grad_input", "conv_grad_weight", "local_conv"),
+    *("correlate", "convolve"),
+    *("max_pool", "avg_pool", "lp_pool", "adaptive_avg_pool", "adaptive_max_pool"),
+    *("max_unpool", "max_pool_grad", "avg_pool_grad"),
+)
+# Not a keyword: allows pads that crop, and pads that leave a pool's window no input cell.
+ANY_PADDING = "any_padding"
+
+# Keywords whose values do not depend on the case, with the simplest value first.
+_PLAIN: dict[str, Sequence[Any]] = {
+    "layout": ("channels_first", "channels_last"),
+    "groups": (1, 2, 3),
+    "ceil_mode": (False, True),
+    "order": ("CFO", "OCF", "OFC"),
+    "flatten": (False, True),
+    "padding_mode": MODES,
+    "mode": MODES,
+    "fill_value": (0, 1),
+    "constant_values": (0, 1, (1, 0)),
+    "flip": (False, True),
+    "algorithm": ("auto", "direct"),
+    "reduce": ("sum", "mean"),
+    "accumulate": (False, True),
+    "return_indices": (False, True),
+    "count_include_pad": (False, True),
+    "divisor": (None, 1, 3),
+    "p": (2, 1, 3, 1.5),
+}
+
+
+class Case(NamedTuple):
+    """The arguments of one call, by name."""
+
+    positional: dict[str, Any]
+    keywords: dict[str, Any]
+
+
+def keywords_of(name: str) -> list[str]:
+    """The optional arguments of a function."""
+    parameters = inspect.signature(getattr(reference, name)).parameters.values()
+    return [each.name for each in parameters if each.default is not each.empty]
+
+
+class _Builder:
+    """Draws a geometry and the plain keywords. Each family's method adds the operands."""
+
+    def __init__(self, name: str, choices: Choices, rank: int, dtype: DType, options: set[str]):
+        self.name, self.pick, self.dtype, self.options = name, choices.pick, dtype, options
+        self.keywords = {key: self.pick(key, _PLAIN[key]) for key in _PLAIN if key in options}
+        sizes, kernel, stride, pads, dilation = zip(*(self._axis(i, rank) for i in range(rank)))
+        window = {"stride": stride, "padding": pads, "dilation": dilation}
+        self.ceil_mode = self.keywords.get("ceil_mode", False)
+        self.g = Geometry(sizes, kernel, **window, ceil_mode=self.ceil_mode)
+        if "stride" in keywords_of(name):
+            self.keywords = {**window, **self.keywords}
+        self.groups = self.keywords.get("groups", 1)
+        self.batch = self.pick("batch", (1, 2, 3))
+        self.channels = self.groups * self.pick("channels", range(1, 18), usual=3)
+        self.x_shape = self.image(self.channels, sizes)
+        self._arrays = 0
+
+    def _axis(self, axis: int, rank: int) -> tuple[int, int, int, tuple[int, int], int]:
+        kernel = self.pick("kernel", range(1, 8 if rank < 3 else 4), axis, usual=4)
+        stride = self.pick("stride", range(1, 5), axis, usual=3)
+        dilation = self.pick("dilation", range(1, 4 if rank < 4 else 3), axis, usual=2)
+        amounts = (0, 1, -1, 2, -2, 5) if ANY_PADDING in self.options else (0, 1, 2, 3)
+        low, high = (self.pick(side, amounts, axis, usual=5) for side in ("low", "high"))
+        slack = self.pick("slack", range(max(3, 72 // rank**2)), axis, usual=6)
+        size = max(1, dilation * (kernel - 1) + 1 - low - high) + slack
+        if "pool" in self.name and ANY_PADDING not in self.options:
+            # Libraries disagree about a window with no input cell. These limits leave none.
+            low, high = (min(amount, dilation * (kernel - 1)) for amount in (low, high))
+            size = max(dilation, dilation * (kernel - 1) + 1 - low - high) + slack
+        return size, kernel, stride, (low, high), dilation
+
+    def image(self, channels: int, spatial: Shape) -> Shape:
+        if self.keywords.get("layout") == "channels_last":
+            return (self.batch, *spatial, channels)
+        return (self.batch, channels, *spatial)
+
+    def array(self, shape: Shape) -> NDArray:
+        """Counting numbers, which are easy to read; small integers, which tie; or noise."""
+        self._arrays += 1
+        style = self.pick("values", ("counting", "integers", "noise", "noise"))
+        rng = np.random.default_rng([self.pick("seed", range(16)), self._arrays])
+        kind, parts = self.dtype.kind, (2, *shape)
+        values: NDArray
+        if style == "counting":
+            values = np.arange(math.prod(parts)).reshape(parts) % 11 + 1
+        elif style == "noise" and kind in "fc":
+            values = rng.standard_normal(parts)
+        else:
+            values = rng.integers(0 if kind in "bu" else -4, 5, parts)
+        if kind == "b":
+            values = values % 2
+        return np.array(values[0] + 1j * values[1] if kind == "c" else values[0], self.dtype)
+
+    def offer(self, keyword: str, value: Any) -> None:
+        """If `options` names the keyword, pass either None or `value`."""
+        if keyword in self.options:
+            self.keywords[keyword] = self.pick(keyword, (None, value))
+
+    def _some_axes(self) -> Shape:
+        """The shape of a bare array, with one more axis if the case passes `axes`."""
+        shape, rank = self.g.spatial_shape, self.g.ndim
+        other = self.pick("other axis", range(rank + 1)) if "axes" in self.options else 0
+        self.offer("axes", tuple(axis for axis in range(rank + 1) if axis != other))
+        return (*shape[:other], 2, *shape[other:]) if self.keywords.get("axes") else shape
+
+    def pad(self) -> dict[str, Any]:
+        return {"x": self.array(self._some_axes()), "pad_width": self.g.pads}
+
+    def filter(self) -> dict[str, Any]:
+        return {"x": self.array(self._some_axes()), "kernel": self.array(self.g.kernel_size)}
+
+    def windows(self) -> dict[str, Any]:
+        size = "output_size" if "adaptive" in self.name else "kernel_size"
+        return {"x": self.array(self.x_shape), size: self.g.kernel_size}
+
+    def columns(self) -> dict[str, Any]:
+        g, keywords = self.g, self.keywords
+        parts = {"C": (self.channels,), "F": g.kernel_size, "O": g.output_shape}
+        shape = (self.batch, *(n for part in keywords.get("order", "CFO") for n in parts[part]))
+        if keywords.get("reduce") == "mean":
+            self.offer("weights", 1 + np.arange(math.prod(g.kernel_size)).reshape(g.kernel_size))
+            if keywords.get("weights") is not None and self.dtype.kind in "fc":
+                keywords["weights"] = keywords["weights"].astype(np.finfo(self.dtype).dtype)
+        else:
+            keywords.pop("fill_value", None)
+        return {
+            "cols": self.array(shape),
+            "input_shape": self.x_shape,
+            "kernel_size": g.kernel_size,
+        }
+
+    def convolution(self) -> dict[str, Any]:
+        g, name = self.g, self.name
+        filters = self.groups * self.pick("filters", range(1, 18), usual=3)
+        y_shape = self.image(filters, g.output_shape)
+        w_shape = (filters, self.channels // self.groups, *g.kernel_size)
+        if name == "conv_grad_input":
+            return {
+                "dy": self.array(y_shape),
+                "w": self.array(w_shape),
+                "input_shape": self.x_shape,
+            }
+        if name == "conv_grad_weight":
+            return {"dy": self.array(y_shape), **self.windows()}
+        if name == "local_conv":
+            w_shape = (filters, *g.output_shape, *w_shape[1:])
+        transposed = name == "conv_transpose"
+        operands = {
+            "x": self.array(y_shape if transposed else self.x_shape),
+            "w": self.array(w_shape),
+        }
+        self.offer("bias", self.array((self.channels if transposed else filters,)))
+        self.offer("output_shape", g.spatial_shape)
+        if "output_padding" in self.options and not self.keywords.get("output_shape"):
+            self.keywords["output_padding"] = tuple(
+                self.pick("output_padding", range(max(pair)), axis)
+                for axis, pair in enumerate(zip(g.stride, g.dilation))
+            )
+        return operands
+
+    def pool_gradient(self) -> dict[str, Any]:
+        dy = self.array(self.image(self.channels, self.g.output_shape))
+        if self.name == "max_pool_grad":
+            return {"dy": dy, **self.windows()}
+        return {"dy": dy, "input_shape": self.x_shape, "kernel_size": self.g.kernel_size}
+
+    def unpool(self) -> dict[str, Any]:
+        g = self.g
+        if "spatial_ndim" in self.options:
+            self.keywords["spatial_ndim"] = g.ndim
+        elif g.ndim == 1:
+            # Without spatial_ndim, max_unpool needs four axes.
+            g = Geometry((1, *g.spatial_shape), (1, *g.kernel_size), padding=(0, *g.pads))
+        shape = self.image(self.channels, g.spatial_shape)
+        y, indices = reference.max_pool(
+            self.array(shape).real,
+            g.kernel_size,
+            stride=g.stride,
+            padding=g.pads,
+            layout=self.keywords.get("layout", "channels_first"),
+            return_indices=True,
+        )
+        return {"y": y.astype(self.dtype), "indices": indices, "input_shape": shape}
+
+
+_FAMILIES = {
+    "pad": _Builder.pad,
+    "max_unpool": _Builder.unpool,
+    **dict.fromkeys(("col2im", "col2vol"), _Builder.columns),
+    **dict.fromkeys(("correlate", "convolve"), _Builder.filter),
+    **dict.fromkeys(("max_pool_grad", "avg_pool_grad"), _Builder.pool_gradient),
+    **dict.fromkeys(
+        ("conv", "conv_transpose", "conv_grad_input", "conv_grad_weight", "local_conv"),
+        _Builder.convolution,
+    ),
+}
+
+
+def build(
+    name: str,
+    choices: Choices,
+    ranks: Sequence[int],
+    dtypes: Sequence[DType],
+    options: Collection[str],
+) -> Case:
+    """The call that these choices stand for. The reference may still refuse it."""
+    rank = 3 if "vol" in name else choices.pick("rank", ranks)
+    dtype = choices.pick("input type", dtypes)
+    builder = _Builder(name, choices, rank, dtype, set(options))
+    positional = _FAMILIES.get(name, _Builder.windows)(builder)
+    builder.offer("dtype", np.result_type(dtype, np.float64).name)
+    keywords = builder.keywords
+    if "out" in options or keywords.get("accumulate"):
+        plain = {key: value for key, value in keywords.items() if key != "accumulate"}
+        keywords["out"] = np.ones_like(getattr(reference, name)(*positional.values(), **plain))
+    return Case(positional, keywords)

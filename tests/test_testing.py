@@ -1,0 +1,237 @@
+"""`convkit.testing`: right candidates pass, and planted mistakes are caught and shrunk."""
+
+import math
+import textwrap
+
+import numpy as np
+import pytest
+
+import convkit as ck
+from convkit._args.padding import PADDING_NAMES
+from convkit.testing._cases import FUNCTIONS, keywords_of
+
+ref = ck.reference
+
+
+def plain_conv(x, w, *, stride, padding, dilation):
+    """Shares no code with convkit, and takes only the keywords that `check` always passes."""
+    x = np.pad(x, ((0, 0), (0, 0), *padding))
+    axes = tuple(range(2, x.ndim))
+    spans = [d * (k - 1) + 1 for k, d in zip(w.shape[2:], dilation)]
+    windows = np.lib.stride_tricks.sliding_window_view(x, spans, axes)
+    windows = windows[(..., *(slice(None, None, step) for step in (*stride, *dilation)))]
+    y = np.tensordot(windows, w, ((1, *range(x.ndim, windows.ndim)), (1, *axes)))
+    return np.moveaxis(y, -1, 1)
+
+
+def swapped_pads(x, w, *, padding, **options):
+    return plain_conv(x, w, padding=[pair[::-1] for pair in padding], **options)
+
+
+def ignored_dilation(x, w, *, dilation, **options):
+    return plain_conv(x, w, dilation=(1,) * len(dilation), **options)
+
+
+def flipped_kernel(x, w, **options):
+    return ref.conv(x, w, flip=True, **options)
+
+
+def wrong_last_window(x, w, **options):
+    y = plain_conv(x, w, **options)
+    y[..., -1] = y[..., max(y.shape[-1] - 2, 0)]
+    return y
+
+
+def wrong_layout(x, w, *, layout, **options):
+    if layout == "channels_last":
+        x = x.reshape(x.shape[0], x.shape[-1], *x.shape[1:-1])
+        return np.moveaxis(plain_conv(x, w, **options), 1, -1)
+    return plain_conv(x, w, **options)
+
+
+def swapped_strides(x, w, *, stride, **options):
+    return plain_conv(x, w, stride=stride[::-1], **options)
+
+
+def half_precision(x, w, **options):
+    return plain_conv(x, w, **options).astype(np.float16)
+
+
+def scribbles(x, w, **options):
+    y = plain_conv(x, w, **options)
+    x[...] = 0
+    return y
+
+
+def gives_nan(x, w, **options):
+    return plain_conv(x, w, **options) * np.nan
+
+
+def crashes(x, w, **options):
+    return plain_conv(x, w, **options) * [1, 1][x.shape[-1] - 1]
+
+
+def no_ceil_mode(x, kernel_size, *, ceil_mode, **options):
+    return ref.max_pool(x, kernel_size, **options)
+
+
+def padding_wins(x, kernel_size, *, padding, **options):
+    return ref.max_pool(np.pad(x, ((0, 0), (0, 0), *padding)), kernel_size, **options)
+
+
+def indices_from_one(x, kernel_size, *, return_indices, **options):
+    y, indices = ref.max_pool(x, kernel_size, return_indices=True, **options)
+    return (y, indices + 1) if return_indices else y
+
+
+def ignores_out(x, w, *, out, **options):
+    return plain_conv(x, w, **options)
+
+
+def report(*arguments, **options):
+    with pytest.raises(AssertionError) as caught:
+        ck.testing.check(*arguments, **options)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize(
+    ("name", "candidate", "options", "most_cells"),
+    [
+        ("conv", swapped_pads, (), 2),
+        ("conv", ignored_dilation, (), 3),
+        ("conv", flipped_kernel, (), 2),
+        ("conv", wrong_last_window, (), 2),
+        ("conv", wrong_layout, ("layout",), 4),
+        ("conv", swapped_strides, (), 4),
+        ("conv", half_precision, (), 1),
+        ("conv", scribbles, (), 1),
+        ("conv", gives_nan, (), 1),
+        ("conv", crashes, (), 3),
+        ("conv", ignores_out, ("out",), 2),
+        ("max_pool", no_ceil_mode, ("ceil_mode",), 3),
+        ("max_pool", padding_wins, (), 2),
+        ("max_pool", indices_from_one, ("return_indices",), 1),
+    ],
+)
+def test_a_mistake_is_shrunk_to_code_that_shows_it(name, candidate, options, most_cells, seed):
+    code = textwrap.dedent(report(name, candidate, options=options, seed=seed).split("\n\n", 1)[1])
+    scope = {"candidate": candidate}
+    with pytest.raises(IndexError if candidate is crashes else AssertionError):
+        exec(code, scope)
+    assert scope["x"].size <= most_cells
+    exec(code, {"candidate": getattr(ref, name)})
+
+
+def test_an_independent_convolution_passes():
+    types = ("float32", "float64", "int64", "complex64")
+    ck.testing.check("conv", plain_conv, ranks=(1, 2, 3, 4), dtypes=types, examples=80)
+
+
+def test_every_array_function_is_known():
+    assert set(FUNCTIONS) == {name for name in ck.__all__ if name in ref.__all__} - {"PreparedConv"}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_convkit_passes_with_every_option(name):
+    types = ["float32", "float64", "float16", "int16", "uint8", "bool"]
+    types += [] if "max_pool" in name else ["complex64"]
+    options = [*keywords_of(name), "any_padding"]
+    ck.testing.check(name, getattr(ck, name), dtypes=types, options=options, examples=30)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_wrong_value_is_caught_in_every_function(name):
+    def candidate(*operands, **keywords):
+        assert set(keywords) == {"stride", "padding", "dilation"} & set(keywords_of(name))
+        return getattr(ref, name)(*operands, **keywords) * 1.001
+
+    assert "values are wrong" in report(name, candidate)
+
+
+def test_cases_follow_the_arguments():
+    def cases(**options):
+        seen = []
+
+        def candidate(x, w, **keywords):
+            seen.append((x.shape, x.dtype.name, keywords))
+            return ref.conv(x, w, **keywords)
+
+        ck.testing.check("conv", candidate, examples=25, **options)
+        return seen
+
+    seen = cases(ranks=(2,), dtypes=("int8", np.float64), options=("groups",))
+    assert len(seen) == 25
+    assert {(len(shape), dtype) for shape, dtype, _ in seen} == {(4, "int8"), (4, "float64")}
+    assert {keywords["groups"] for *_, keywords in seen} == {1, 2, 3}
+    assert all(np.shape(keywords["padding"]) == (2, 2) for *_, keywords in seen)
+    assert cases(seed=3) == cases(seed=3) != cases(seed=4)
+
+
+def test_rtol_sets_the_tolerance():
+    ck.testing.check("conv", half_precision, rtol=1e-3, examples=40)
+    report("conv", half_precision, rtol=1e-5)
+
+
+def test_skipping_some_cases_passes_and_skipping_all_fails():
+    def flat_only(x, w, **options):
+        if x.ndim != 4:
+            raise NotImplementedError
+        return plain_conv(x, w, **options)
+
+    ck.testing.check("conv", flat_only, examples=20)
+    assert "skipped all 20 cases" in report("conv", flat_only, ranks=(1, 3), examples=20)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        ({"name": "conv2d"}, ValueError),
+        ({"candidate": 3}, TypeError),
+        ({"options": ["ceil_mode"]}, ValueError),
+        ({"ranks": []}, ValueError),
+        ({"ranks": [0]}, ValueError),
+        ({"dtypes": ["U3"]}, TypeError),
+        ({"rtol": -1}, ValueError),
+        ({"examples": 0}, ValueError),
+    ],
+)
+def test_bad_arguments_are_named(arguments, error):
+    with pytest.raises(error, match=next(iter(arguments))):
+        ck.testing.check(**{"name": "conv", "candidate": plain_conv, **arguments})
+
+
+def same_upper(n, k, s, d):
+    total = max(0, (math.ceil(n / s) - 1) * s + d * (k - 1) + 1 - n)
+    return [total // 2, total - total // 2]
+
+
+def test_right_padding_rules_pass():
+    ck.testing.check_padding(same_upper, "SAME_UPPER")
+    ck.testing.check_padding(lambda *case: np.array(same_upper(*case)[::-1]), "same_lower")
+    ck.testing.check_padding(lambda n, k, s, d: (0, 0), "valid")
+
+
+@pytest.mark.parametrize(
+    ("candidate", "case"),
+    [
+        (lambda *case: same_upper(*case)[::-1], "(1, 2, 1, 1)) == (0, 1)"),
+        (lambda n, k, s, d: same_upper(n, k, s, 1), "(1, 2, 1, 2)) == (1, 1)"),
+        (lambda n, k, s, d: same_upper(n, k, 1, d), "(2, 2, 2, 1)) == (0, 0)"),
+        (lambda n, k, s, d: same_upper(int(np.float32(n)), k, s, d), "(16777217, "),
+        (lambda *case: None, "(1, 1, 1, 1)) == (0, 0)"),
+    ],
+)
+def test_a_wrong_padding_rule_gets_its_smallest_case(candidate, case):
+    with pytest.raises(AssertionError) as caught:
+        ck.testing.check_padding(candidate, "same_upper")
+    assert f"assert tuple(candidate{case}" in str(caught.value)
+
+
+@pytest.mark.parametrize("name", PADDING_NAMES)
+def test_a_padding_rule_may_not_skip_everything(name):
+    def unfinished(n, k, s, d):
+        raise NotImplementedError
+
+    with pytest.raises(AssertionError, match="skipped every case"):
+        ck.testing.check_padding(unfinished, name)
