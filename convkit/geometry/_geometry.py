@@ -162,6 +162,15 @@ class Geometry:
             f"padding={self.pads}, dilation={self.dilation}{ceil})"
         )
 
+    def _repr_png_(self) -> bytes | None:
+        """The picture that a notebook shows; None without matplotlib, which leaves the text."""
+        try:
+            from convkit.plot._figure import png
+
+            return png(self)
+        except ImportError:
+            return None
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickles hold the public arguments only, so they outlive any change of internals.
         options = {
