@@ -39,6 +39,11 @@ def _pair(entry: Any, axis: int) -> tuple[int, int]:
     return integer(entry[0], "padding", where=where), integer(entry[1], "padding", where=where)
 
 
+def axis_pairs(entries: Any) -> Pads:
+    """(low, high) for each entry, which is an amount or a pair."""
+    return tuple(_pair(entry, axis) for axis, entry in enumerate(entries))
+
+
 def padding(value: Any, ndim: int) -> str | Pads:
     """A lower-case padding name, or (low, high) for each of `ndim` axes."""
     if isinstance(value, str):
@@ -46,7 +51,7 @@ def padding(value: Any, ndim: int) -> str | Pads:
     if not is_sequence(value):
         return ((integer(value, "padding"),) * 2,) * ndim  # type: ignore[return-value]
     if len(value) == ndim:
-        return tuple(_pair(entry, axis) for axis, entry in enumerate(value))
+        return axis_pairs(value)
     if len(value) == 2 * ndim and not any(map(is_sequence, value)):
         if ndim == 1:
             return (_pair(value, 0),)
