@@ -37,8 +37,9 @@ def parse():
     add = parser.add_argument
     add("patterns", nargs="*", default=["*"], help="rows to run, by name or shell pattern")
     add("--workloads", type=Path, default=Path(__file__).with_name("workloads.jsonl"))
-    add("--sections", nargs="+", choices=(*SECTIONS, "all"), default=["rows"])
-    add("--peers", nargs="*", choices=peers.NAMES, default=peers.NAMES)
+    listed = {"metavar": "NAME", "help": "any of: %(choices)s"}
+    add("--sections", nargs="+", choices=(*SECTIONS, "all"), default=["rows"], **listed)
+    add("--peers", nargs="*", choices=peers.NAMES, default=peers.NAMES, **listed)
     add("--threads", type=int, help="for every library; by default, all that convkit would use")
     add("--seconds", type=float, default=1.0, help="time spent measuring one row (default 1)")
     add(

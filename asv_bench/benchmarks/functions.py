@@ -1,0 +1,76 @@
+"""Time and peak memory of the rows in workloads.jsonl, and of each function that they leave out."""
+
+from functools import partial
+
+import convkit as ck
+
+from .workloads import load, random
+
+_ROWS = {row.name: row for row in load()}
+_X, _POOLED, _VOLUME = (8, 64, 56, 56), (8, 64, 28, 28), (1, 16, 32, 32, 32)
+_WINDOW = {"stride": 2, "padding": 1}
+_TILES = {"stride": 32, "order": "OCF"}
+
+# Each entry makes the operands, and gives the call.
+_OTHERS = {
+    "vol2col": lambda: partial(ck.vol2col, random(_VOLUME), 3, **_WINDOW),
+    "col2vol": lambda: partial(ck.col2vol, random((1, 16 * 27, 16**3)), _VOLUME, 3, **_WINDOW),
+    "col2im mean": lambda: partial(
+        ck.col2im, random((31, 31, 64, 64)), (1024, 1024), (64, 64), reduce="mean", **_TILES
+    ),
+    "correlate": lambda: partial(ck.correlate, random((1080, 1920)), random((5, 5))),
+    "convolve": lambda: partial(ck.convolve, random(10**6), random(63), padding="full"),
+    "conv int8": lambda: partial(ck.conv, random(_POOLED, "i1"), random((64, 64, 3, 3), "i1")),
+    "conv tiny": lambda: partial(ck.conv, random((1, 2, 8, 8)), random((2, 2, 3, 3))),
+    "conv_transpose": lambda: partial(
+        ck.conv_transpose, random(_POOLED), random((64, 32, 4, 4)), **_WINDOW
+    ),
+    "local_conv": lambda: partial(
+        ck.local_conv, random((8, 16, 32, 32)), random((16, 30, 30, 16, 3, 3))
+    ),
+    "max_pool indices": lambda: partial(ck.max_pool, random(_X), 3, **_WINDOW, return_indices=True),
+    "lp_pool": lambda: partial(ck.lp_pool, random(_X), 3, **_WINDOW),
+    "adaptive_avg_pool": lambda: partial(ck.adaptive_avg_pool, random(_X), 10),
+    "adaptive_max_pool": lambda: partial(ck.adaptive_max_pool, random(_X), 10),
+    "max_unpool": lambda: partial(
+        ck.max_unpool, *ck.max_pool(random(_X), 2, return_indices=True), _X
+    ),
+    "max_pool_grad": lambda: partial(ck.max_pool_grad, random(_POOLED), random(_X), 3, **_WINDOW),
+    "avg_pool_grad": lambda: partial(ck.avg_pool_grad, random(_POOLED), _X, 3, **_WINDOW),
+    "Geometry": lambda: partial(ck.Geometry, (224, 224), 7, stride=2, padding="same"),
+    "coverage": lambda: ck.Geometry((1080, 1920), 7, stride=2, padding="same").coverage,
+}
+
+
+class _Calls:
+    """Peak memory is the whole process's, with the operands and the result."""
+
+    param_names = ("name",)
+
+    def time_call(self, name):
+        self.call()
+
+    def peakmem_call(self, name):
+        self.call()
+
+
+class Rows(_Calls):
+    params = (list(_ROWS),)
+
+    def setup(self, name):
+        self.call = _ROWS[name].call(_ROWS[name].operands())
+
+
+class Prepared(_Calls):
+    params = ([name for name, row in _ROWS.items() if row.op == "conv"],)
+
+    def setup(self, name):
+        self.call = _ROWS[name].prepared_call(_ROWS[name].operands())
+        self.call()  # packs the weights
+
+
+class Others(_Calls):
+    params = (list(_OTHERS),)
+
+    def setup(self, name):
+        self.call = _OTHERS[name]()
