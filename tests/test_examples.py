@@ -1,0 +1,115 @@
+"""The scripts in docs/examples, run as a user runs them."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+Image = pytest.importorskip("PIL.Image")
+EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path, capsys):
+    """Run a script in an empty folder, and return what it prints."""
+
+    def run(script, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_filter_photo_runs_on_the_bundled_photograph(run, tmp_path):
+    printed = run("filter_photo.py")
+    for fact in ("instruction set", "threads", " ms ", "back exactly"):
+        assert fact in printed
+    with Image.open(tmp_path / "filter_photo.png") as figure:
+        assert np.asarray(figure).std() > 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype", "mode", "read_as"),
+    [
+        ("grey.png", (37, 50), "u1", None, "uint8 (1, 37, 50)"),
+        ("alpha.png", (37, 50, 4), "u1", None, "uint8 (3, 37, 50)"),
+        ("deep.png", (37, 50), "u2", None, "uint16 (1, 37, 50)"),
+        ("float.tiff", (70, 50), "f4", None, "float32 (1, 70, 50)"),
+        ("palette.gif", (37, 50, 3), "u1", "P", "uint8 (3, 37, 50)"),
+        ("print.jpg", (37, 50, 3), "u1", "CMYK", "uint8 (3, 37, 50)"),
+        ("pixel.png", (1, 1, 3), "u1", None, "uint8 (3, 1, 1)"),
+    ],
+)
+def test_filter_photo_takes_other_files(run, tmp_path, name, shape, dtype, mode, read_as):
+    pixels = np.random.default_rng(0).random(shape) * (255 if dtype == "u1" else 65535)
+    image = Image.fromarray(pixels.astype(dtype))
+    (image.convert(mode) if mode else image).save(tmp_path / name)
+    printed = run("filter_photo.py", name, "-o", "figure.png")
+    assert read_as in printed
+    assert "back exactly" in printed
+    assert (tmp_path / "figure.png").is_file()
+
+
+@pytest.mark.parametrize("name", ["missing.jpg", "text.jpg", "."])
+def test_filter_photo_explains_an_unreadable_file(run, tmp_path, name):
+    (tmp_path / "text.jpg").write_text("not an image")
+    with pytest.raises(SystemExit, match="Cannot read"):
+        run("filter_photo.py", name)
+
+
+@pytest.mark.slow
+def test_train_digits_reaches_97_percent(run):
+    pytest.importorskip("sklearn")
+    assert float(re.search(r"accuracy: ([\d.]+)%", run("train_digits.py"))[1]) >= 97
+
+
+def torch_resnet18(torch, weights, x):
+    """The same network, layer by layer, with batch normalisation left unfolded."""
+    functional = torch.nn.functional
+    weights = {name: torch.tensor(array) for name, array in weights.items()}
+
+    def layer(x, conv, norm, stride, padding):
+        x = functional.conv2d(x, weights[f"{conv}.weight"], stride=stride, padding=padding)
+        parts = ("running_mean", "running_var", "weight", "bias")
+        return functional.batch_norm(x, *(weights[f"{norm}.{part}"] for part in parts))
+
+    x = functional.max_pool2d(layer(torch.tensor(x), "conv1", "bn1", 2, 3).relu(), 3, 2, 1)
+    for stage in (1, 2, 3, 4):
+        for index in (0, 1):
+            name, stride = f"layer{stage}.{index}", 2 if stage > 1 and index == 0 else 1
+            y = layer(x, f"{name}.conv1", f"{name}.bn1", stride, 1).relu()
+            if stride == 2:
+                x = layer(x, f"{name}.downsample.0", f"{name}.downsample.1", 2, 0)
+            x = (x + layer(y, f"{name}.conv2", f"{name}.bn2", 1, 1)).relu()
+    return functional.linear(x.mean((2, 3)), weights["fc.weight"], weights["fc.bias"]).numpy()
+
+
+@pytest.fixture
+def classify():
+    pytest.importorskip("huggingface_hub")
+    pytest.importorskip("safetensors")
+    return runpy.run_path(str(EXAMPLES / "classify.py"))
+
+
+@pytest.mark.slow
+def test_classify_gives_torchs_logits(classify, instruction_set):
+    torch = pytest.importorskip("torch")
+    weights, photo = classify["load_weights"](), classify["read_photo"]()
+    got, want = classify["ResNet18"](weights)(photo), torch_resnet18(torch, weights, photo)
+    np.testing.assert_allclose(got, want, rtol=0, atol=1e-4, strict=True)
+
+
+@pytest.mark.slow
+def test_classify_loads_from_the_hub_or_a_folder(classify, run, tmp_path):
+    assert re.search("class 652 +military uniform", run("classify.py"))
+    with pytest.raises(SystemExit, match="Cannot load"):
+        run("classify.py", "--model", tmp_path)
+    weights = classify["hf_hub_download"](classify["MODEL"], "model.safetensors")
+    (tmp_path / "model.safetensors").symlink_to(weights)
+    assert "class 652" in run("classify.py", "--model", tmp_path)
