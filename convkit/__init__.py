@@ -3,7 +3,7 @@
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from convkit import geometry, reference
+from convkit import geometry, mapped, reference
 from convkit._config import config
 from convkit._dispatch import backend_of
 from convkit._ops.conv import conv, local_conv
@@ -15,11 +15,12 @@ from convkit._ops.pad import pad
 from convkit._ops.pool_adjoints import avg_pool_grad, max_pool_grad, max_unpool
 from convkit._ops.pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, lp_pool, max_pool
 from convkit._ops.prepared import PreparedConv
-from convkit.geometry import Geometry
+from convkit.geometry import ConvolveGeometry, Geometry
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "ConvolveGeometry",
     "Geometry",
     "PreparedConv",
     "adaptive_avg_pool",
@@ -40,6 +41,7 @@ __all__ = [
     "im2col",
     "local_conv",
     "lp_pool",
+    "mapped",
     "max_pool",
     "max_pool_grad",
     "max_unpool",

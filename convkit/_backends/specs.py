@@ -13,6 +13,7 @@ from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
 from convkit._args.padding import Pads
 from convkit.geometry import Geometry
+from convkit.geometry._maps import MappedGeometry
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -107,3 +108,14 @@ class UnpoolSpec(ImageSpec):
             f"{self.spatial_shape} has positions 0 to {cells - 1} (and -1 for none). "
             "Pass the input_shape that was pooled."
         )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MappedSpec(Spec):
+    """A call of `convkit.mapped`. x is (*batch, *geometry.input_shape), y is
+    (*batch, *geometry.output_shape) and w is (geometry.kernel_count, *geometry.kernel_shape)."""
+
+    geometry: MappedGeometry  # use its `maps`, or its `axes`, which need none built
+    batch: Shape
+    conjugate: bool = False  # the gradients conjugate w (for the input) or x (for the weights)
+    count_include_pad: bool = False  # mapped_avg_pool and its gradient

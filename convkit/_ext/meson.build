@@ -19,6 +19,7 @@ subdir('simd')
 
 # Each .pyx file named here is one extension module.
 modules = [
+  'maps',
   'memo',
 
   'runtime',

@@ -1,5 +1,15 @@
 """Shapes, pads and index maps of sliding windows: integers only, no tensors."""
 
+from convkit.geometry._convolve import ConvolveGeometry
 from convkit.geometry._geometry import Geometry
+from convkit.geometry._maps import ConvolveMaps
+from convkit.geometry._migraphx import calc_dyn_auto_pad, calculate_padding, compute_padded_shape
 
-__all__ = ["Geometry"]
+__all__ = [
+    "ConvolveGeometry",
+    "ConvolveMaps",
+    "Geometry",
+    "calc_dyn_auto_pad",
+    "calculate_padding",
+    "compute_padded_shape",
+]

@@ -1,0 +1,9 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+class MapBuilder:
+    def __init__(self, axes: Sequence[Any]) -> None: ...
+    def record_lengths(self) -> tuple[int, int]: ...
+    def build(self, arrays: list[np.ndarray[Any, Any]], threads: int) -> None: ...
