@@ -24,6 +24,15 @@ def _cells(first: int, stop: int) -> str:
     return f"cell {first}" if stop == first + 1 else f"cells {first} to {stop - 1}"
 
 
+def _listable(axis: Axis) -> bool:
+    return axis.size <= _LONGEST_LISTED and min(axis.kernel, axis.windows) <= 1 << 12
+
+
+def unread_cells(axis: Axis) -> list[int] | None:
+    """The input cells that no tap reads; None if the axis is too long to list them."""
+    return np.flatnonzero(axis.coverage() == 0).tolist() if _listable(axis) else None
+
+
 def _unread(axis: Axis) -> list[str]:
     notes = []
     start = min(axis.kept.start, axis.size)
@@ -32,7 +41,7 @@ def _unread(axis: Axis) -> list[str]:
     if start:
         notes.append(f"{_cells(0, start)}, cropped by the negative low pad")
     why = f"between taps (stride {axis.stride}, dilation {axis.dilation}, {axis.kernel} taps)"
-    if axis.size <= _LONGEST_LISTED and min(axis.kernel, axis.windows) <= 1 << 12:
+    if _listable(axis):
         gaps = start + np.flatnonzero(axis.coverage()[start:reached] == 0)
         if gaps.size:
             more = f", ... ({gaps.size} in all)" if gaps.size > 8 else ""
