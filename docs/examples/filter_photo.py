@@ -28,7 +28,7 @@ def read_photo(path: Path) -> np.ndarray:
     if image.mode in ("L", "I", "F") or image.mode.startswith("I;16"):
         return np.asarray(image)[None]
     on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.ascontiguousarray(np.moveaxis(on_white.convert("RGB"), -1, 0))
+    return np.ascontiguousarray(np.moveaxis(np.asarray(on_white.convert("RGB")), -1, 0))
 
 
 def timed(label: str, call: Callable[[], np.ndarray]) -> np.ndarray:
