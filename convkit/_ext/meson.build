@@ -22,8 +22,11 @@ modules = [
   'maps',
   'memo',
 
+  'pool',
+  'pool_grad',
   'runtime',
   'staging',
+  'unpool',
 
   'blocks',
   'folding',

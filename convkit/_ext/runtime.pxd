@@ -1,6 +1,8 @@
 # Threads, scratch memory and the choice of instruction set, shared by every driver.
 
 from convkit._ext.simd.move cimport ck_movers
+from convkit._ext.simd.norm cimport ck_norms
+from convkit._ext.simd.pool cimport ck_poolers
 from convkit._ext.simd.overlap cimport ck_overlap
 from convkit._ext.simd.rows cimport ck_rows
 
@@ -18,5 +20,7 @@ cdef int run_tasks(
 
 # Kernel tables of the current instruction set. `type` is CK_F32, CK_F64 or CK_I64.
 cdef const ck_movers* movers(int type) noexcept nogil
+cdef const ck_norms* norms(int type) noexcept nogil
+cdef const ck_poolers* poolers(int type) noexcept nogil
 cdef const ck_overlap* overlap_kernels(int type) noexcept nogil
 cdef const ck_rows* row_kernels() noexcept nogil

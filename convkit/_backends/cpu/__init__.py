@@ -2,5 +2,25 @@
 
 from convkit._backends.cpu.folding import col2im
 from convkit._backends.cpu.lowering import im2col, pad
+from convkit._backends.cpu.pool_adjoints import avg_pool_grad, max_pool_grad, max_unpool
+from convkit._backends.cpu.pooling import (
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    avg_pool,
+    lp_pool,
+    max_pool,
+)
 
-__all__ = ["col2im", "im2col", "pad"]
+__all__ = [
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
+    "avg_pool",
+    "avg_pool_grad",
+    "col2im",
+    "im2col",
+    "lp_pool",
+    "max_pool",
+    "max_pool_grad",
+    "max_unpool",
+    "pad",
+]

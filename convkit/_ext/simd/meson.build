@@ -29,6 +29,8 @@ untyped_sources = [
 # Built once per instruction set and arithmetic type.
 typed_sources = [
   'move.c',
+  'norm.c',
+  'pool.c',
   'overlap.c',
 ]
 

@@ -27,6 +27,10 @@
 
 #include "move.h"
 CK_TYPED_TABLES(ck_movers)
+#include "norm.h"
+CK_TYPED_TABLES(ck_norms)
+#include "pool.h"
+CK_TYPED_TABLES(ck_poolers)
 
 #include "overlap.h"
 CK_TYPED_TABLES(ck_overlap)

@@ -1,0 +1,60 @@
+/* Reduces the windows of one axis. A pool is one such pass for each of its axes. */
+#ifndef CK_POOL_H
+#define CK_POOL_H
+
+#include "types.h"
+
+enum { CK_SUM, CK_MAX, CK_ARGMAX, CK_NORM };
+
+enum {
+    CK_SUM_BLOCK = 64,   /* terms added in a row; longer sums add up blocks of this many */
+    CK_SLIDE_TAPS = 64,  /* the longest window that `slide` takes */
+    CK_SLIDE_SLACK = 32, /* cells that `slide` may read past its last window */
+};
+
+/* Consecutive windows of `taps` cells each. The first starts on cell `first`, and each of the
+ * others `advance` cells after the one before. */
+typedef struct {
+    ck_int windows, taps, first, advance;
+} ck_group;
+
+/* (rows, cells, inner) -> (rows, windows, inner). The target is dense and overlaps no source.
+ *
+ * CK_ARGMAX also writes an index for each value, as an integer of the same width. Indices have
+ * the steps of their values. A negative one says that the window was empty. Ties go to the first
+ * tap, or with a weight of zero to the lowest incoming index. */
+typedef struct {
+    int op;
+    const char *from, *from_index; /* no indices come into the first pass */
+    char *to, *to_index;
+    ck_int rows, cells, windows, inner;
+    ck_int row_step, cell_step; /* of the source, in bytes */
+    ck_int dilation;            /* cells between taps */
+    ck_int origin, weight;      /* cell i adds (origin + i) * weight to an index */
+    const void *lowest;         /* the maximum of nothing; zero makes 64-bit integers unsigned */
+
+    const ck_group *groups; /* all windows, with their padding cut off; not for `slide` */
+    ck_int taps, stride, low; /* for `slide`: window j starts on cell j * stride - low */
+
+    /* `across` divides a sum by divisors[inner cell] * counts[window], where these are given. */
+    const double *counts;
+    const char *divisors;
+} ck_pass;
+
+typedef struct {
+    /* Vectors run along the inner axis. Takes any pass. */
+    void (*across)(const ck_pass *);
+    /* Vectors hold neighbouring windows. Needs adjacent cells, a stride of 1 or 2 and no incoming
+     * indices. It loads the memory where padding would be, and ignores what it finds. */
+    void (*slide)(const ck_pass *);
+    /* Vectors run along one window. Needs adjacent taps and no incoming indices. */
+    void (*runs)(const ck_pass *);
+
+    /* Turns `inner` divisors into (windows, inner) of them, times `counts` if that is given. */
+    void (*spread)(char *divisors, ck_int inner, const double *counts, ck_int windows);
+    void (*divide)(char *values, const char *divisors, ck_int count);
+    /* Adds `base` to each index, and makes the negative ones -1. */
+    void (*widen)(int64_t *to, const char *indices, ck_int count, int64_t base);
+} ck_poolers;
+
+#endif
