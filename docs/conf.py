@@ -1,5 +1,7 @@
 """Sphinx settings. Build with `sphinx-build -W docs docs/_build`."""
 
+import re
+
 import convkit
 
 project = "convkit"
@@ -29,3 +31,15 @@ plot_formats = [("png", 110)]
 plot_include_source = True
 plot_html_show_formats = False
 plot_html_show_source_link = False
+
+
+def escape_shapes(app, what, name, obj, options, lines):
+    """Keep the stars of "array, shape (*batch, C)" from being read as emphasis."""
+    lines[:] = [
+        line.replace("*", r"\*") if re.search(r"array, shape [^`]*$", line) else line
+        for line in lines
+    ]
+
+
+def setup(app):
+    app.connect("autodoc-process-docstring", escape_shapes, priority=400)  # before napoleon

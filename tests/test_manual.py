@@ -1,4 +1,4 @@
-"""The manual's examples, its table of translations, and the tile-blending script."""
+"""Examples in the manual and in docstrings, the table of translations, and blend_tiles.py."""
 
 import doctest
 import functools
@@ -6,19 +6,22 @@ import re
 import runpy
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+
+import convkit as ck
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TRANSLATING = ROOT / "docs" / "translating.md"
 
 
-def run_page(path):
-    """Run a page's examples in one namespace, and return it."""
+def run_examples(text, name):
+    """Run the examples of a page or a docstring in one namespace, and return it."""
     # A blank line in place of each fence ends the expected output, and keeps the line numbers.
-    text = re.sub(r"(?m)^ *```.*$", "", path.read_text("utf-8"))
-    page = doctest.DocTestParser().get_doctest(text, {"__name__": "page"}, path.name, str(path), 0)
+    text = re.sub(r"(?m)^ *```.*$", "", text)
+    page = doctest.DocTestParser().get_doctest(text, {"__name__": "page"}, name, name, 0)
     for example in page.examples:
         if not example.options.get(doctest.SKIP):
             for module in re.findall(r"^(?:import|from) (\w+)", example.source):
@@ -34,7 +37,32 @@ def run_page(path):
 )
 def test_examples(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_page(path)
+    run_examples(path.read_text("utf-8"), path.name)
+
+
+def docstrings():
+    """Each public docstring that has an example, once."""
+    found = {}
+    for module in (ck, ck.conventions, ck.geometry, ck.mapped, ck.plot, ck.reference, ck.testing):
+        for name in module.__all__:
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            found.setdefault(value.__doc__, path)
+            for key in vars(value) if isinstance(value, type) else ():
+                if not key.startswith("_"):
+                    found.setdefault(getattr(value, key).__doc__, f"{path}.{key}")
+    return {path: text for text, path in found.items() if ">>> " in (text or "")}
+
+
+@pytest.mark.parametrize("name", docstrings())
+def test_docstring(name):
+    plt.switch_backend("agg")
+    run_examples(docstrings()[name], name)
+    plt.close("all")
+
+
+def test_the_api_page_lists_every_public_name():
+    text = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert set(ck.__all__) <= set(re.findall(r"\.\. auto\w+:: (?:convkit\.)?(\w+)", text))
 
 
 def run_operator(op, *inputs, **attributes):
@@ -77,7 +105,7 @@ def translations():
 
 @pytest.mark.parametrize(("library", "theirs", "ours"), list(translations()))
 def test_translation(library, theirs, ours):
-    arrays = run_page(TRANSLATING)
+    arrays = run_examples(TRANSLATING.read_text("utf-8"), TRANSLATING.name)
     want = np.asarray(eval(theirs, {**arrays, **names_for(library, theirs, arrays)}))
     got = eval(ours, arrays)
     assert got.shape == want.shape
