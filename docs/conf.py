@@ -1,6 +1,10 @@
 """Sphinx settings. Build with `sphinx-build -W docs docs/_build`."""
 
+import base64
 import re
+
+from docutils import nodes
+from docutils.parsers.rst import Directive
 
 import convkit
 
@@ -10,12 +14,7 @@ html_title = f"convkit {release}"
 html_theme = "furo"
 html_show_copyright = False
 
-extensions = [
-    "matplotlib.sphinxext.plot_directive",
-    "myst_parser",
-    "sphinx.ext.autodoc",
-    "sphinx.ext.napoleon",
-]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 exclude_patterns = ["_build", "examples"]
 default_role = "py:obj"
 myst_heading_anchors = 3
@@ -26,11 +25,18 @@ napoleon_google_docstring = False
 napoleon_use_ivar = True
 napoleon_use_rtype = False
 
-plot_pre_code = "import convkit as ck"
-plot_formats = [("png", 110)]
-plot_include_source = True
-plot_html_show_formats = False
-plot_html_show_source_link = False
+
+class GeometryPicture(Directive):
+    """Shows a Python expression for a `Geometry`, and the picture that a notebook gives it."""
+
+    has_content = True
+
+    def run(self):
+        code = "\n".join(self.content)
+        g = eval(code, {"ck": convkit})
+        uri = "data:image/png;base64," + base64.b64encode(g._repr_png_()).decode()
+        picture = nodes.image(uri=uri, alt=g.explain(), align="center")
+        return [nodes.literal_block(code, code, language="python"), picture]
 
 
 def escape_shapes(app, what, name, obj, options, lines):
@@ -42,4 +48,5 @@ def escape_shapes(app, what, name, obj, options, lines):
 
 
 def setup(app):
+    app.add_directive("geometry", GeometryPicture)
     app.connect("autodoc-process-docstring", escape_shapes, priority=400)  # before napoleon
