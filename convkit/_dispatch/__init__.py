@@ -6,12 +6,9 @@ from typing import Any
 from numpy import ndarray
 
 from convkit._args.basic import Array
-from convkit._args.dtypes import as_numpy
-from convkit._backends import cpu
 from convkit._config import chosen_backend
-from convkit._dispatch.route import Route
-
-_NUMPY = Route("cpu", cpu)
+from convkit._dispatch.route import NUMPY_ROUTE, Route
+from convkit._dispatch.select import select
 
 
 def dispatch(
@@ -29,15 +26,15 @@ def dispatch(
             break
     else:
         if chosen_backend.get() is None:
-            return _NUMPY, operands
-    for name, operand in zip(names[:required], operands):
-        if operand is None:
-            raise TypeError(f"{name} must be an array, but got None.")
-    return _NUMPY, [None if a is None else as_numpy(a, name) for name, a in zip(names, operands)]
+            return NUMPY_ROUTE, operands
+    return select(names, operands, required, chosen_backend.get())
 
 
 def backend_of(x: Array) -> str:
     """Name the backend that would serve `x`: "cpu", "cuda", "portable" or "dask".
+
+    The answer follows `config`. In a call, every operand has a say: weights that track
+    gradients send an untracked `x` to the portable backend.
 
     Examples
     --------

@@ -7,6 +7,7 @@ import numpy as np
 
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType, NDArray, Operand, weak_type
+from convkit._backends import cpu
 from convkit._backends.protocol import Backend
 from convkit._backends.specs import Spec
 
@@ -96,6 +97,9 @@ class Route:
                 for operand in operands
             )
         )
+
+
+NUMPY_ROUTE = Route("cpu", cpu)
 
 
 def check_out(shape: Shape, dtype: DType, spec: Spec) -> None:

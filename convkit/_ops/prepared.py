@@ -14,6 +14,7 @@ from convkit._args.layout import is_channels_last
 from convkit._args.padding import Padding
 from convkit._backends import cpu
 from convkit._dispatch import dispatch
+from convkit._dispatch.libraries import numpy_dtype
 from convkit._ops.conv import forward_spec, weights_signature
 from convkit._ops.window import given_shape
 
@@ -69,7 +70,7 @@ class PreparedConv:
         strides = basic.per_axis(stride, ndim, "stride")
         conv_args.check_bias(bias_shape, shape[:1])
         # What can be checked without an input is checked now, against the most lenient one.
-        self._dtype = route.parse_dtype(dtype)
+        self._given_dtype, self._dtype = dtype, numpy_dtype(dtype)
         dtypes.sum_dtype(self._dtype, x=np.dtype(bool), w=w_type, bias=bias_type)
         lenient = np.dtype(np.complex128 if self._dtype is None else self._dtype)
         dtypes.fill_cell(fill_value, dtypes.accumulator(lenient))
@@ -91,8 +92,9 @@ class PreparedConv:
     def __call__(self, x: Array, out: Array = None) -> Array:
         """Convolve `x`. If `out` is given, it is written and returned."""
         route, (x, w, bias) = dispatch(("x", "w", "bias"), (x, self._w, self._bias), 2)
+        dtype = route.parse_dtype(self._given_dtype)
         spec = forward_spec(
-            tuple(x.shape), route.dtype_of(x), self._signature, self._dtype, self._options
+            tuple(x.shape), route.dtype_of(x), self._signature, dtype, self._options
         )
         return route.run(route.backend.conv, spec, out, x, w, bias, self._packed)
 
@@ -104,7 +106,7 @@ class PreparedConv:
         w_type = self._signature[1]
         if input_dtype is None:
             input_dtype = w_type if isinstance(w_type, np.dtype) else self._w.dtype
-        x_type = np.dtype(input_dtype)
+        x_type = np.dtype(numpy_dtype(input_dtype))
         spec = forward_spec(
             given_shape(input_shape), x_type, self._signature, self._dtype, self._options
         )
@@ -116,7 +118,7 @@ class PreparedConv:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Packed weights suit one processor, so a pickle holds the public arguments only.
-        options = dict(zip(_OPTIONS, self._options), dtype=self._dtype)
+        options = dict(zip(_OPTIONS, self._options), dtype=self._given_dtype)
         arrays = tuple(
             array.tolist() if isinstance(kind, str) else array
             for array, kind in zip((self._w, self._bias), self._signature[1::2])

@@ -1,0 +1,46 @@
+"""Any array-API library: code that never assigns, so torch and JAX can differentiate it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from convkit._args.basic import Array
+from convkit._backends.portable import convolution, lowering, mapped, pooling
+from convkit._backends.portable.library import Library
+from convkit._backends.specs import Spec
+
+
+def _method(function: Callable[..., Array]) -> Callable[..., Array]:
+    def method(self: "Portable", spec: Spec, *operands: Array) -> Array:
+        return self.library.call(function, spec, operands)
+
+    return method
+
+
+class Portable:
+    """The backend protocol on one library. No method takes an `out`: the route writes it."""
+
+    def __init__(self, library: Library) -> None:
+        self.library = library
+
+    def conv(self, spec: Spec, x: Array, w: Array, bias: Array, packed: Any) -> Array:
+        return self.library.call(convolution.conv, spec, (x, w, bias))
+
+    def max_unpool(self, spec: Any, y: Array, indices: Array) -> Array:
+        # Outside `call`, which may trace the values away.
+        pooling.check_indices(self.library, spec, indices)
+        return self.library.call(pooling.max_unpool, spec, (y, indices))
+
+    pad = _method(lowering.pad)
+    im2col = _method(lowering.im2col)
+    col2im = _method(lowering.col2im)
+    conv_transpose = _method(convolution.conv_transpose)
+    conv_grad_weight = _method(convolution.conv_grad_weight)
+    local_conv = _method(convolution.local_conv)
+    lp_pool = _method(pooling.lp_pool)
+    max_pool = adaptive_max_pool = mapped_max_pool = _method(pooling.max_pool)
+    avg_pool = adaptive_avg_pool = mapped_avg_pool = _method(pooling.avg_pool)
+    max_pool_grad = mapped_max_pool_grad = _method(pooling.max_pool_grad)
+    avg_pool_grad = mapped_avg_pool_grad = _method(pooling.avg_pool_grad)
+    mapped_conv = _method(mapped.conv)
+    mapped_conv_grad_input = _method(mapped.conv_grad_input)
+    mapped_conv_grad_weight = _method(mapped.conv_grad_weight)

@@ -1,0 +1,106 @@
+"""Moving cells along one axis, by tables that are known before any value is.
+
+The standard has no scatter and some arrays are immutable, so nothing here assigns. Axes are
+counted from the end: they are negative.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from convkit._args.basic import Array, Shape
+from convkit._args.dtypes import NDArray
+from convkit._backends.portable.library import Library
+
+# Up to this many taps on an axis get an operation each; more share one gather.
+FEW_TAPS = 16
+_BLOCK_CELLS = 1 << 21
+_MOST_BLOCKS = 128
+
+
+def taps_per_block(taps: int, cells_per_tap: int) -> int:
+    """How many taps to copy at once: few enough for memory, and enough for a short trace."""
+    return min(taps, max(1, _BLOCK_CELLS // max(cells_per_tap, 1), -(-taps // _MOST_BLOCKS)))
+
+
+def resized(shape: Shape, axis: int, *lengths: int) -> Shape:
+    """`shape` with `lengths` in place of `axis`."""
+    return (*shape[:axis], *lengths, *shape[axis:][1:])
+
+
+def cut(x: Array, axis: int, start: int, count: int, step: int = 1) -> Array:
+    """`count` cells of `axis`, `step` apart."""
+    if count == x.shape[axis]:
+        return x
+    part = slice(start, start + (count - 1) * step + 1, step) if count else slice(0, 0)
+    return x[(..., part, *[slice(None)] * (-1 - axis))]
+
+
+def along(lib: Library, table: NDArray, axis: int, dtype: Any) -> Array:
+    """`table` on the device, shaped so that its last axis broadcasts along `axis`."""
+    return lib.constant(table.reshape(*table.shape, *[1] * (-1 - axis)), dtype)
+
+
+def surround(lib: Library, x: Array, axis: int, low: int, high: int, fills: Any = None) -> Array:
+    """Add `low` and `high` cells to `axis`: zeros, or a pair of 0-d `fills`."""
+    if not (low or high):
+        return x
+
+    def border(count: int, side: int) -> list[Array]:
+        if not count:
+            return []
+        cell = lib.zeros((), x.dtype) if fills is None else lib.constant(fills[side], x.dtype)
+        return [lib.xp.broadcast_to(cell, resized(x.shape, axis, count))]
+
+    return lib.xp.concat([*border(low, 0), x, *border(high, 1)], axis=axis)
+
+
+def gather(lib: Library, x: Array, axis: int, cells: NDArray, fill: NDArray | None = None) -> Array:
+    """Replace `axis` by the axes of `cells`, which index it. Cell -1 is `fill`, or zero."""
+    flat = cells.ravel()
+    if flat.min(initial=0) < 0:
+        flat = np.where(flat < 0, x.shape[axis], flat)
+        x = surround(lib, x, axis, 0, 1, None if fill is None else (fill, fill))
+    steps = np.diff(flat) if flat.size > 1 else np.ones(1, int)
+    if flat.size and steps[0] > 0 and (steps == steps[0]).all():
+        taken = cut(x, axis, int(flat[0]), flat.size, int(steps[0]))
+    else:
+        taken = lib.xp.take(x, lib.constant(flat, lib.index), axis=x.ndim + axis)
+    return lib.xp.reshape(taken, resized(x.shape, axis, *cells.shape))
+
+
+def scatter_add(lib: Library, x: Array, axis: int, cells: NDArray, size: int) -> Array:
+    """The adjoint of `gather`: add `x` into an axis of `size` cells, skipping cell -1.
+
+    The axes of `cells` are those of `x` that end at `axis`.
+    """
+    flat = cells.ravel()
+    x = lib.xp.reshape(x, (*x.shape[: axis + 1 - cells.ndim], flat.size, *x.shape[axis:][1:]))
+    sources = np.flatnonzero(flat >= 0)
+    sources = sources[np.argsort(flat[sources], kind="stable")]
+    targets, starts, counts = np.unique(flat[sources], return_index=True, return_counts=True)
+    # Column j lists what is added into targets[j].
+    terms = np.full((counts.max(initial=1), targets.size), -1)
+    columns = np.repeat(np.arange(targets.size), counts)
+    terms[np.arange(sources.size) - starts[columns], columns] = sources
+    sums = lib.xp.sum(gather(lib, x, axis, terms), axis=axis - 1, dtype=x.dtype)
+    places = np.full(size, -1)
+    places[targets] = np.arange(targets.size)
+    return gather(lib, sums, axis, places)
+
+
+def channels_first(lib: Library, x: Array, ndim: int, channels_last: bool) -> Array:
+    """An image with its `ndim` spatial axes last."""
+    return move_axis(lib, x, -1, -1 - ndim) if channels_last else x
+
+
+def restore_layout(lib: Library, x: Array, ndim: int, channels_last: bool) -> Array:
+    """The inverse of `channels_first`."""
+    return move_axis(lib, x, -1 - ndim, -1) if channels_last else x
+
+
+def move_axis(lib: Library, x: Array, source: int, target: int) -> Array:
+    # torch.vmap has no rule for moveaxis.
+    order = list(range(x.ndim))
+    order.insert(target % x.ndim, order.pop(source))
+    return lib.xp.permute_dims(x, tuple(order))

@@ -1,0 +1,133 @@
+"""What the routes of other libraries share."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from convkit._args.basic import Array, Shape
+from convkit._args.dtypes import NDArray
+from convkit._backends.specs import Spec
+from convkit._dispatch.libraries import describe, dtype_name, library_of, stand_in
+from convkit._dispatch.route import Route, check_out
+
+
+def wrong_backend(wanted: str, name: str, what: str, able: str) -> TypeError:
+    """The error for a choice in `config` that cannot serve an operand."""
+    return TypeError(
+        f"config(backend={wanted!r}) cannot serve {name}, which is {what}. "
+        f"Choose {able}, or leave the backend unset."
+    )
+
+
+def mixed_devices(name: str, device: Any, other_name: str, other_device: Any) -> TypeError:
+    return TypeError(
+        f"{name} is on device {device}, but {other_name} is on {other_device}. Move one of them."
+    )
+
+
+def check_out_library(out: Array, like: Array) -> None:
+    if library_of(out) != library_of(like):
+        raise TypeError(f"out must be {describe(like)}, as the input is, but is {describe(out)}.")
+
+
+def no_out(reason: str) -> TypeError:
+    return TypeError(f"out cannot be used, because {reason}. Leave it out, and use the result.")
+
+
+@functools.cache
+def find_cupy() -> Any:
+    """CuPy, if it is installed and sees a GPU; otherwise None."""
+    try:
+        cupy = importlib.import_module("cupy")
+        return cupy if cupy.cuda.runtime.getDeviceCount() else None
+    except (ImportError, RuntimeError):
+        return None
+
+
+class ForeignRoute(Route):
+    """A route that serves one call, and so can remember that call's types."""
+
+    # The name of a type that NumPy lacks, which a result of its stand-in is narrowed to.
+    narrow: str | None = None
+
+    def parse_dtype(self, dtype: Any) -> Any:
+        if dtype is None:
+            return None
+        name = dtype_name(dtype)
+        parsed, wider = stand_in(name)
+        self.narrow = name if wider else None
+        return parsed
+
+    def narrow_name(self, spec: Spec) -> str | None:
+        """The result's type, if that is one which NumPy lacks."""
+        return self.narrow if self.narrow and stand_in(self.narrow)[0] == spec.dtype else None
+
+    def check_result(self, out: Array, spec: Spec) -> None:
+        """Refuse an `out`, in the caller's library, that does not match the result."""
+        check_out(out.shape, spec.dtype, spec)
+        name, expected = dtype_name(out.dtype), self.narrow_name(spec) or spec.dtype.name
+        if name != expected:
+            raise TypeError(
+                f"out has dtype {name}, but the result has {expected}. Pass an out of that "
+                "type, or set dtype where the function takes one."
+            )
+
+
+class Bridge(ForeignRoute):
+    """Another library's arrays, which the `inner` route sees as NumPy or CuPy views.
+
+    `like` is the caller's first array.
+    """
+
+    def __init__(self, inner: Route, like: Array) -> None:
+        self.name = inner.name
+        self.backend = inner.backend
+        self.inner = inner
+        self.like = like
+
+    def reshape(self, array: Array, shape: Shape) -> Array:
+        return self.inner.reshape(array, shape)
+
+    def peek(self, array: Array) -> NDArray | None:
+        return self.inner.peek(array)
+
+    def wrap(self, result: Array, spec: Spec) -> Array:
+        """A backend's result as the library's array, without a copy."""
+        raise NotImplementedError
+
+    def write(
+        self, kernel: Callable[..., Array], spec: Spec, out: Array, operands: Any, update: bool
+    ) -> None:
+        """Run a kernel into the caller's `out`, or refuse it."""
+        raise NotImplementedError
+
+    def run(
+        self,
+        kernel: Callable[..., Array],
+        spec: Spec,
+        out: Array,
+        *operands: Any,
+        update: bool = False,
+    ) -> Array:
+        if out is not None:
+            self.write(kernel, spec, out, operands, update)
+            return out
+        result = self.inner.run(kernel, spec, None, *operands)
+        if type(result) is tuple:
+            return self.wrap(result[0], spec), self.wrap(result[1], spec)
+        return self.wrap(result, spec)
+
+
+def narrow_of(dtypes: list[Any]) -> str | None:
+    """The type, lacking in NumPy, that operands of `dtypes` promote to in place of its stand-in."""
+    names = {dtype_name(dtype) for dtype in dtypes}
+    narrow = [name for name in names if _is_narrow(name)]
+    return narrow[0] if len(narrow) == 1 and not names & {"float16", "float32"} else None
+
+
+def _is_narrow(name: str) -> bool:
+    try:
+        return stand_in(name)[1]
+    except TypeError:  # The type rules refuse it later, by its operand's name.
+        return False

@@ -1,0 +1,79 @@
+"""Find the one library of a call's operands, and hand them to that library's module.
+
+Each such module has a `route_for(names, operands, lead, wanted)`. Its operands are None, plain
+NumPy weights or the library's arrays, of which the one at position `lead` is the first.
+`wanted` is the backend that `config` chose, or None.
+"""
+
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from convkit._args.basic import Array
+from convkit._args.dtypes import NDArray, as_numpy
+from convkit._dispatch.libraries import CUPY, DASK, JAX, NUMPY, TORCH, describe, library_of
+from convkit._dispatch.route import Route
+
+_WEIGHTS = frozenset({"w", "bias", "kernel", "weights"})
+_MODULES = {TORCH: "torch_route", JAX: "jax_route", DASK: "dask_route"}
+
+
+@functools.cache
+def _router(library: str) -> Callable[..., tuple[Route, Sequence[Array]]]:
+    if library in (NUMPY, CUPY):
+        module = importlib.import_module("convkit._dispatch.native")
+        return module.numpy_route_for if library == NUMPY else module.cupy_route_for
+    name = _MODULES.get(library, "portable_route")
+    return importlib.import_module(f"convkit._dispatch.{name}").route_for
+
+
+def _host_array(operand: Any, name: str) -> NDArray:
+    """`as_numpy`, unless that would compute, copy from a device or drop gradients silently."""
+    inner = operand
+    for _ in range(64):  # NumPy's most axes; a list may hold itself
+        if not (isinstance(inner, list | tuple) and inner):
+            break
+        inner = inner[0]
+    if library_of(inner) != NUMPY:
+        raise TypeError(
+            f"{name} is a {type(operand).__name__} that holds {describe(inner)}. "
+            "Stack its items into one array of that library."
+        )
+    if hasattr(type(inner), "__dask_graph__") and inner.__dask_graph__() is not None:
+        raise TypeError(
+            f"{name} is a lazy {type(inner).__name__}, which would be computed whole. "
+            "Pass the Dask array inside it, or compute it first."
+        )
+    return as_numpy(operand, name)
+
+
+def select(
+    names: tuple[str, ...], operands: tuple[Any, ...], required: int, wanted: str | None
+) -> tuple[Route, Sequence[Array]]:
+    """`dispatch`, with the choice of backend as an argument."""
+    arrays = list(operands)
+    library, lead = None, 0
+    for position, operand in enumerate(operands):
+        if operand is None:
+            if position < required:
+                raise TypeError(f"{names[position]} must be an array, but got None.")
+            continue
+        own = library_of(operand)
+        if own == NUMPY:
+            arrays[position] = _host_array(operand, names[position])
+            if names[position] in _WEIGHTS:
+                continue
+        if library is None:
+            library, lead = own, position
+        elif own != library and not (
+            library == DASK
+            and names[position] in _WEIGHTS
+            and own == library_of(operands[lead]._meta)
+        ):
+            raise TypeError(
+                f"{names[lead]} is {describe(operands[lead])}, but {names[position]} is "
+                f"{describe(operand)}. Convert one of them: only NumPy weights may accompany "
+                "another library's array."
+            )
+    return _router(library or NUMPY)(names, arrays, lead, wanted)
