@@ -1,0 +1,214 @@
+"""The convolutions and their gradients, each recast as one or more forward products."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from convkit._args.basic import Array, Shape
+from convkit._args.dtypes import DType, NDArray
+from convkit._backends.cuda import images, plan
+from convkit._backends.cuda.adjoint import unpad
+from convkit._backends.cuda.device import dense, empty, kept
+from convkit._backends.cuda.gather import aligned
+from convkit._backends.cuda.launch import remembered, scalar
+from convkit._backends.cuda.plan import View
+from convkit._backends.cuda.product import Product, Step, choose
+from convkit._backends.specs import ConvSpec
+from convkit.geometry._axis import Axis
+
+
+class _Steps(NamedTuple):
+    steps: list[Step]
+    fill: NDArray
+
+    @classmethod
+    def of(cls, spec: ConvSpec, *products: Product) -> "_Steps":
+        return cls(list(map(choose, products)), scalar(spec.fill, plan.working_type(spec.dtype)))
+
+    def __call__(self, x: Array, w: Array, bias: Array, y: Array) -> None:
+        for step in self.steps:
+            step(x, w, bias, y, self.fill)
+
+
+def _summable(spec: ConvSpec, array: Array) -> Array:
+    """Weights or a bias, dense and in the type of the sum."""
+    return None if array is None else dense(aligned(array), plan.working_type(spec.dtype))
+
+
+def _arranged(spec: ConvSpec, w: Array, order: Shape) -> tuple[Array, View]:
+    """Weights whose memory has their axes in `order`, and their view with the axes as they were."""
+    stored = _summable(spec, aligned(w).transpose(order))
+    view = View.dense(stored.dtype, stored.shape)
+    return stored, view.permuted(*map(order.index, range(len(order))))
+
+
+def _term_order(spec: ConvSpec, outer: int, summed: int) -> Shape:
+    """The axes of weights in the order in which a product numbers its filters and terms."""
+    taps = range(2, spec.geometry.ndim + 2)
+    return (outer, *taps, summed) if spec.channels_last else (outer, summed, *taps)
+
+
+@remembered
+def _forward_plan(spec: ConvSpec, x: View, w: View) -> _Steps:
+    g = spec.geometry
+    y = images.result_view(spec, spec.dtype, spec.filters, g.output_shape)
+    product = Product(
+        x.grouped(1, spec.groups),
+        (w.flipped(2) if spec.flip else w).grouped(0, spec.groups),
+        y.grouped(1, spec.groups),
+        g._axes,
+        spec.mode,
+        channels_last=spec.channels_last,
+    )
+    return _Steps.of(spec, product)
+
+
+def conv(
+    spec: ConvSpec,
+    x: Array,
+    w: Array,
+    bias: Array,
+    packed: dict[Any, Any] | None,
+    out: Array = None,
+) -> Array:
+    out = empty(spec.shape, spec.dtype, out)
+    if out.size:
+        order = _term_order(spec, 0, 1)
+        (stored, w_view), shift = kept(
+            packed, (spec.dtype, order), lambda: (_arranged(spec, w, order), _summable(spec, bias))
+        )
+        x, x_view = images.operand(spec, x)
+        _forward_plan(spec, x_view, w_view)(x, stored, shift, out)
+    return out
+
+
+@remembered
+def _local_plan(spec: ConvSpec, x: View, bias_varies: bool) -> _Steps:
+    g = spec.geometry
+    y = images.result_view(spec, spec.dtype, spec.filters, g.output_shape)
+    window_shape = (spec.channels, *g.kernel_size)
+    steps = plan.dense_steps((spec.filters, *g.output_shape, *window_shape))
+    w = View(
+        plan.working_type(spec.dtype),
+        (spec.filters, *window_shape),
+        (steps[0], *steps[g.ndim + 1 :]),
+    )
+    product = Product(
+        x.grouped(1, 1),
+        w.grouped(0, 1),
+        y.grouped(1, 1),
+        g._axes,
+        w_windows=steps[1 : g.ndim + 1],
+        bias_windows=plan.dense_steps(g.output_shape) if bias_varies else (),
+    )
+    return _Steps.of(spec, product)
+
+
+def local_conv(spec: ConvSpec, x: Array, w: Array, bias: Array) -> Array:
+    y = empty(spec.shape, spec.dtype)
+    if y.size:
+        x, view = images.operand(spec, x)
+        steps = _local_plan(spec, view, bias is not None and bias.ndim > 1)
+        steps(x, _summable(spec, w), _summable(spec, bias), y)
+    return y
+
+
+class _Phase(NamedTuple):
+    """The cells of an axis that the same taps reach, and the forward convolution that fills them."""
+
+    cells: range
+    taps: range
+    axis: Axis
+
+
+def _phases(axis: Axis) -> Iterator[_Phase]:
+    """Split a transposed axis by the remainder of its cells, so that no zero is ever multiplied."""
+    common = math.gcd(axis.stride, axis.dilation)
+    tap_gap = axis.stride // common
+    for first in range(min(axis.kernel, tap_gap)):
+        start = axis.kept.start + (first * axis.dilation - axis.low - axis.kept.start) % axis.stride
+        cells = range(start, axis.kept.stop, axis.stride)
+        taps = range(first, axis.kernel, tap_gap)[::-1]
+        if cells:
+            low = (taps[0] * axis.dilation - axis.low - start) // axis.stride
+            forward = Axis(axis.windows, len(taps), 1, axis.dilation // common, low, 0, len(cells))
+            yield _Phase(cells, taps, forward)
+
+
+def _padded_axes(spec: ConvSpec) -> tuple[Axis, ...]:
+    return tuple(a._replace(size=a.padded, low=0, high=0) for a in spec.geometry._axes)
+
+
+@remembered
+def _transposed_plan(spec: ConvSpec, dy: View, w: View, dtype: DType) -> tuple[_Steps, View]:
+    axes = spec.geometry._axes if spec.mode == "constant" else _padded_axes(spec)
+    image = images.result_view(spec, dtype, spec.channels, tuple(a.size for a in axes))
+    whole = Product(
+        dy.grouped(1, spec.groups),
+        (w.flipped(2) if spec.flip else w).grouped(0, spec.groups).permuted(0, 2),
+        image.grouped(1, spec.groups),
+        axes,
+        channels_last=spec.channels_last,
+    )
+    products = []
+    for phases in itertools.product(*map(_phases, axes)):
+        w, y = whole.w, whole.y
+        for axis, phase in enumerate(phases, 3):
+            w, y = w.sliced(axis, phase.taps), y.sliced(axis, phase.cells)
+        products.append(whole._replace(w=w, y=y, axes=tuple(phase.axis for phase in phases)))
+    if sum(product.results for product in products) < whole.results:
+        # Cells that no tap reaches get the bias alone, from a product without terms.
+        products.insert(0, whole._replace(w=whole.w.sliced(2, range(0))))
+    return _Steps.of(spec, *products), image
+
+
+def conv_transpose(spec: ConvSpec, y: Array, w: Array, bias: Array, out: Array = None) -> Array:
+    out = empty(spec.shape, spec.dtype, out)
+    if not out.size:
+        return out
+    w, w_view = _arranged(spec, w, _term_order(spec, 1, 0))
+    if spec.conjugate:
+        w = w.conj()
+    y, y_view = images.operand(spec, y)
+    if spec.mode == "constant":
+        steps, _ = _transposed_plan(spec, y_view, w_view, spec.dtype)
+        steps(y, w, _summable(spec, bias), out)
+    else:  # only conv_grad_input has modes, and it has no bias
+        steps, view = _transposed_plan(spec, y_view, w_view, w.dtype)
+        padded = empty(view.shape, view.dtype)
+        steps(y, w, None, padded)
+        unpad(spec, padded, view, spec.mode, out)
+    return out
+
+
+@remembered
+def _weight_plan(spec: ConvSpec, x: View, dy: View) -> _Steps:
+    # A convolution of x by dy, in which batch and channels, and windows and taps, change places.
+    dw = View.dense(spec.dtype, spec.shape)
+    product = Product(
+        x.grouped(1, spec.groups).permuted(0, 2),
+        dy.grouped(1, spec.groups).permuted(0, 2),
+        (dw.flipped(2) if spec.flip else dw).grouped(0, spec.groups).permuted(0, 2),
+        tuple(
+            a._replace(kernel=a.windows, windows=a.kernel, stride=a.dilation, dilation=a.stride)
+            for a in spec.geometry._axes
+        ),
+        spec.mode,
+        items_last=spec.channels_last,
+    )
+    return _Steps.of(spec, product)
+
+
+def conv_grad_weight(spec: ConvSpec, dy: Array, x: Array, out: Array = None) -> Array:
+    out = empty(spec.shape, spec.dtype, out)
+    if out.size:
+        dy = images.one_batch_axis(spec, dy)
+        if spec.channels_last:
+            dy = dy.transpose((0, dy.ndim - 1, *range(1, dy.ndim - 1)))
+        dy = _summable(spec, dy)
+        if spec.conjugate and x.dtype.kind == "c":
+            x = aligned(x).conj()
+        x, x_view = images.operand(spec, x)
+        _weight_plan(spec, x_view, View.dense(dy.dtype, dy.shape))(x, dy, None, out)
+    return out

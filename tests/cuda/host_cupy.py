@@ -1,0 +1,177 @@
+"""A stand-in for the parts of CuPy that convkit uses. As a pytest plugin, it takes CuPy's place.
+
+It keeps CuPy's refusals: an array is no NumPy array and does not convert to one, and work on it
+needs its own device to be current. It has two devices, and counts what reaches the host.
+"""
+
+import sys
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+from host_kernel import RawKernel
+
+__version__ = "0 (host stand-in)"
+__all__ = ["RawKernel", "asarray", "cuda", "empty", "may_share_memory", "ndarray"]
+
+DEVICES = 2
+downloads = []  # the size of each array that was copied to the host
+
+
+class _Current(threading.local):
+    device = 0
+    stream = None
+
+
+_current = _Current()
+
+
+class Device:
+    def __init__(self, device=None):
+        self.id = _current.device if device is None else device
+
+    def __eq__(self, other):
+        return isinstance(other, Device) and self.id == other.id
+
+    def __enter__(self):
+        self._previous, _current.device = _current.device, self.id
+        return self
+
+    def __exit__(self, *_):
+        _current.device = self._previous
+
+
+class Stream:
+    def __init__(self, non_blocking=False):
+        self.ptr, self._awaited = id(self), []
+
+    def __enter__(self):
+        self._previous, _current.stream = _current.stream, self
+        return self
+
+    def __exit__(self, *_):
+        _current.stream = self._previous
+
+    def wait_event(self, event):
+        self._awaited.append(event)
+
+    def synchronize(self):
+        pass
+
+
+Stream.null, Stream.ptds = Stream(), Stream()
+
+
+class Event:
+    def __init__(self, disable_timing=False):
+        self._stream = None
+
+    def record(self, stream=None):
+        self._stream = stream
+
+
+cuda = SimpleNamespace(
+    Device=Device,
+    Event=Event,
+    Stream=Stream,
+    get_current_stream=lambda: _current.stream or Stream.null,
+    runtime=SimpleNamespace(
+        getDevice=lambda: _current.device,
+        getDeviceCount=lambda: DEVICES,
+        getDeviceProperties=lambda _: {"name": b"Host", "major": 0, "minor": 0},
+    ),
+)
+
+
+def _computed(name):
+    def method(self, *args, **options):
+        with np.errstate(all="ignore"):
+            result = getattr(self._here, name)(*args, **options)
+        return None if result is None else ndarray._holding(result, self.device)
+
+    return method
+
+
+class ndarray:
+    def __init__(self, shape, dtype, memptr, strides):
+        block, start = memptr._block, memptr._start
+        self._host = np.ndarray(shape, dtype, block, start, strides)
+        self.device = Device()
+
+    @classmethod
+    def _holding(cls, host, device):
+        array = object.__new__(cls)
+        array._host, array.device = np.asarray(host), device
+        return array
+
+    @property
+    def _here(self):
+        assert self.device.id == _current.device, "The array is not on the current device."
+        return self._host
+
+    def address_for_kernel(self):
+        return self._here.ctypes.data
+
+    shape, strides, dtype, ndim, size, itemsize, nbytes = (
+        property(lambda self, name=name: getattr(self._host, name))
+        for name in ("shape", "strides", "dtype", "ndim", "size", "itemsize", "nbytes")
+    )
+    flags = property(lambda self: SimpleNamespace(c_contiguous=self._host.flags.c_contiguous))
+    data = property(lambda self: _Pointer(self._host, 0))
+    astype, copy, conj, fill, min, max = map(
+        _computed, ("astype", "copy", "conj", "fill", "min", "max")
+    )
+
+    def transpose(self, axes):
+        return self._holding(self._host.transpose(axes), self.device)
+
+    def reshape(self, shape):
+        result = self._host.reshape(shape)
+        if result.size and not np.may_share_memory(result, self._host):
+            result = self._here.reshape(shape)  # a copy is work on the device
+        return self._holding(result, self.device)
+
+    def __getitem__(self, key):
+        return self._holding(self._host[key], self.device)
+
+    def __setitem__(self, key, value):
+        self._here[key] = value._here
+
+    def get(self):
+        downloads.append(self.size)
+        return self._here.copy()
+
+    def __int__(self):
+        return int(self.get())
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+
+class _Pointer:
+    def __init__(self, block, start):
+        self._block, self._start, self.ptr = block, start, block.ctypes.data + start
+
+    def __add__(self, offset):
+        return _Pointer(self._block, self._start + offset)
+
+
+def empty(shape, dtype):
+    """Poisoned, so that a cell which no kernel writes is NaN or far from any right answer."""
+    host = np.empty(shape, dtype)
+    if not RawKernel.record_only:
+        host.reshape(-1).view(np.uint8)[:] = 0xFF if host.dtype.kind in "fc" else 0xA5
+    return ndarray._holding(host, Device())
+
+
+def asarray(a):
+    assert a.dtype.isnative
+    return ndarray._holding(np.array(a), Device())
+
+
+def may_share_memory(a, b):
+    return np.may_share_memory(a._host, b._host)
+
+
+def pytest_configure():
+    sys.modules["cupy"] = sys.modules[__name__]
