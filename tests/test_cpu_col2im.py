@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lowering_cases import (
     LAYOUTS,
+    MODES,
     ORDERS,
     Machine,
     cases,
@@ -20,16 +21,11 @@ from lowering_cases import (
 
 import convkit as ck
 from convkit import reference
-from convkit._ext import runtime
 
 BOUNDS = {"f2": 1e-3, "f4": 1e-5, "f8": 1e-13}
 # The columns' dtype, and the one asked for.
 SUM_TYPES = [(t, None) for t in ("f4", "f4", "f4", "f8", "i8", "u1", "?", ">f4", "c8", ">c16")]
 SUM_TYPES += [("i2", "i1"), ("u2", "f4"), ("f8", "f4"), ("f4", "c8"), ("f2", "f8"), ("?", "?")]
-
-
-def quick(examples):
-    return settings(max_examples=examples, deadline=None, derandomize=True)
 
 
 def small_integers(rng, shape, dtype):
@@ -42,7 +38,7 @@ def columns_shape(case):
     return ck.im2col(np.zeros(case.shape, "u1"), case.kernel, **case.options).shape
 
 
-@quick(400)
+@settings(max_examples=400)
 @given(cases, st.sampled_from(SUM_TYPES), storages, st.sampled_from(SIDES), machines, seeds)
 def test_sums_agree_with_the_reference(case, types, storage, side, machine, seed):
     rng = np.random.default_rng(seed)
@@ -57,7 +53,7 @@ def test_sums_agree_with_the_reference(case, types, storage, side, machine, seed
     np.testing.assert_array_equal(out, want, strict=True)
 
 
-@quick(100)
+@settings(max_examples=100)
 @given(cases, seeds)
 def test_is_the_adjoint_of_im2col(case, seed):
     rng = np.random.default_rng(seed)
@@ -67,7 +63,7 @@ def test_is_the_adjoint_of_im2col(case, seed):
     assert (cols * y).sum() == (x * ck.col2im(y, x.shape, case.kernel, **case.options)).sum()
 
 
-@quick(150)
+@settings(max_examples=150)
 @given(cases, st.sampled_from(["f4", "f8", "i2", "c8"]), st.booleans(), storages, machines, seeds)
 def test_means_agree_with_the_reference(case, dtype, weighted, storage, machine, seed):
     rng = np.random.default_rng(seed)
@@ -82,7 +78,7 @@ def test_means_agree_with_the_reference(case, dtype, weighted, storage, machine,
     np.testing.assert_allclose(got, want, rtol=4 * np.finfo(want.dtype).eps, strict=True)
 
 
-@quick(150)
+@settings(max_examples=150)
 @given(cases, st.sampled_from(["f2", "f4", "f8", "c16", "u1", "i8"]), st.booleans(), seeds)
 def test_the_mean_restores_any_image_exactly(case, dtype, weighted, seed):
     rng = np.random.default_rng(seed)
@@ -98,7 +94,6 @@ def test_the_mean_restores_any_image_exactly(case, dtype, weighted, seed):
         np.testing.assert_array_equal(got, np.where(covered, x, 0).astype(got.dtype))
 
 
-@pytest.mark.parametrize("instruction_set", runtime.instruction_sets())
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("order", ORDERS)
 def test_usual_layers_give_the_same_bits_on_any_threads(order, layout, instruction_set):
@@ -158,6 +153,18 @@ def test_thousands_of_overlapping_windows_stay_accurate(order, dtype):
     assert ck.col2im(cols, (1, 2), kernel, **options).max() == np.inf
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("kernel", [(2, 2), (16, 16), (1, 3), (4, 48), (2, 4, 6)])
+def test_windows_that_tile_the_image(kernel, order, layout):
+    x = np.random.default_rng(0).standard_normal((2, 48, 48, 48), np.float32)
+    options = {"stride": kernel, "layout": layout, "order": order}
+    cols = guarded(ck.im2col(x, kernel, **options))
+    same_bits(ck.col2im(cols, x.shape, kernel, **options), x)
+    same_bits(ck.col2im(cols, x.shape, kernel, dtype="f8", **options), x.astype("f8"))
+    same_bits(ck.col2im(cols, x.shape, kernel, accumulate=True, out=x.copy(), **options), 2 * x)
+
+
 def test_float16_sums_in_float32():
     cols = np.array([[0, 0, 2048], [0, 1, 0], [1, 0, 0]], "f2")
     assert ck.col2im(cols, (5,), 3)[2] == 2050
@@ -181,7 +188,7 @@ def test_a_nan_reaches_only_its_own_cell(order, reduce):
 
 
 @pytest.mark.parametrize("order", ORDERS)
-@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric", "wrap"])
+@pytest.mark.parametrize("mode", MODES)
 def test_huge_strides_dilations_and_pads(mode, order):
     far = 2**61 + 1
     for stride, dilation in [(far, 1), (1, far), (far, far)]:

@@ -1,5 +1,6 @@
 """The CPU's im2col moves the right bits, and touches nothing else."""
 
+import ctypes
 import json
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lowering_cases import (
     LAYOUTS,
+    MODES,
     OPAQUE_DTYPES,
     ORDERS,
     Machine,
@@ -24,12 +26,12 @@ from lowering_cases import (
 
 import convkit as ck
 from convkit import reference
-from convkit._ext import runtime
+from convkit._ext import lowering
 
 PADDLE = Path(__file__).parent / "data" / "paddle_columns.jsonl"
 
 
-@settings(max_examples=400, deadline=None, derandomize=True)
+@settings(max_examples=400)
 @given(cases, st.sampled_from(OPAQUE_DTYPES), storages, st.sampled_from(SIDES), machines, seeds)
 def test_agrees_with_the_reference(case, dtype, storage, side, machine, seed):
     rng = np.random.default_rng(seed)
@@ -42,7 +44,6 @@ def test_agrees_with_the_reference(case, dtype, storage, side, machine, seed):
     same_bits(out, want)
 
 
-@pytest.mark.parametrize("instruction_set", runtime.instruction_sets())
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("order", ORDERS)
 def test_usual_layers(order, layout, instruction_set):
@@ -105,7 +106,7 @@ def test_agrees_with_torch(stride, padding, dilation):
 
 
 @pytest.mark.parametrize("order", ORDERS)
-@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric", "wrap"])
+@pytest.mark.parametrize("mode", MODES)
 def test_huge_strides_dilations_and_pads(mode, order):
     x, far = guarded(np.arange(1.0, 6)), 2**61 + 1
 
@@ -125,6 +126,56 @@ def test_huge_strides_dilations_and_pads(mode, order):
 def test_empty_arrays():
     assert ck.im2col(np.ones((0, 3, 5, 5)), 3).shape == (0, 3, 3, 3, 3, 3)
     assert ck.im2col(np.ones(0), 2, padding=1, fill_value=7).tolist() == [[7], [7]]
+
+
+def call_nogil_im2col(x, out, axes, *, last=False, order=0, mode=0, fill=None):
+    """Call the function that lowering.pxd declares, as a module that cimports it would."""
+    capsule, api = lowering.__pyx_capi__["im2col"], ctypes.pythonapi
+    pointer, size, int_ = ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int
+    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
+    unwrap = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, ctypes.c_char_p)
+    address = unwrap(("PyCapsule_GetPointer", api))(capsule, name(capsule))
+    types = [pointer, pointer, *[size] * 4, int_, pointer, int_, int_, int_, pointer, int_]
+    axes = np.array(axes, np.intp)
+    image = (x.itemsize, x.shape[0], x.shape[-1 if last else 1], last)
+    window = (axes.ctypes.data, len(axes), order, mode, fill)
+    function = ctypes.CFUNCTYPE(int_, *types)(address)
+    return function(x.ctypes.data, out.ctypes.data, out.size, *image, *window, 0)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("order", ORDERS)
+def test_the_nogil_entry_point(order, layout):
+    x, last = guarded(random_bits(np.random.default_rng(0), (2, 6, 7, 8), "u2")), "last" in layout
+    height, width = x.shape[1:3] if last else x.shape[2:]
+    axes = [(height, 3, 2, 1, 2, -1), (width, 2, 1, 2, 0, 3)]
+    options = {"stride": (2, 1), "dilation": (1, 2), "padding": ((2, -1), (0, 3))}
+    for mode, fill in [(0, None), (0, b"\1\1"), (1, None), (2, None), (3, None), (4, None)]:
+        options.update(padding_mode=MODES[mode], fill_value=257 if fill else 0)
+        want = reference.im2col(x, (3, 2), layout=layout, order=order, **options)
+        out, codes = guarded(~want), {"order": ORDERS.index(order), "mode": mode}
+        assert call_nogil_im2col(x, out, axes, last=last, fill=fill, **codes) == 0
+        same_bits(out, want)
+
+
+@pytest.mark.parametrize(
+    "axis, options, status",
+    [
+        ((4, 3, 1, 1, 0, 0), {}, -3),
+        ((4, 5, 1, 1, 0, 0), {}, -2),
+        ((4, 1, 0, 1, 0, 0), {}, -2),
+        ((4, 2**32 + 1, 1, 2**32, 0, 0), {}, -2),
+        ((4, 1, 1, 1, 2**62, 2**62), {}, -2),
+        ((4, 2**40, 1, 1, 2**41, 0), {}, -2),
+        ((4, 1, 1, 1, -4, 4), {"mode": 1}, -2),
+        ((4, 1, 1, 1, 0, 0), {"mode": 5}, -2),
+        ((4, 1, 1, 1, 0, 0), {"order": 3}, -2),
+    ],
+)
+def test_the_nogil_entry_point_refuses_before_writing(axis, options, status):
+    out = np.zeros(4)
+    assert call_nogil_im2col(np.ones((1, 1, 4)), out, [axis], **options) == status
+    assert not out.any()
 
 
 def test_reads_past_cell_two_to_the_31():

@@ -19,7 +19,6 @@ from lowering_cases import (
 
 import convkit as ck
 from convkit import reference
-from convkit._ext import runtime
 
 
 def random_pad(rng, rank, amounts):
@@ -30,7 +29,7 @@ def random_pad(rng, rank, amounts):
     return shape, widths
 
 
-@settings(max_examples=300, deadline=None, derandomize=True)
+@settings(max_examples=300)
 @given(
     st.integers(1, 5),
     st.sampled_from(MODES),
@@ -52,7 +51,7 @@ def test_agrees_with_numpy(rank, mode, dtype, storage, side, machine, seed):
     same_bits(out, want)
 
 
-@settings(max_examples=200, deadline=None, derandomize=True)
+@settings(max_examples=200)
 @given(st.integers(1, 4), st.sampled_from(("constant", *MODES)), machines, seeds)
 def test_crops_and_fills_agree_with_the_reference(rank, mode, machine, seed):
     rng = np.random.default_rng(seed)
@@ -66,7 +65,6 @@ def test_crops_and_fills_agree_with_the_reference(rank, mode, machine, seed):
     same_bits(got, reference.pad(x, widths, mode, constant_values=fills))
 
 
-@pytest.mark.parametrize("instruction_set", runtime.instruction_sets())
 @pytest.mark.parametrize("mode", MODES)
 def test_every_short_row(mode, instruction_set):
     rng = np.random.default_rng(0)

@@ -9,11 +9,12 @@ Each block has one writer, and cells are only moved, so the cut never shows in t
 
 from libc.stdint cimport int32_t
 from libc.stdlib cimport labs
+from libc.string cimport memcpy
 
 from convkit._ext cimport runtime
-from convkit._ext.boxes cimport MAX_DIMS, steps_below
+from convkit._ext.boxes cimport MAX_DIMS, share_start, steps_below
 from convkit._ext.gather cimport Loop, gather
-from convkit._ext.simd.rows cimport CK_SPREAD_SLACK, ck_pattern, ck_rows
+from convkit._ext.simd.rows cimport CK_SPREAD_SLACK, ck_pattern
 
 cdef enum:
     CACHE_LINE = 64
@@ -21,7 +22,7 @@ cdef enum:
     TASKS_PER_THREAD = 4  # few and long, so that threads seldom fault on the same huge page
     MOST_SCRATCH = 2 << 20
 
-cdef double BYTES_PER_CYCLE = 8
+cdef double BYTES_PER_CYCLE = 6
 cdef double LEAST_OVERLAP = 1.4  # result cells for each staged cell
 cdef double MOST_OVERLAP = 16    # blocks grow with the overlap, up to this
 
@@ -65,6 +66,15 @@ cdef struct Job:
 cdef struct Lookup:
     Py_ssize_t count, to_step, period, step, jump
 
+# How a block goes through scratch. Its innermost loops become a run, the next ones the table of
+# `pattern`, and the rest stay in `lookups`. Blocks of one shape share all this.
+cdef struct Staging:
+    Loop loops[MAX_DIMS]  # fill the scratch
+    int lookup_count
+    Lookup lookups[MAX_DIMS]
+    ck_pattern pattern
+    int32_t offsets[TABLE_RUNS]
+
 
 cdef inline Py_ssize_t offset_of(const Lookup* loop, Py_ssize_t i) noexcept nogil:
     if loop.period == 1:
@@ -99,31 +109,27 @@ cdef Py_ssize_t lay_out_scratch(const Job* job, const Loop* loops, Loop* staged)
     return size
 
 
-cdef void spread_loops(
-    const ck_rows* kernels, const Lookup* loops, int count, const ck_pattern* pattern, char* to,
-    const char* scratch, bint stream,
+cdef void spread(
+    const Staging* staging, int level, char* to, const char* scratch, bint stream
 ) noexcept nogil:
+    cdef const Lookup* loop = &staging.lookups[level]
     cdef Py_ssize_t i
-    if count == 0:
-        kernels.spread(to, scratch, pattern, stream)
+    if level == staging.lookup_count:
+        runtime.row_kernels().spread(to, scratch, &staging.pattern, stream)
         return
-    for i in range(loops.count):
-        spread_loops(
-            kernels, loops + 1, count - 1, pattern, to + i * loops.to_step,
-            scratch + offset_of(loops, i), stream,
-        )
+    for i in range(loop.count):
+        spread(staging, level + 1, to + i * loop.to_step, scratch + offset_of(loop, i), stream)
 
 
-cdef void spread_block(
-    const Job* job, const Loop* loops, const Loop* staged, char* to, const char* scratch
-) noexcept nogil:
-    """Write a block from scratch. Its innermost loops become a run, and the next a table."""
-    cdef Lookup lookups[MAX_DIMS]
-    cdef int32_t offsets[TABLE_RUNS]
-    cdef ck_pattern pattern = ck_pattern(job.g.size, 1, 1, 0, &offsets[0])
+cdef void plan_staging(const Job* job, const Loop* loops, Staging* staging) noexcept nogil:
+    cdef Loop* staged = staging.loops
+    cdef Lookup* lookups = staging.lookups
+    cdef int32_t* offsets = staging.offsets
+    cdef ck_pattern pattern = ck_pattern(job.g.size, 1, 1, 0, offsets)
     cdef Lookup* last
     cdef Py_ssize_t steps, step, j, offset
     cdef int i, n = 0
+    lay_out_scratch(job, loops, staged)
     for i in range(job.g.loop_count):
         if loops[i].count == 1:
             continue
@@ -154,41 +160,44 @@ cdef void spread_block(
         pattern.count *= steps
         pattern.total *= last.count
         n -= 1
-    spread_loops(runtime.row_kernels(), lookups, n, &pattern, to, scratch, job.stream)
-
-
-cdef void run_block(const Job* job, Py_ssize_t block, char* scratch) noexcept nogil:
-    cdef const Gather* g = job.g
-    cdef Py_ssize_t starts[MAX_DIMS]
-    cdef Loop loops[MAX_DIMS]
-    cdef Loop staged[MAX_DIMS]
-    cdef char* to = job.to
-    cdef Py_ssize_t first
-    cdef int i
-    for i in range(g.axis_count):
-        starts[i] = g.axes[i].start
-    for i in range(g.loop_count - 1, -1, -1):
-        loops[i] = g.loops[i]
-        if job.tiles[i] > 1:
-            first = block % job.tiles[i] * job.tile[i]
-            block //= job.tiles[i]
-            loops[i].count = min(job.tile[i], loops[i].count - first)
-            starts[loops[i].axis] += first * loops[i].pitch
-            to += first * loops[i].to_step
-    if job.staged:
-        lay_out_scratch(job, loops, staged)
-        gather(g, starts, staged, scratch, False)
-        spread_block(job, loops, staged, to, scratch)
-    else:
-        gather(g, starts, loops, to, job.stream)
+    staging.pattern = pattern
+    staging.lookup_count = n
 
 
 cdef void run_task(void* data, Py_ssize_t task, char* scratch) noexcept nogil:
     cdef const Job* job = <const Job*>data
-    cdef Py_ssize_t each = job.blocks // job.tasks, extra = job.blocks % job.tasks, block
-    cdef Py_ssize_t first = task * each + min(task, extra)
-    for block in range(first, first + each + (task < extra)):
-        run_block(job, block, scratch)
+    cdef const Gather* g = job.g
+    cdef Py_ssize_t starts[MAX_DIMS]
+    cdef Loop loops[MAX_DIMS]
+    cdef Staging staging
+    cdef char* to
+    cdef Py_ssize_t block, number, first, count
+    cdef bint new_shape = True
+    cdef int i
+    memcpy(loops, g.loops, g.loop_count * sizeof(Loop))
+    for block in range(
+        share_start(job.blocks, job.tasks, task), share_start(job.blocks, job.tasks, task + 1)
+    ):
+        to, number = job.to, block
+        for i in range(g.axis_count):
+            starts[i] = g.axes[i].start
+        for i in range(g.loop_count - 1, -1, -1):
+            if job.tiles[i] > 1:
+                first = number % job.tiles[i] * job.tile[i]
+                number //= job.tiles[i]
+                count = min(job.tile[i], g.loops[i].count - first)
+                new_shape |= count != loops[i].count
+                loops[i].count = count
+                starts[loops[i].axis] += first * loops[i].pitch
+                to += first * loops[i].to_step
+        if not job.staged:
+            gather(g, starts, loops, to, job.stream)
+            continue
+        if new_shape:
+            plan_staging(job, loops, &staging)
+            new_shape = False
+        gather(g, starts, staging.loops, scratch, False)
+        spread(&staging, 0, to, scratch, job.stream)
 
 
 cdef enum:  # what a loop is to its axis
@@ -220,7 +229,7 @@ cdef void pair_loops(Job* job, char* roles) noexcept nogil:
             job.sharing[major] = Sharing(i, g.loops[i].pitch // a, g.loops[major].pitch // a)
 
 
-cdef Py_ssize_t direct_run(const Gather* g) noexcept nogil:
+cdef Py_ssize_t direct_run(const Gather* g, const char* roles) noexcept nogil:
     """Bytes that are adjacent in both the source and the result, padding aside."""
     cdef Py_ssize_t run = g.size
     cdef int i
@@ -229,6 +238,8 @@ cdef Py_ssize_t direct_run(const Gather* g) noexcept nogil:
             if g.loops[i].pitch != 1 or g.axes[g.loops[i].axis].step != run:
                 break
             run *= g.loops[i].count
+        if roles[i] != ALONE:
+            break
     return run
 
 
@@ -285,7 +296,7 @@ cdef int gather_all(Gather* g, char* to, int threads) noexcept nogil:
     threads = runtime.team_size(threads, total / BYTES_PER_CYCLE)
     share = total if threads == 1 else total // (threads * TASKS_PER_THREAD)
     pair_loops(&job, roles)
-    if direct_run(g) < tuning.long_run:
+    if direct_run(g, roles) < tuning.long_run:
         overlap = min(<double>total / lay_out_scratch(&job, g.loops, staged), MOST_OVERLAP)
     job.staged = overlap >= LEAST_OVERLAP
     if job.staged:

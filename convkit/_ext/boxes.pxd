@@ -100,6 +100,13 @@ cdef inline Py_ssize_t steps_below(Py_ssize_t distance, Py_ssize_t pitch) noexce
     return distance if pitch == 1 else (distance - 1) // pitch + 1
 
 
+cdef inline Py_ssize_t share_start(
+    Py_ssize_t items, Py_ssize_t tasks, Py_ssize_t task
+) noexcept nogil:
+    """The first item of a task, when each takes an even share of consecutive items."""
+    return task * (items // tasks) + min(task, items % tasks)
+
+
 # An axis as padding extends it. Position 0 is its first cell.
 cdef struct Padded:
     Py_ssize_t first, stop  # the cells that cropping leaves

@@ -8,12 +8,13 @@ The caller guarantees the planned shapes and types, and that `out` overlaps no i
 """
 
 cimport numpy as cnp
+from libc.stdlib cimport labs
 from libc.string cimport memset
 
 from convkit._ext cimport runtime
 from convkit._ext.boxes cimport (
     KERNEL_DIMS, MAX_DIMS, Box, Cursor, Padded, Stretch, advance, innermost, kernel_dims,
-    padded_axis, rewind, simplify, sink, steps_below, stretch_at, take_run,
+    padded_axis, rewind, share_start, simplify, sink, steps_below, stretch_at, take_run,
 )
 from convkit._ext.simd.move cimport ck_movers
 from convkit._ext.simd.overlap cimport ck_overlap, ck_tally
@@ -26,7 +27,8 @@ cnp.import_array()
 cdef enum:
     CONVERTED_CELLS = 2048  # at a time; so few cannot have more loops than `load_box` takes
     TASKS_PER_THREAD = 8
-    SHORT_LOOP = 4
+    SHORT_LOOP = 4  # an innermost loop of so few short runs gives way to a longer one
+    SHORT_RUN = 32
 
 cdef float ONE_F32 = 1
 cdef double ONE_F64 = 1
@@ -93,10 +95,12 @@ cdef void add_native(const Job* job, Box* box, Pointers p, bint plain) noexcept 
     cdef int i
     if weight_step == 0 or weight_step == size:
         run = take_run(box, size)
-    if run == size and innermost(box).count <= SHORT_LOOP:
+    if run <= SHORT_RUN and innermost(box).count <= SHORT_LOOP:
         for i in range(box.ndim - 2, KERNEL_DIMS - 1, -1):
             if box.dims[i].count > 2 * SHORT_LOOP:
-                sink(box, i, box.ndim - 1)
+                # Runs that overlap the one just stored would each wait for it.
+                if labs(box.dims[i].to_step) >= (run if plain else 64):
+                    sink(box, i, box.ndim - 1)
                 break
     rewind(&at, box)
     while True:
@@ -324,8 +328,7 @@ cdef void run_tile(Tile* tile, Py_ssize_t number, char* sums) noexcept nogil:
 cdef void run_task(void* data, Py_ssize_t task, char* scratch) noexcept nogil:
     cdef const Job* job = <const Job*>data
     cdef const Layout* layout = job.layout
-    cdef Py_ssize_t each = layout.tiles // job.tasks, extra = layout.tiles % job.tasks, number
-    cdef Py_ssize_t first = task * each + min(task, extra)
+    cdef Py_ssize_t number
     cdef Tile tile
     cdef int i
     tile.job = job
@@ -337,7 +340,9 @@ cdef void run_task(void* data, Py_ssize_t task, char* scratch) noexcept nogil:
             tile.cut_count += 1
     for i in range(layout.dim_count):
         tile.dims[i] = ck_dim(1, 0, job.cols_steps[i], layout.weight_steps[i])
-    for number in range(first, first + each + (task < extra)):
+    for number in range(
+        share_start(layout.tiles, job.tasks, task), share_start(layout.tiles, job.tasks, task + 1)
+    ):
         run_tile(&tile, number, scratch)
 
 

@@ -4,15 +4,15 @@ The axes on which the block meets padding are cut into stretches. One stretch of
 a strided box that is all copy or all fill, so no kernel tests a border.
 """
 
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from convkit._ext cimport runtime
 from convkit._ext.boxes cimport (
     KERNEL_DIMS, Box, Cursor, Stretch, advance, innermost, kernel_dims, rewind, simplify, sink,
     steps_below, stretch_at, take_run,
 )
-from convkit._ext.simd.move cimport ck_block
-from convkit._ext.simd.rows cimport CK_MARGIN_CELLS, ck_dim, ck_margins, ck_rows
+from convkit._ext.simd.move cimport ck_block, ck_movers
+from convkit._ext.simd.rows cimport CK_MARGIN_PIECES, ck_dim, ck_margins, ck_piece, ck_rows
 from convkit._ext.simd.types cimport CK_F32, CK_F64
 from convkit._ext.staging cimport CONSTANT
 
@@ -20,8 +20,8 @@ cdef enum:
     FILL_BYTES = 512  # fill is copied from this many bytes of repeated cells
     SHORT_LOOP = 4    # an innermost loop of so few short runs gives way to a longer one
     SHORT_RUN = 32
-    LEAST_MARGIN_RUN = 16   # these two are limits of the kernel
-    MOST_MARGIN_FILL = 32
+    PIECE = 16        # bytes in a piece of margin
+    LONGEST_MARGIN_RUN = 4096  # beside longer runs, padding costs little however it is written
 
 # An axis on which the block meets padding. For each step of `outer`, `inner` is cut up.
 cdef struct Border:
@@ -40,36 +40,47 @@ cdef struct Walk:
     ck_dim dims[MAX_DIMS + 1]  # the current box; the last stands for a missing loop
     # If the kernel writes the padding of the rows, `row` is their loop, without that padding.
     ck_dim* row
+    Py_ssize_t low, high  # cells of that padding
     ck_margins margins
     const char* repeated  # the cell that `fills` holds copies of
     Py_ssize_t fill_count
     char fills[FILL_BYTES]
 
 
-cdef bint shuffle_words(Box* box, char* to, const char* array, Py_ssize_t run) noexcept nogil:
-    """Transpose or de-interleave runs of 4 or 8 bytes in registers, if the box is of that form."""
+cdef bint suits_movers(Box* box, Py_ssize_t run, int lanes) noexcept nogil:
+    """Whether the box takes alternate words from long rows, or is a transposition. In that case
+    its loops are reordered to show it."""
+    cdef const ck_dim* last = innermost(box)
     cdef int i
-    cdef ck_block block
-    cdef Cursor at
-    cdef ck_dim* dims = kernel_dims(box)
-    if dims[2].to_step != run or dims[2].count <= 2:
+    if last.to_step != run or last.count <= 2:
         return False
+    if last.from_step == 2 * run and last.count > lanes:
+        return True
+    if run == 4 and 0 < last.from_step <= 4 * run and last.count >= 4:
+        return False  # the row kernel packs these
     for i in range(KERNEL_DIMS, box.ndim - 1):
         if box.dims[i].from_step == run and box.dims[i].count > 2:
-            if dims[2].from_step != 2 * run:
-                sink(box, i, box.ndim - 2)
-            break
-    else:
-        if dims[2].from_step != 2 * run:
-            return False
+            sink(box, i, box.ndim - 2)
+            return True
+    return False
+
+
+cdef bint move_words(Box* box, char* to, const char* array, Py_ssize_t run) noexcept nogil:
+    """Copy runs of 4 or 8 bytes with the movers of floats, which keep every bit, if that pays."""
+    cdef int i, code = CK_F32 if run == 4 else CK_F64
+    cdef const ck_movers* move = runtime.movers(code)
+    cdef ck_block block
+    cdef Cursor at
+    if not suits_movers(box, run, move.lanes):
+        return False
+    cdef const ck_dim* dims = kernel_dims(box)
     for i in range(KERNEL_DIMS):
         block.count[i] = dims[i].count
         block.array_step[i] = dims[i].from_step
         block.scratch_step[i] = dims[i].to_step
-    cdef int code = CK_F32 if run == 4 else CK_F64  # the movers keep every bit
     rewind(&at, box)
     while True:
-        runtime.movers(code).load(to + at.to, array + at.source, &block, code)
+        move.load(to + at.to, array + at.source, &block, code)
         if not advance(&at, box):
             return True
 
@@ -96,8 +107,8 @@ cdef void copy_box(const Walk* w, char* to, const char* array) noexcept nogil:
     simplify(&box, w.dims, w.g.loop_count)
     cdef Py_ssize_t run = take_run(&box, w.g.size)
     if w.row != NULL:
-        copy_runs(w, &box, to + w.margins.low, array, run, &w.margins)
-    elif not ((run == 4 or run == 8) and shuffle_words(&box, to, array, run)):
+        copy_runs(w, &box, to + w.low * w.g.size, array, run, &w.margins)
+    elif not ((run == 4 or run == 8) and move_words(&box, to, array, run)):
         copy_runs(w, &box, to, array, run, NULL)
 
 
@@ -127,7 +138,7 @@ cdef void fill_box(Walk* w, char* to, const char* fill) noexcept nogil:
     for i in range(w.g.loop_count):
         dims[i] = ck_dim(w.dims[i].count, w.dims[i].to_step, 0, 0)
     if w.row != NULL:
-        dims[w.row - w.dims].count += (w.margins.low + w.margins.high) // size
+        dims[w.row - w.dims].count += w.low + w.high
     simplify(&box, dims, w.g.loop_count)
     if innermost(&box).to_step == size:
         cells = innermost(&box).count
@@ -203,32 +214,61 @@ cdef Py_ssize_t steps_cut(const Border* b, const Loop* outer, const Loop* inner)
     return outer.count - max(min(stop, outer.count) - first, 0)
 
 
+cdef bint add_piece(
+    Walk* w, const Border* b, Py_ssize_t first, Py_ssize_t cells, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    """Describe the padding from `start` to `stop`, counted from a run of `cells` at `first`."""
+    cdef ck_piece* piece = &w.margins.pieces[w.margins.count]
+    cdef Py_ssize_t size = w.g.size, i, byte, lowest = cells * size - PIECE
+    cdef Py_ssize_t sources[PIECE]
+    w.margins.count += 1
+    piece.to = start * size if stop <= 0 else stop * size - PIECE
+    piece.source = 0
+    if w.margins.fill != NULL:
+        return True
+    memset(piece.order, 0, PIECE)
+    for i in range(stop - start):
+        sources[i] = stretch_at(&b.axis.padded, w.g.mode, first + start + i, 1, 1).cell - first
+        if not 0 <= sources[i] < cells:
+            return False
+        lowest = min(lowest, sources[i] * size)
+    piece.source = lowest
+    for i in range(stop - start):
+        if (sources[i] + 1) * size - lowest > PIECE:
+            return False
+        for byte in range(size):
+            piece.order[(start + i) * size - piece.to + byte] = sources[i] * size - lowest + byte
+    return True
+
+
 cdef bint fuse_margins(Walk* w, const Border* b) noexcept nogil:
     """If `b` is narrow padding around the rows, let the kernel write it with each row."""
-    cdef const Padded* axis = &b.axis.padded
-    cdef Py_ssize_t size = w.g.size, first = max(b.start, axis.first)
-    cdef Py_ssize_t cells = min(b.start + b.inner.count, axis.stop) - first
+    cdef Py_ssize_t size = w.g.size, first = max(b.start, b.axis.padded.first)
     if b.outer.count > 1 or b.inner.pitch != 1 or b.inner.to_step != size or b.axis.step != size:
         return False
-    if size > 8 or size & (size - 1) or cells <= 0 or cells * size < LEAST_MARGIN_RUN:
+    cdef Py_ssize_t stop = min(b.start + b.inner.count, b.axis.padded.stop)
+    if PIECE % size or stop <= first or (w.g.mode == CONSTANT and w.g.fill == NULL):
         return False
-    cdef Py_ssize_t low = first - b.start, high = b.inner.count - low - cells, i, position
-    if w.g.mode == CONSTANT:
-        if w.g.fill == NULL or max(low, high) * size > MOST_MARGIN_FILL:
-            return False
-        w.margins.fill = repeat_fill(w, w.g.fill)
-    elif low + high > CK_MARGIN_CELLS or b.start + b.inner.count > axis.end:
+    cdef Py_ssize_t cells = stop - first, each = PIECE // size
+    cdef Py_ssize_t low = first - b.start, high = b.inner.count - low - cells
+    if not PIECE <= cells * size <= LONGEST_MARGIN_RUN:
         return False
-    else:
-        w.margins.fill = NULL
-        w.margins.size = size
-        w.margins.count = low + high
-        for i in range(low + high):
-            position = b.start + i + (cells if i >= low else 0)
-            w.margins.to[i] = (position - first) * size
-            w.margins.source[i] = (stretch_at(axis, w.g.mode, position, 1, 1).cell - first) * size
-    w.margins.low = low * size
-    w.margins.high = high * size
+    if low + high > (CK_MARGIN_PIECES - 2) * each:
+        return False
+    w.low, w.high = low, high
+    w.margins.count = 0
+    w.margins.fill = repeat_fill(w, w.g.fill) if w.g.mode == CONSTANT else NULL
+    # From the outside in, so that what a piece spills is overwritten. The kernel always takes
+    # two, and an empty one spills into the run only.
+    while low > 0 or high > 0 or w.margins.count == 0:
+        if low > 0 or w.margins.count == 0:
+            if not add_piece(w, b, first, cells, -low, min(each - low, 0)):
+                return False
+        if high > 0 or w.margins.count == 1:
+            if not add_piece(w, b, first, cells, cells + max(high - each, 0), cells + high):
+                return False
+        low -= each
+        high -= each
     w.row = b.inner_dim
     set_dim(w.row, cells, 1, size)
     return True

@@ -12,6 +12,7 @@ def plan_pad(
     mode: int,
     fills: Sequence[tuple[bytes, bytes]],
 ) -> Plan: ...
+def plan_copy(shape: Sequence[int]) -> Plan: ...
 def plan_im2col(
     batch: Sequence[int],
     channels: int,

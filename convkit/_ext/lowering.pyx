@@ -178,6 +178,10 @@ def plan_pad(shape, pads, int mode, fills):
     return plan
 
 
+def plan_copy(shape):
+    return plan_pad(shape, [(0, 0)] * len(shape), PAD_CONSTANT, [(b"", b"")] * len(shape))
+
+
 def plan_im2col(batch, channels, bint channels_last, axes, int order, int mode, bytes fill):
     """`axes` are those of a `Geometry`."""
     cdef Plan plan = Plan()

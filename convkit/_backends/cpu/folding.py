@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray, real_dtype
 from convkit._args.padding import MODES
 from convkit._backends.cpu.memory import empty
 from convkit._backends.specs import Col2imSpec
 from convkit._config import chosen_threads
 from convkit._ext.folding import Plan
+from convkit._ext.lowering import plan_copy
 from convkit._ext.staging import cell_code
 from convkit.geometry._axis import Axis
 
@@ -189,6 +191,33 @@ def _plan(
     return plan, total
 
 
+def _tile_view(spec: Col2imSpec) -> Shape | None:
+    """If the windows tile the image, the order of the columns' axes in which they are it."""
+    if spec.order == "CFO" and spec.geometry.kernel_size[-1] == 2 and not spec.mean:
+        return None  # the accumulator interleaves two taps faster than a copy does
+    for a in spec.geometry._axes:
+        abutting = a.span == a.kernel and (a.stride == a.kernel or a.windows == 1)
+        if a.low or a.high or not abutting or a.reach != a.size:
+            return None
+    batch, channels, spatial, taps_dim = _describe(spec)
+    windows_dim = taps_dim + len(spatial) if spec.order == "CFO" else len(batch)
+    cells = [first + i for i in range(len(spatial)) for first in (windows_dim, taps_dim)]
+    channel = [channels.minor.dim]
+    return (*range(len(batch)), *(cells + channel if spec.channels_last else channel + cells))
+
+
+def _rearrange(spec: Col2imSpec, cols: NDArray, out: NDArray) -> bool:
+    """Copy instead of adding, if each cell has exactly one tap."""
+    if "cpu tiles" not in spec.plans:
+        order = _tile_view(spec)
+        spec.plans["cpu tiles"] = order and (order, plan_copy([cols.shape[i] for i in order]))
+    if spec.plans["cpu tiles"] is None:
+        return False
+    order, plan = spec.plans["cpu tiles"]
+    plan.run(cols.transpose(order), out, chosen_threads.get())
+    return True
+
+
 def _fold(
     spec: Col2imSpec, cols: NDArray, weights: NDArray | None, out: NDArray, imaginary: bool = False
 ) -> None:
@@ -211,6 +240,9 @@ def col2im(
     if out is None:
         out = empty(spec.shape, spec.dtype)
     if not out.size:
+        return out
+    moved = cols.dtype == spec.dtype and weights is None and not spec.accumulate
+    if moved and _rearrange(spec, cols, out):
         return out
     if spec.dtype.kind == "c" and cols.dtype.kind != "c":
         _fold(spec, cols, weights, out.real)

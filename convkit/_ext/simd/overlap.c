@@ -2,14 +2,16 @@
 
 #include "vector.h"
 
-/* Runs the statement after it with `row` and `source` at each run of `dims`. */
-#define EACH_RUN                                                                           \
-    for (ck_int i = 0; i < a.count; i++)                                                   \
-        for (ck_int j = 0; j < b.count; j++)                                               \
-            for (char *row = to + i * a.to_step + j * b.to_step,                           \
-                      *source = (char *)from + i * a.from_step + j * b.from_step, *once = row; \
-                 once; once = NULL)                                                        \
-                for (ck_int k = 0; k < c.count; k++, row += c.to_step, source += c.from_step)
+/* Runs the statement after it with `row` and `source` at each run of loops a, b and c. */
+#define EACH_RUN                                                                             \
+    ck_int i, j, k;                                                                          \
+    char *row;                                                                               \
+    const char *source;                                                                      \
+    for (i = 0; i < a.count; i++)                                                            \
+        for (j = 0; j < b.count; j++)                                                        \
+            for (k = 0, row = to + i * a.to_step + j * b.to_step,                            \
+                source = from + i * a.from_step + j * b.from_step;                           \
+                 k < c.count; k++, row += c.to_step, source += c.from_step)
 
 /* A run is covered by vectors of `width` bytes, the last of which overlaps the one before.
  * That sum is taken before anything is stored, so the shared cells get one value twice. */
@@ -39,23 +41,28 @@ static void add(char *to, const char *from, const ck_dim *dims, ck_int run) {
 #if NUM_BYTES == 4
     else if (run >= 8) ADD_RUNS(8, 0)
 #endif
-    else EACH_RUN *(loose_num *)row += *(loose_num *)source;
+    else {
+        EACH_RUN *(loose_num *)row += *(loose_num *)source;
+    }
 }
 
 #define LANE_MERGE(i, high) (i / 2 + high * LANES / 2 + i % 2 * LANES)
 
 static void interleave(char *to, const char *from, const ck_dim *dims, ck_int cells, ck_int apart) {
     const ck_dim a = dims[0], b = dims[1], c = dims[2];
-    const ck_int last = (cells / 2 - LANES) * NUM_BYTES;
+    const ck_int whole = cells / (2 * LANES) * CK_VECTOR_BYTES, rest = cells % (2 * LANES);
     EACH_RUN {
-        for (ck_int next = 0; last >= 0 && next < last + CK_VECTOR_BYTES; next += CK_VECTOR_BYTES) {
-            const ck_int at = MIN(next, last);
+        for (ck_int at = 0; at < whole; at += CK_VECTOR_BYTES) {
             const vec even = load(source + at), odd = load(source + apart + at);
             store(row + 2 * at, SHUFFLE(even, odd, LANE_MERGE, 0));
             store(row + 2 * at + CK_VECTOR_BYTES, SHUFFLE(even, odd, LANE_MERGE, 1));
         }
-        for (ck_int cell = last < 0 ? 0 : cells & ~1; cell < cells; cell++)
-            ((loose_num *)row)[cell] = ((loose_num *)(source + cell % 2 * apart))[cell / 2];
+        if (rest == 0) continue;
+        const vec even = load(source + whole), odd = load(source + apart + whole);
+        store_upto(row + 2 * whole, SHUFFLE(even, odd, LANE_MERGE, 0), rest);
+        if (rest > LANES)
+            store_part(row + 2 * whole + CK_VECTOR_BYTES, SHUFFLE(even, odd, LANE_MERGE, 1),
+                       rest - LANES);
     }
 }
 

@@ -6,7 +6,7 @@
 
 /* An accumulator that holds more than plain sums has layers of one shape, all cleared to zero
  * bits at first. A sum uses layer 0, a mean layers 0 to 3, and compensation one more for
- * each sum. Kernels may rewrite, unchanged, up to 64 bytes past a run. */
+ * each sum. Kernels may read, and rewrite unchanged, up to 64 bytes past a run of it. */
 typedef struct {
     ck_int layer; /* bytes from one layer to the next: a multiple of 64 */
     int mean, compensated;

@@ -4,19 +4,39 @@
 
 #include <string.h>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
+#if defined(__SSE2__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
 #define APART static __attribute__((noinline)) /* gives a loop the registers to itself */
+#define UNROLL _Pragma("GCC unroll 4")
 #define VECTOR CK_VECTOR_BYTES
+#define LOOSE(bytes) __attribute__((vector_size(bytes), aligned(1), may_alias))
 
-typedef char bytes __attribute__((vector_size(VECTOR), aligned(1), may_alias));
-typedef char bytes32 __attribute__((vector_size(32), aligned(1), may_alias));
+typedef uint8_t bytes LOOSE(VECTOR);
+typedef uint8_t bytes32 LOOSE(32);
+typedef uint8_t bytes16 LOOSE(16);
 
-enum { ONE, TWO, MANY, STREAMED };
-enum { BARE, FILLED, COPIED };
+enum { ONE, TWO, MANY, STREAMED }; /* how a run is moved */
+enum { BARE, FILLED, COPIED };     /* what its margins hold */
+
+#if defined(__SSSE3__) || defined(__aarch64__)
+#define BYTE_SHUFFLES 1
+#else
+#define BYTE_SHUFFLES 0
+#endif
+
+/* Runs the statement after it with `line` and `source_line` at each step of the outer two loops. */
+#define EACH_LINE                                                                              \
+    const ck_dim outer = dims[0], middle = dims[1];                                            \
+    char *line;                                                                                \
+    const char *source_line;                                                                   \
+    for (ck_int i = outer.count, j; i > 0; i--, to += outer.to_step, from += outer.from_step)  \
+        for (j = middle.count, line = to, source_line = from; j > 0;                           \
+             j--, line += middle.to_step, source_line += middle.from_step)
 
 /* `width` is a constant power of two. */
 INLINE void move(char *to, const char *from, int width) {
@@ -38,7 +58,7 @@ INLINE void move_run(char *to, const char *from, ck_int run, int shape, int widt
     move(to, from, width);
     if (shape >= MANY) { /* between the ends, no store straddles a cache line */
         ck_int at = width - (uintptr_t)to % width;
-        for (; at + width < last; at += 2 * width) move(to + at, from + at, 2 * width);
+        for (; at < last - width; at += 2 * width) move(to + at, from + at, 2 * width);
         if (at < last) move(to + at, from + at, width);
     }
     if (shape != ONE) move(to + last, from + last, width);
@@ -50,80 +70,123 @@ INLINE void finish_streaming(void) {
 #endif
 }
 
-INLINE void copy_margin_cells(char *to, const char *from, const ck_margins *m, int size) {
-    for (int i = 0, count = m->count; i < count; i++) move(to + m->to[i], from + m->from[i], size);
+/* Byte i is from[order[i]]. With BYTE_SHUFFLES, an order of 255 gives zero. */
+INLINE bytes16 reordered(const char *from, bytes16 order) {
+#if defined(__SSSE3__)
+    return (bytes16)_mm_shuffle_epi8(_mm_loadu_si128((const void *)from), (__m128i)order);
+#elif defined(__aarch64__)
+    return (bytes16)vqtbl1q_u8(vld1q_u8((const uint8_t *)from), (uint8x16_t)order);
+#else
+    bytes16 result = {0};
+    for (int i = 0; i < 16; i++) result[i] = from[order[i]];
+    return result;
+#endif
+}
+
+INLINE void write_piece(char *row, const char *source, const ck_piece *piece, int margin,
+                        bytes16 fill) {
+    *(bytes16 *)(row + piece->to) =
+        margin == FILLED ? fill : reordered(source + piece->from, *(const bytes16 *)piece->order);
 }
 
 INLINE void copy_runs(char *to, const char *from, const ck_dim *dims, ck_int run, int shape,
                       int width, const ck_margins *m, int margin) {
-    const ck_dim a = dims[0], b = dims[1], c = dims[2];
-    const ck_int low = margin ? m->low : 0, high = margin ? m->high : 0;
-    char fill[16];
-    if (margin == FILLED) memcpy(fill, m->fill, 16);
-    for (ck_int i = 0; i < a.count; i++)
-        for (ck_int j = 0; j < b.count; j++) {
-            char *row = to + i * a.to_step + j * b.to_step;
-            const char *source = from + i * a.from_step + j * b.from_step;
-            for (ck_int k = c.count; k > 0; k--, row += c.to_step, source += c.from_step) {
-                if (margin == FILLED) { /* what spills into the run is overwritten next */
-                    memcpy(row - low, fill, 16);
-                    memcpy(row + run + high - 16, fill, 16);
-                    if (__builtin_expect(low > 16, 0)) memcpy(row - 16, fill, 16);
-                    if (__builtin_expect(high > 16, 0)) memcpy(row + run, fill, 16);
-                }
-                move_run(row, source, run, shape, width);
-                if (margin != COPIED) continue;
-                if (m->size == 4) copy_margin_cells(row, source, m, 4);
-                else if (m->size == 8) copy_margin_cells(row, source, m, 8);
-                else if (m->size == 1) copy_margin_cells(row, source, m, 1);
-                else copy_margin_cells(row, source, m, 2);
+    const ck_int count = dims[2].count, to_step = dims[2].to_step, from_step = dims[2].from_step;
+    /* Most margins are one piece on each side, and those two stay in registers. */
+    const ck_piece low = margin ? m->pieces[0] : (ck_piece){0};
+    const ck_piece high = margin ? m->pieces[1] : (ck_piece){0};
+    const bytes16 fill = margin == FILLED ? *(const bytes16 *)m->fill : (bytes16){0};
+    const int pieces = margin ? m->count : 0;
+    EACH_LINE {
+        char *row = line;
+        const char *source = source_line;
+        ck_int k = count;
+        for (; shape == ONE && k >= 4; k -= 4)
+            UNROLL for (int u = 0; u < 4; u++, row += to_step, source += from_step)
+                move(row, source, width);
+        for (; k > 0; k--, row += to_step, source += from_step) {
+            if (margin) {
+                write_piece(row, source, &low, margin, fill);
+                write_piece(row, source, &high, margin, fill);
+                for (int p = 2; __builtin_expect(p < pieces, 0); p++)
+                    write_piece(row, source, &m->pieces[p], margin, fill);
             }
+            move_run(row, source, run, shape, width);
         }
+    }
 }
 
 #define COPY(shape, width) copy_runs(to, from, dims, run, shape, width, margins, margin)
+#define COPY_WIDE(name, kind)                                                   \
+    APART void name(char *to, const char *from, const ck_dim *dims, ck_int run, \
+                    const ck_margins *margins) {                                \
+        const int margin = kind;                                                \
+        if (run <= 32) COPY(TWO, 16);                                           \
+        else if (run <= 64) COPY(TWO, 32);                                      \
+        else if (run <= 128) COPY(TWO, 64);                                     \
+        else COPY(MANY, VECTOR);                                                \
+    }
+COPY_WIDE(copy_bare, BARE)
+COPY_WIDE(copy_filled, FILLED)
+COPY_WIDE(copy_copied, COPIED)
 
-INLINE void copy_wide(char *to, const char *from, const ck_dim *dims, ck_int run,
-                      const ck_margins *margins, int margin) {
-    if (run <= 32) COPY(TWO, 16);
-    else if (run <= 64) COPY(TWO, 32);
-    else COPY(MANY, VECTOR);
+/* Packs cells that lie a little apart, or backwards, into a row. Each 16 bytes of it come from
+ * `span` bytes of the source, which `loads` vectors cover. The last 16 overlap those before. */
+INLINE void pack_with(char *to, const char *from, const ck_dim *dims, int size, int span,
+                      int loads) {
+    const bytes16 byte = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const ck_int step = dims[2].from_step, lanes = 16 >> __builtin_ctz(size);
+    const ck_int last = dims[2].count * size - 16, source_last = (dims[2].count - lanes) * step;
+    const ck_int lowest = step < 0 ? (lanes - 1) * step : 0, advance = lanes * step;
+    const bytes16 place = (byte >> __builtin_ctz(size)) * (uint8_t)step +
+                          (byte & (uint8_t)(size - 1)) - (uint8_t)lowest;
+    ck_int at[4];
+    bytes16 order[4];
+    UNROLL for (int n = 0; n < loads; n++) {
+        at[n] = n + 1 < loads ? 16 * n : span - 16;
+        order[n] = place - (uint8_t)at[n];
+        order[n] |= (bytes16)(order[n] > 15);
+    }
+    from += lowest;
+#define PACK_16(row, source)                                                    \
+    do {                                                                        \
+        bytes16 packed = {0};                                                   \
+        UNROLL for (int n = 0; n < loads; n++) packed |= reordered(source + at[n], order[n]); \
+        *(bytes16 *)(row) = packed;                                             \
+    } while (0)
+    EACH_LINE {
+        const char *source = source_line;
+        for (ck_int done = 0; done < last; done += 16, source += advance)
+            PACK_16(line + done, source);
+        PACK_16(line + last, source_line + source_last);
+    }
 }
 
-/* Packs every `ratio`-th cell. With constants for both, the compiler shuffles vectors. */
-#define PACK(type, ratio)                                                            \
-    if (run == sizeof(type) && dims[2].from_step == ratio * run) {                   \
-        typedef type loose __attribute__((aligned(1), may_alias));                   \
-        for (ck_int i = 0; i < dims[0].count; i++)                                   \
-            for (ck_int j = 0; j < dims[1].count; j++) {                             \
-                loose *row = (loose *)(to + i * dims[0].to_step + j * dims[1].to_step); \
-                const loose *source =                                                \
-                    (const loose *)(from + i * dims[0].from_step + j * dims[1].from_step); \
-                for (ck_int k = 0; k < count; k++) row[k] = source[ratio * k];       \
-            }                                                                        \
-        return 1;                                                                    \
-    }
-
-APART int pack(char *restrict to, const char *restrict from, const ck_dim *dims, ck_int run) {
-    const ck_int count = dims[2].count;
-    PACK(uint8_t, 2) PACK(uint8_t, 3) PACK(uint8_t, 4) PACK(uint16_t, 2) PACK(uint16_t, 3)
-    return 0;
+APART int pack(char *to, const char *from, const ck_dim *dims, int size) {
+    const ck_int gap = dims[2].from_step < 0 ? -dims[2].from_step : dims[2].from_step;
+    if (!BYTE_SHUFFLES || size & (size - 1) || gap < size || gap > 4 * size) return 0;
+    const int span = (16 / size - 1) * gap + size;
+    if (span <= 16) pack_with(to, from, dims, size, span, 1);
+    else if (span <= 32) pack_with(to, from, dims, size, span, 2);
+    else if (span <= 48) pack_with(to, from, dims, size, span, 3);
+    else pack_with(to, from, dims, size, span, 4);
+    return 1;
 }
 
 static void copy(char *to, const char *from, const ck_dim *dims, ck_int run,
                  const ck_margins *margins, int stream) {
     const int margin = BARE;
-    if (margins && margins->fill) copy_wide(to, from, dims, run, margins, FILLED);
-    else if (margins) copy_wide(to, from, dims, run, margins, COPIED);
+    if (margins) (margins->fill ? copy_filled : copy_copied)(to, from, dims, run, margins);
     else if (stream && run > 64) COPY(STREAMED, VECTOR), finish_streaming();
-    else if (run > 16) copy_wide(to, from, dims, run, margins, BARE);
+    else if (run > 16) copy_bare(to, from, dims, run, NULL);
+    else if (run <= 4 && dims[2].to_step == run && dims[2].count * run >= 16 &&
+             pack(to, from, dims, run)) return;
     else if (run == 16) COPY(ONE, 16);
     else if (run > 8) COPY(TWO, 8);
     else if (run == 8) COPY(ONE, 8);
     else if (run > 4) COPY(TWO, 4);
     else if (run == 4) COPY(ONE, 4);
     else if (run == 3) COPY(TWO, 2);
-    else if (dims[2].to_step == run && dims[2].count > 16 && pack(to, from, dims, run)) return;
     else if (run == 2) COPY(ONE, 2);
     else COPY(ONE, 1);
 }
@@ -136,7 +199,7 @@ INLINE void spread_runs(char *to, const char *from, const ck_pattern *pattern, i
     ck_int left = p.total - exact;
     for (; left >= p.count; left -= p.count, from += p.jump) {
         if (shape == ONE) {
-            _Pragma("GCC unroll 4") for (ck_int i = 0; i < p.count; i++, to += p.run)
+            UNROLL for (ck_int i = 0; i < p.count; i++, to += p.run)
                 move(to, from + p.offsets[i], width);
         } else {
             for (ck_int i = 0; i < p.count; i++, to += p.run)
@@ -151,7 +214,8 @@ INLINE void spread_runs(char *to, const char *from, const ck_pattern *pattern, i
 static void spread(char *to, const char *from, const ck_pattern *pattern, int stream) {
     const ck_int run = pattern->run;
     if (stream && run > 64) spread_runs(to, from, pattern, STREAMED, VECTOR), finish_streaming();
-    else if (run > 64) spread_runs(to, from, pattern, MANY, VECTOR);
+    else if (run > 128) spread_runs(to, from, pattern, MANY, VECTOR);
+    else if (run > 64) spread_runs(to, from, pattern, TWO, 64);
     else if (run > 32) spread_runs(to, from, pattern, ONE, 64);
     else if (run > 16) spread_runs(to, from, pattern, ONE, 32);
     else if (run > 8) spread_runs(to, from, pattern, ONE, 16);

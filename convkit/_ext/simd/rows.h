@@ -9,14 +9,21 @@ typedef struct {
     ck_int count, to_step, from_step, weight_step;
 } ck_dim;
 
-enum { CK_MARGIN_CELLS = 16, CK_SPREAD_SLACK = 64 };
+enum { CK_MARGIN_PIECES = 32, CK_SPREAD_SLACK = 64 };
 
-/* Padding that is written along with each run, which must have at least 16 bytes. */
+/* 16 bytes of padding: byte i, at `to + i`, copies the byte at `from + order[i]`. Both offsets
+ * count from the start of a run. */
 typedef struct {
-    ck_int low, high; /* bytes before and after the run; with `fill`, at most 32 each */
-    const char *fill; /* 16 bytes of whole fill cells; if NULL, the cells below are copied */
-    int size, count;  /* a cell has 1, 2, 4 or 8 bytes */
-    ck_int to[CK_MARGIN_CELLS], from[CK_MARGIN_CELLS]; /* from the run's start */
+    ck_int to, from;
+    uint8_t order[16];
+} ck_piece;
+
+/* Padding that is written with each run of 16 bytes or more. Pieces are written in order and
+ * before the run, so they may spill into later pieces and into the run. */
+typedef struct {
+    const char *fill; /* if not NULL, every piece is these 16 bytes instead */
+    int count;        /* at least 2 */
+    ck_piece pieces[CK_MARGIN_PIECES];
 } ck_margins;
 
 /* `total` runs that follow each other in the target. Run i comes from

@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint8_t
 
 from convkit._ext.simd.types cimport ck_int
 
@@ -8,14 +8,17 @@ cdef extern from "simd/rows.h" nogil:
         ck_int count, to_step, from_step, weight_step
 
     enum:
-        CK_MARGIN_CELLS, CK_SPREAD_SLACK
+        CK_MARGIN_PIECES, CK_SPREAD_SLACK
+
+    ctypedef struct ck_piece:
+        ck_int to
+        ck_int source "from"
+        uint8_t order[16]
 
     ctypedef struct ck_margins:
-        ck_int low, high
         const char* fill
-        int size, count
-        ck_int* to
-        ck_int* source "from"
+        int count
+        ck_piece* pieces
 
     ctypedef struct ck_pattern:
         ck_int run, total, count, jump
