@@ -12,7 +12,7 @@ from convkit._ext.staging cimport MAX_AXES
 # The fields are described in `_backends/cpu/pool_plan.py`.
 cdef struct Options:
     int op, arithmetic, source_code, target_code
-    bint divide_before, divide_after, by_counts, always_scale, direct
+    bint divide_before, divide_after, by_counts, always_scale, direct, screen
     double p, cycles
     Py_ssize_t source_offset, target_offset, index_offset, dense_bytes, pair_step
     Py_ssize_t buffer_cells, levels, slices
@@ -45,6 +45,7 @@ cdef struct Worker:
     const Pool* pool
     const char* source
     int op
+    bint no_nan  # in the cells of the current chunk that have been read
     Cells buffers[4]
     Cells result
     char* levels

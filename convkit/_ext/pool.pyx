@@ -15,12 +15,14 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memcmp, memcpy
 
 from convkit._ext.pool_axis cimport (
+    BINS,
     PLAIN,
     SPREAD,
     WINDOW,
-    counted_taps,
+    below,
     counts_every_tap,
     cut_piece,
+    list_counts,
     list_groups,
     useful_taps,
 )
@@ -28,6 +30,7 @@ from convkit._ext.runtime cimport movers, norms, poolers, run_tasks, team_size
 from convkit._ext.simd.pool cimport (
     CK_ARGMAX,
     CK_NORM,
+    CK_QUICK_MAX,
     CK_SLIDE_SLACK,
     CK_SLIDE_TAPS,
     CK_SUM,
@@ -42,6 +45,8 @@ cdef enum:
     MOST_SLIDE_PADDING = 256  # cells; scratch has room for `slide` to read this far outside
     MARGIN = 8 * (MOST_SLIDE_PADDING + CK_SLIDE_SLACK)
     TURNED_ROWS = 32          # rows transposed at a time
+    SEGMENT = 64              # about this many cells or outputs of a lone row count as one row
+    LEAST_BUFFER = 1 << 16    # bytes; enough to transpose such segments
     LEAST_DIRECT_CELLS = 256  # a kernel call on fewer is not worth saving a copy for
     TASKS_A_THREAD = 8
 
@@ -130,18 +135,8 @@ cdef void across_rows(Worker* worker, const ck_pass* p) noexcept nogil:
         done += rows
 
 
-cdef void run_pass(Worker* worker, int a, const Piece* piece, const ck_pass* given) noexcept nogil:
-    """Reduce axis `a` with the kernel that suits its shape."""
+cdef void run_groups(Worker* worker, int a, const Piece* piece, ck_pass p) noexcept nogil:
     cdef const Pool* pool = worker.pool
-    cdef ck_pass p = given[0]
-    if can_slide(pool, &p, piece):
-        p.taps, p.stride, p.dilation, p.low = piece.kernel, piece.stride, piece.dilation, piece.low
-        if is_tiled(&p, piece):
-            p.cells += (p.rows - 1) * p.windows * p.stride
-            p.windows *= p.rows
-            p.rows = 1
-        pool.kernels.slide(&p)
-        return
     if memcmp(piece, &worker.listed[a], sizeof(Piece)):
         worker.listed[a] = piece[0]
         list_groups(&pool.axes[a], piece, worker.groups[a])
@@ -154,6 +149,80 @@ cdef void run_pass(Worker* worker, int a, const Piece* piece, const ck_pass* giv
         across(pool, &p)
 
 
+cdef void run_segments(
+    Worker* worker, int a, const Axis* row, ck_pass p, Py_ssize_t start, Py_ssize_t length,
+    Py_ssize_t count,
+) noexcept nogil:
+    """Reduce `count` like runs of `length` outputs of one row, as if each were a row."""
+    cdef Piece piece
+    cdef Py_ssize_t first
+    if length == 0:
+        return
+    first = cut_piece(row, start, length, 0, row.kernel, &piece)
+    if piece.cells > 0:
+        p.source += first * p.cell_step
+    p.to += start * p.inner * worker.pool.move.size
+    p.rows, p.cells, p.windows, p.row_step = count, max(piece.cells, 0), length, 0
+    if count > 1:
+        p.row_step = length // row.stride if row.kind == SPREAD else length * row.stride
+        p.row_step *= p.cell_step
+    run_groups(worker, a, &piece, p)
+
+
+cdef bint run_lone_rows(Worker* worker, int a, const Piece* piece, ck_pass p) noexcept nogil:
+    """Too few rows to fill a vector: cut the middle of each into segments, if it is long enough."""
+    cdef Py_ssize_t reach = (piece.kernel - 1) * piece.dilation, begin, end, length, cells, count, _r
+    cdef Axis row
+    if piece.kind == BINS or p.op == CK_ARGMAX or max(piece.stride, reach) > SEGMENT:
+        return False
+    # Outputs `begin` to `end` meet no edge, and those of a segment read at most `cells`.
+    if piece.kind == WINDOW:
+        begin = below(piece.low, piece.stride)
+        end = below(piece.cells + piece.low - reach, piece.stride)
+        length = max(SEGMENT // piece.stride & ~7, 4)
+        cells = length * piece.stride + reach
+    else:
+        begin, end = max(reach - piece.low, 0), piece.cells * piece.stride - piece.low
+        length = SEGMENT // piece.stride * piece.stride
+        cells = SEGMENT + reach
+    count = (min(end, piece.outputs) - begin) // length
+    if count < 4 or 2 * TURNED_ROWS * cells * p.inner * worker.pool.move.size > LEAST_BUFFER:
+        return False
+    end = begin + count * length
+    row.kind, row.cells, row.outputs, row.low = piece.kind, piece.cells, piece.outputs, piece.low
+    row.kernel, row.stride, row.dilation = piece.kernel, piece.stride, piece.dilation
+    for _r in range(p.rows):
+        run_segments(worker, a, &row, p, 0, begin, 1)
+        run_segments(worker, a, &row, p, begin, length, count)
+        run_segments(worker, a, &row, p, end, piece.outputs - end, 1)
+        p.source += p.row_step
+        p.to += p.windows * p.inner * worker.pool.move.size
+    return True
+
+
+cdef void run_pass(Worker* worker, int a, const Piece* piece, const ck_pass* given) noexcept nogil:
+    """Reduce axis `a` with the kernel that suits its shape."""
+    cdef const Pool* pool = worker.pool
+    cdef ck_pass p = given[0]
+    if worker.no_nan and a == pool.innermost:
+        worker.no_nan = p.cell_step == p.inner * pool.move.size and not pool.kernels.has_nan(&p)
+    if worker.no_nan:
+        p.op = CK_QUICK_MAX
+    if can_slide(pool, &p, piece):
+        p.taps, p.stride, p.dilation, p.low = piece.kernel, piece.stride, piece.dilation, piece.low
+        if is_tiled(&p, piece):
+            p.cells += (p.rows - 1) * p.windows * p.stride
+            p.windows *= p.rows
+            p.rows = 1
+        pool.kernels.slide(&p)
+    elif (
+        p.rows >= pool.move.lanes
+        or 2 * p.inner > pool.move.lanes
+        or not run_lone_rows(worker, a, piece, p)
+    ):
+        run_groups(worker, a, piece, p)
+
+
 # ---- Divisors ----
 
 cdef void prepare_divisors(
@@ -162,7 +231,7 @@ cdef void prepare_divisors(
     """Update every axis's counts for these windows, and their product over axes `first` on."""
     cdef const Pool* pool = worker.pool
     cdef const Axis* axis
-    cdef Py_ssize_t key, j, inner = 1
+    cdef Py_ssize_t key, inner = 1
     cdef bint stale = worker.divisors_from != first
     cdef int a
     for a in range(pool.ndim):
@@ -175,8 +244,7 @@ cdef void prepare_divisors(
         worker.counted[a][0], worker.counted[a][1] = key, count[a]
         stale |= a >= first
         if worker.counts[a] != NULL:
-            for j in range(count[a]):
-                worker.counts[a][j] = axis.kernel if key < 0 else counted_taps(axis, key + j)
+            list_counts(axis, start[a], count[a], worker.counts[a])
     if stale:
         worker.divisors_from = first
         memcpy(worker.divisors, &pool.divisor, pool.move.size)
@@ -293,6 +361,7 @@ cdef bint reduce_region(
     cdef Py_ssize_t inner = 1
     cdef ck_pass p
     cdef int a, current = 0  # the buffer to read
+    worker.no_nan = pool.options.screen
     rows[0] = 1
     for a in range(1, pool.ndim):
         rows[a] = rows[a - 1] * region.count[a - 1]
@@ -617,7 +686,8 @@ cdef class PoolPlan:
                     pool.outermost = a
         pool.box_bytes = (box_cells * pool.move.size + 63) & ~63
         # The odd size keeps the buffers from sharing cache sets.
-        pool.buffer_bytes = ((options.buffer_cells * pool.move.size + 63) & ~63) | 0x140
+        pool.buffer_bytes = max(options.buffer_cells * pool.move.size, <Py_ssize_t>LEAST_BUFFER)
+        pool.buffer_bytes = (pool.buffer_bytes + 63) & ~63 | 0x540
         pool.scratch_bytes = lay_out(&worker, pool, 0)
 
     @property

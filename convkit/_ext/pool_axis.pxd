@@ -127,18 +127,33 @@ cdef inline void list_windows(const Piece* piece, ck_group* last) noexcept nogil
         j += 1
 
 
+# Walks over consecutive bins without dividing.
+cdef struct Bins:
+    Py_ssize_t count, quotient, excess, remainder
+    Py_ssize_t advance, length  # of the latest bin: to the next one's start, and its own
+
+
+cdef inline Bins bins_from(const Axis* axis, Py_ssize_t j) noexcept nogil:
+    return Bins(
+        axis.outputs, axis.cells // axis.outputs, axis.cells % axis.outputs,
+        <Py_ssize_t>(<wide>j * axis.cells % axis.outputs), 0, 0,
+    )
+
+
+cdef inline void next_bin(Bins* bins) noexcept nogil:
+    cdef bint carry = bins.remainder + bins.excess >= bins.count
+    bins.remainder += bins.excess - carry * bins.count
+    bins.advance = bins.quotient + carry
+    bins.length = bins.advance + (bins.remainder > 0)
+
+
 cdef inline void list_bins(const Axis* axis, const Piece* piece, ck_group* last) noexcept nogil:
-    cdef Py_ssize_t length = axis.cells // axis.outputs, excess = axis.cells % axis.outputs
-    cdef Py_ssize_t remainder = <Py_ssize_t>(<wide>piece.low * axis.cells % axis.outputs)
-    cdef Py_ssize_t first = 0, advance, _j
+    cdef Bins bins = bins_from(axis, piece.low)
+    cdef Py_ssize_t first = 0, _j
     for _j in range(piece.outputs):
-        advance = length
-        remainder += excess
-        if remainder >= axis.outputs:
-            advance += 1
-            remainder -= axis.outputs
-        last = add_window(last, first, min(advance + (remainder > 0) - piece.stride, piece.kernel))
-        first += advance
+        next_bin(&bins)
+        last = add_window(last, first, min(bins.length - piece.stride, piece.kernel))
+        first += bins.advance
 
 
 cdef inline void list_spread(const Axis* axis, const Piece* piece, ck_group* last) noexcept nogil:
@@ -179,13 +194,22 @@ cdef inline bint counts_every_tap(
     )
 
 
-cdef inline Py_ssize_t counted_taps(const Axis* axis, Py_ssize_t j) noexcept nogil:
-    """This axis's factor of what window j divides by. An empty window divides its zero by 1."""
-    cdef Py_ssize_t position = j * axis.stride - axis.low
+cdef inline void list_counts(
+    const Axis* axis, Py_ssize_t start, Py_ssize_t count, double* counts
+) noexcept nogil:
+    """This axis's factor of what each window divides by. An empty one divides its zero by 1."""
+    cdef Py_ssize_t position, j
+    cdef Bins bins
     if axis.kind == BINS:
-        return bin_stop(axis, j) - bin_start(axis, j)
-    return max(
-        1,
-        min(axis.kernel, below(axis.count_stop - position, axis.dilation))
-        - below(axis.count_first - position, axis.dilation),
-    )
+        bins = bins_from(axis, start)
+        for j in range(count):
+            next_bin(&bins)
+            counts[j] = bins.length
+        return
+    for j in range(count):
+        position = (start + j) * axis.stride - axis.low
+        counts[j] = max(
+            1,
+            min(axis.kernel, below(axis.count_stop - position, axis.dilation))
+            - below(axis.count_first - position, axis.dilation),
+        )

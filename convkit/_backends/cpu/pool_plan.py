@@ -107,6 +107,7 @@ def make_plan(
         and any(axis.kind != PLAIN for axis in axes[-2:])
     )
     effort = 8 if p not in (0, 1, 2) else 1 if direct and op != ARGMAX else 2.5
+    overlaps = any(axis.outputs > 1 and axis.kernel >= 3 * axis.stride for axis in axes)
     options = {
         "op": op,
         "arithmetic": cell_code(arithmetic),
@@ -116,6 +117,8 @@ def make_plan(
         "target_offset": target_offset,
         "index_offset": index_offset,
         "direct": direct,
+        # Where each cell is compared many times, look for NaN once instead.
+        "screen": op == MAX and overlaps and arithmetic != INT64,
         # Any of these bytes may be read, even between the cells that the pool needs.
         "dense_bytes": source.nbytes if source.flags.c_contiguous else -(2**62),
         "divide_before": average and adjoint,

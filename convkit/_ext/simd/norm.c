@@ -28,8 +28,9 @@ typedef uint64_t words __attribute__((vector_size(CK_VECTOR_BYTES)));
 
 INLINE vec magnitude(vec x) { return keep(~(mask)splat(-0.0), x); }
 INLINE vec nearest_whole(vec x) { return (x + UNIT * (num)1.5) - UNIT * (num)1.5; }
-INLINE vec at_least(vec x, num floor) { return pick(x < floor, splat(floor), x); }
-INLINE vec clamp(vec x, num limit) { return at_least(pick(x > limit, splat(limit), x), -limit); }
+INLINE vec clamp(vec x, num limit) {
+    return -larger_number(-larger_number(x, splat(-limit)), splat(-limit));
+}
 INLINE vec two_to(vec whole) { return (vec)((words)(whole + (UNIT + BIAS)) << FRACTION_BITS); }
 
 INLINE vec square_root(vec x) {
@@ -117,13 +118,24 @@ static void modulus(char *cells, ck_int count) {
     }
 }
 
+INLINE vec raised(vec x, exponent e) {
+    x = magnitude(x);
+    return e.whole == 1 ? x : keep(x != 0, larger_number(power(x, e), splat(SMALLEST)));
+}
+
+/* `whole` repeats `e.whole`, as a constant where that spares the loop its branches. */
+INLINE void raise_as(char *cells, ck_int count, exponent e, int whole) {
+    e.whole = whole;
+    for (; count >= LANES; count -= LANES, cells += CK_VECTOR_BYTES)
+        store(cells, raised(load(cells), e));
+    store_part(cells, raised(load_part(cells, count), e), count);
+}
+
 static void raise_cells(char *cells, ck_int count, double p) {
     const exponent e = exponent_of(p, 0);
-    for (; count > 0; count -= LANES, cells += CK_VECTOR_BYTES) {
-        vec x = magnitude(load_upto(cells, count));
-        if (e.whole != 1) x = keep(x != 0, at_least(power(x, e), SMALLEST));
-        store_upto(cells, x, count);
-    }
+    if (e.whole == 1) raise_as(cells, count, e, 1);
+    else if (e.whole == 2) raise_as(cells, count, e, 2);
+    else raise_as(cells, count, e, e.whole);
 }
 
 static int root(char *sums, ck_int count, double p) {

@@ -67,4 +67,13 @@ INLINE vec larger(vec best, vec next, vec lowest) {
 #endif
 }
 
+/* `larger`, except that a NaN in `next` is lost. */
+INLINE vec larger_number(vec best, vec next) {
+#ifdef NATIVE
+    return NATIVE(max)(next, best);
+#else
+    return pick(next > best, next, best);
+#endif
+}
+
 #endif

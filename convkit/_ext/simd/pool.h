@@ -4,7 +4,8 @@
 
 #include "types.h"
 
-enum { CK_SUM, CK_MAX, CK_ARGMAX, CK_NORM };
+/* CK_QUICK_MAX is CK_MAX for floats among which there is no NaN. */
+enum { CK_SUM, CK_MAX, CK_ARGMAX, CK_NORM, CK_QUICK_MAX };
 
 enum {
     CK_SUM_BLOCK = 64,   /* terms added in a row; longer sums add up blocks of this many */
@@ -50,6 +51,8 @@ typedef struct {
     /* Vectors run along one window. Needs adjacent taps and no incoming indices. */
     void (*runs)(const ck_pass *);
 
+    /* Whether the source holds a NaN. Each of its rows must be dense. */
+    int (*has_nan)(const ck_pass *);
     /* Turns `inner` divisors into (windows, inner) of them, times `counts` if that is given. */
     void (*spread)(char *divisors, ck_int inner, const double *counts, ck_int windows);
     void (*divide)(char *values, const char *divisors, ck_int count);

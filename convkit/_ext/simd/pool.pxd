@@ -5,7 +5,7 @@ from convkit._ext.simd.types cimport ck_int
 
 cdef extern from "simd/pool.h" nogil:
     enum:
-        CK_SUM, CK_MAX, CK_ARGMAX, CK_NORM
+        CK_SUM, CK_MAX, CK_ARGMAX, CK_NORM, CK_QUICK_MAX
         CK_SLIDE_TAPS, CK_SLIDE_SLACK
 
     ctypedef struct ck_group:
@@ -28,6 +28,7 @@ cdef extern from "simd/pool.h" nogil:
         void (*across)(const ck_pass*) noexcept nogil
         void (*slide)(const ck_pass*) noexcept nogil
         void (*runs)(const ck_pass*) noexcept nogil
+        int (*has_nan)(const ck_pass*) noexcept nogil
         void (*spread)(char*, ck_int, const double*, ck_int) noexcept nogil
         void (*divide)(char*, const char*, ck_int) noexcept nogil
         void (*widen)(int64_t*, const char*, ck_int, int64_t) noexcept nogil
