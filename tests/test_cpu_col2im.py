@@ -63,6 +63,22 @@ def test_is_the_adjoint_of_im2col(case, seed):
     assert (cols * y).sum() == (x * ck.col2im(y, x.shape, case.kernel, **case.options)).sum()
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("dtype, mode", [("f4", "constant"), ("c16", "reflect"), ("i2", "wrap")])
+def test_eight_spatial_axes(dtype, mode, order, layout):
+    rng, kernel = np.random.default_rng(0), (2, 1, 2, 2, 1, 2, 1, 2)
+    spatial = (2, 3, 3, 2, 2, 2, 2, 3)
+    shape = (2, *spatial, 2) if "last" in layout else (2, 2, *spatial)
+    options = {"padding": [(0, 0), (1, 0)] * 4, "stride": (1, 2) * 4, "padding_mode": mode}
+    options.update(layout=layout, order=order)
+    x = stored(small_integers(rng, shape, dtype), "fortran")
+    cols = ck.im2col(x, kernel, **options)
+    same_bits(cols, reference.im2col(x, kernel, **options))
+    got = ck.col2im(stored(cols, "fortran"), shape, kernel, **options)
+    same_bits(got, reference.col2im(cols, shape, kernel, **options))
+
+
 @settings(max_examples=150)
 @given(cases, st.sampled_from(["f4", "f8", "i2", "c8"]), st.booleans(), storages, machines, seeds)
 def test_means_agree_with_the_reference(case, dtype, weighted, storage, machine, seed):

@@ -92,3 +92,32 @@ def test_degenerate_arrays():
 def test_padding_that_the_other_side_crops(far):
     assert ck.pad([1, 2, 3], (far, -far), constant_values=(7, 8)).tolist() == [7, 7, 7]
     assert ck.pad([1, 2, 3], (-far, far), constant_values=(7, 8)).tolist() == [8, 8, 8]
+
+
+@pytest.mark.parametrize("mode", ["constant", "replicate", "reflect", "circular"])
+def test_agrees_with_torch(mode):
+    torch = pytest.importorskip("torch")
+    x = np.random.default_rng(0).standard_normal((2, 3, 5, 9, 37), np.float32)
+    want = torch.nn.functional.pad(torch.from_numpy(x), (20, 3, 0, 7, 2, 1), mode)
+    same_bits(ck.pad(x, ((2, 1), (0, 7), (20, 3)), mode, axes=(2, 3, 4)), want.numpy())
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_ten_padded_axes(mode):
+    x = stored(random_bits(np.random.default_rng(0), (2,) * 10, "u2"), "fortran")
+    widths = [(1, 0), (0, 1)] * 4 + [(0, 1), (3, 2)]
+    same_bits(ck.pad(x, widths, mode), np.pad(x, widths, mode))
+
+
+def test_reads_past_cell_two_to_the_31():
+    x = np.zeros(2**31 + 2, np.uint8)  # untouched pages cost nothing
+    x[-2:] = 5, 6
+    assert ck.pad(x, (1 - 2**31, 2), "reflect").tolist() == [0, 5, 6, 5, 0]
+
+
+@pytest.mark.slow
+def test_writes_past_cell_two_to_the_31():
+    padded = ck.pad(np.array([[5, 6]], np.uint8), ((2**21, 0), (1022, 1)), constant_values=1)
+    assert padded.size > 2**31
+    assert padded[-1, -4:].tolist() == [1, 5, 6, 1]
+    assert padded[:-1].min() == padded[:-1].max() == 1

@@ -172,6 +172,34 @@ def test_indices_past_32_bits():
     assert indices.tolist() == [[3], [(2**30 + 1) * 4 + 3]]
 
 
+def test_reads_past_cell_two_to_the_31():
+    x = np.zeros((2**21 + 1, 1024), np.uint8)  # untouched pages cost nothing
+    x[-1, -3:] = 2, 8, 6
+    window = {"kernel_size": (1, 1024), "stride": 2**20}
+    largest, indices = ck.max_pool(x, **window, return_indices=True)
+    assert (largest[-1].item(), indices[-1].item()) == (8, x.size - 2)
+    assert ck.avg_pool(x, **window).ravel().tolist() == [0, 0, 1 / 64]
+
+
+@pytest.mark.slow
+def test_adjoints_write_past_cell_two_to_the_31():
+    x = np.zeros((2**21 + 1, 1024), np.uint8)
+    x[-1, -2] = 8
+    window = {"kernel_size": (1, 1024), "stride": 2**20}
+    dy, indices = (
+        np.array([[0], [0], [1024]], "f2"),
+        ck.max_pool(x, **window, return_indices=True)[1],
+    )
+    unpooled = ck.max_unpool((dy > 0).view("u1"), indices, x.shape, spatial_ndim=2)
+    assert (unpooled[-1, -2], np.count_nonzero(unpooled)) == (1, 1)
+    del unpooled
+    dx = ck.max_pool_grad(dy, x, **window).view("u2")
+    assert (dx.view("f2")[-1, -2], np.count_nonzero(dx)) == (1024, 1)
+    del dx
+    dx = ck.avg_pool_grad(dy, x.shape, **window)
+    assert (dx[-1].tolist(), np.count_nonzero(dx.view("u2"))) == ([1] * 1024, 1024)
+
+
 class _Planned(Exception):
     pass
 
@@ -204,7 +232,10 @@ def test_scratch_stays_under_the_limit(shape, kernel, window, dtype, layout, mon
     for module in cpu.pooling, cpu.pool_adjoints:
         monkeypatch.setattr(module, "keep_plan", stop)
         monkeypatch.setattr(module, "empty", unallocated)
-    pooled = (*shape[:2], *ck.Geometry(shape[2:], kernel, **{"stride": kernel, **window}).output_shape)
+    pooled = (
+        *shape[:2],
+        *ck.Geometry(shape[2:], kernel, **{"stride": kernel, **window}).output_shape,
+    )
     if layout == "channels_last":
         shape, pooled = ((s[0], *s[2:], s[1]) for s in (shape, pooled))
     x, real, dy = unallocated(shape, dtype), unallocated(shape, "f4"), unallocated(pooled, dtype)
