@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from convkit._args.dtypes import DType
 
 BACKENDS = ("cpu", "cuda", "portable", "dask")
 _MOST_THREADS = 1024
+# A container's memory, under versions 2 and 1 of Linux's control groups.
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 chosen_backend: ContextVar[str | None] = ContextVar("convkit.backend", default=None)
 # 0 means automatic.
@@ -60,10 +62,10 @@ def _machine_memory() -> int:
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     except (AttributeError, ValueError, OSError):
         memory = 2**47
-    try:
-        return min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    except (OSError, ValueError):
-        return memory
+    for path in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):
+            memory = min(memory, int(Path(path).read_text()))
+    return memory
 
 
 MEMORY_BYTES = _machine_memory()

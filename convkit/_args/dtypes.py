@@ -1,6 +1,7 @@
 """The type rules: what promotes to what, and which fill values a type can hold."""
 
 import numbers
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,10 +16,16 @@ _KIND_RANK = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
+def is_masked(value: object) -> bool:
+    """Whether `value` is a masked array. `numpy.ma` is slow to import, so it is only looked up."""
+    masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())
+    return isinstance(value, masked)
+
+
 def as_numpy(value: Any, name: str) -> NDArray:
     """`value` as a plain NumPy array of a fixed-size dtype."""
     if type(value) is not np.ndarray:
-        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        if is_masked(value):
             raise TypeError(f"{name} is a masked array. Pass {name}.filled(value) instead.")
         try:
             value = np.asarray(value)
@@ -72,8 +79,8 @@ def _promote(operands: dict[str, Operand | None]) -> tuple[DType, bool]:
 def _requested(dtype: Any, natural: DType) -> DType:
     try:
         wanted = np.dtype(dtype)
-    except TypeError:
-        raise TypeError(f"dtype={dtype!r} is not a data type.") from None
+    except (TypeError, ValueError, SyntaxError):
+        raise TypeError(f"dtype={dtype!r} is not a data type, such as 'float32'.") from None
     wanted = numeric(wanted, "The result")
     if _KIND_RANK[wanted.kind] < _KIND_RANK[natural.kind]:
         raise TypeError(

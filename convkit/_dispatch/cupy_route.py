@@ -7,10 +7,11 @@ import numpy as np
 
 from convkit._args.basic import Array
 from convkit._args.dtypes import NDArray
+from convkit._args.out import check_distinct_cells
 from convkit._backends import cuda
 from convkit._backends.cuda.device import load_cupy
 from convkit._backends.specs import Spec
-from convkit._dispatch.route import Route, check_distinct_cells
+from convkit._dispatch.route import Route
 
 
 class CupyRoute(Route):

@@ -7,6 +7,7 @@ import numpy as np
 
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType, NDArray, Operand, weak_type
+from convkit._args.out import writable_numpy
 from convkit._backends import cpu
 from convkit._backends.protocol import Backend
 from convkit._backends.specs import Spec
@@ -81,12 +82,7 @@ class Route:
 
     def writable(self, out: Array) -> Array:
         """`out` as the backend's kind of array, if it can be written."""
-        if not isinstance(out, np.ndarray) or hasattr(out, "mask"):
-            raise TypeError(f"out must be a NumPy array, as x is, but got {type(out).__name__}.")
-        if not out.flags.writeable:
-            raise ValueError("out is read-only. Pass a writable array, or leave out unset.")
-        check_distinct_cells(out.shape, out.strides, out.itemsize)
-        return np.asarray(out)
+        return writable_numpy(out)
 
     def can_write_directly(self, target: Array, operands: tuple[Any, ...]) -> bool:
         return (
@@ -105,19 +101,12 @@ NUMPY_ROUTE = Route("cpu", cpu)
 def check_out(shape: Shape, dtype: DType, spec: Spec) -> None:
     """Refuse an `out` that does not match the result."""
     if tuple(shape) != spec.final_shape:
-        raise ValueError(f"out has shape {tuple(shape)}, but the result has {spec.final_shape}.")
+        raise ValueError(
+            f"out has shape {tuple(shape)}, but the result has {spec.final_shape}. "
+            "Pass an out of that shape."
+        )
     if dtype != spec.dtype:
         raise TypeError(
             f"out has dtype {dtype}, but the result has {spec.dtype}. Pass an out of that type, "
             "or set dtype where the function takes one."
-        )
-
-
-def check_distinct_cells(shape: Shape, strides: Shape, itemsize: int) -> None:
-    """Refuse an `out`, such as a broadcast view, in which two cells are the same memory."""
-    steps = [abs(stride) for n, stride in zip(shape, strides) if n > 1]
-    if itemsize and 0 not in shape and (0 in steps or len(set(steps)) < len(steps)):
-        raise ValueError(
-            f"out has strides {tuple(strides)}, so some of its cells share memory. "
-            "Pass an array of its own."
         )

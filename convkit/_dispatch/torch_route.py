@@ -14,11 +14,12 @@ from torch.utils.dlpack import to_dlpack
 
 from convkit._args.basic import Array
 from convkit._args.dtypes import DType
+from convkit._args.out import check_distinct_cells
 from convkit._backends.specs import Spec
 from convkit._dispatch import foreign
 from convkit._dispatch.native import cupy_route_for
 from convkit._dispatch.portable_route import NamedLibrary, PortableRoute
-from convkit._dispatch.route import NUMPY_ROUTE, Route, check_distinct_cells
+from convkit._dispatch.route import NUMPY_ROUTE, Route
 
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
 _DTYPES = {name: getattr(torch, name) for name in (*_NAMES.split(), "complex64", "complex128")}

@@ -6,11 +6,14 @@ import importlib.machinery
 import os
 import sys
 from collections.abc import MutableSequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 _SOURCES = {".pyx", ".pxd", ".c", ".h"}
 _INSTALL = "Run `pip install .` in the root of the checkout."
+# Where versions 2 and 1 of Linux's control groups keep a quota and its period.
+_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 
 def find_binaries(path: MutableSequence[str]) -> None:
@@ -53,13 +56,13 @@ def _forked_without_exec() -> bool:
     return bool(int(fields[6]) & 0x40)  # the kernel's PF_FORKNOEXEC
 
 
-def _cpu_quota() -> int:
+def _cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """Cores that the container's quota pays for, or 0 without one."""
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return -(-int(quota) // int(period))
-    except (OSError, ValueError):
-        return 0
+    for names in _QUOTA_FILES:
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((cgroup / n).read_text() for n in names).split())
+            return max(0, -(-quota // period))
+    return 0
 
 
 def load_runtime() -> None:

@@ -1,6 +1,8 @@
 """A cache for argument resolution that never confuses 1, 1.0 and True."""
 
 cimport numpy as cnp
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
 cnp.import_array()
 
@@ -12,6 +14,12 @@ cdef Py_ssize_t LARGEST_ARRAY = 64
 cdef int DEEPEST = 4
 
 
+cdef uint64_t bits_of(double number) noexcept:
+    cdef uint64_t bits
+    memcpy(&bits, &number, sizeof(bits))
+    return bits
+
+
 cdef object freeze(object value, int depth):
     """A key that is equal only for values of the same type and bits."""
     cdef list parts
@@ -21,9 +29,9 @@ cdef object freeze(object value, int depth):
         return value
     if kind is bool:
         return TRUE if value else FALSE
-    if (kind is tuple or kind is list) and depth < DEEPEST:
+    if (kind is list or isinstance(value, tuple)) and depth < DEEPEST:
         parts = []
-        changed = kind is list
+        changed = kind is not tuple  # a subclass, such as torch.Size, counts as its items
         for item in value:
             part = freeze(item, depth + 1)
             if part is UNCACHEABLE:
@@ -34,7 +42,7 @@ cdef object freeze(object value, int depth):
             parts.append(UNCACHEABLE)
         return tuple(parts) if changed else value
     if kind is float:
-        return (UNCACHEABLE, value.hex()) if value == value else UNCACHEABLE
+        return (UNCACHEABLE, bits_of(value))
     if (
         (kind is cnp.ndarray or isinstance(value, cnp.generic))
         and value.size <= LARGEST_ARRAY

@@ -17,6 +17,8 @@ from convkit._ext.memo import Memo
 from convkit._ops.window import given_shape, image_fields, resolve_window
 from convkit.geometry import Geometry
 
+_COVER = "Cut the patches with padding='cover', or pass fill_value."
+
 
 def _column_shapes(axes: Axes, g: Geometry, order: str) -> tuple[Shape, Shape, Shape]:
     """The columns' shape for a backend, for the caller, and flattened."""
@@ -115,6 +117,16 @@ def im2col(
     return route.run(route.backend.im2col, spec, out, route.reshape(x, spec.image_shape))
 
 
+def _check_covered(g: Geometry) -> None:
+    """Refuse a mean over a cell that no window covers."""
+    for index, axis in enumerate(g._axes):
+        cell = axis.first_unread()
+        if cell is not None:
+            raise ValueError(
+                f"No window covers cell {cell} of spatial axis {index}, so it has no mean. {_COVER}"
+            )
+
+
 @Memo
 def _col2im_spec(
     columns: Shape,
@@ -145,6 +157,8 @@ def _col2im_spec(
         and dtypes.mean_dtype(cols=np.dtype(bool), weights=weights_type).kind == "c"
     ):
         raise TypeError("weights is complex, but a blend needs real weights.")
+    if mean and fill is None and 0 not in shape:
+        _check_covered(g)
     rule = dtypes.mean_dtype if mean else dtypes.sum_dtype
     result = rule(dtype, cols=cols_type, weights=weights_type)
     return Col2imSpec(
@@ -162,16 +176,8 @@ def _col2im_spec(
     )
 
 
-def _check_covered(g: Geometry, weights: NDArray | None) -> None:
-    """Refuse a mean in which some cell would be divided by zero."""
-    fix = "Cut the patches with padding='cover', or pass fill_value."
-    for index, axis in enumerate(g._axes):
-        counts = axis.coverage()
-        if not counts.all():
-            raise ValueError(
-                f"No window covers cell {counts.argmin()} of spatial axis {index}, so it has no "
-                f"mean. {fix}"
-            )
+def _check_weights(g: Geometry, weights: NDArray | None) -> None:
+    """Refuse weights under which some cell's mean would be divided by zero."""
     if weights is None or (weights > 0).all():
         return
     totals, labels = weights.astype(np.float64), []
@@ -184,7 +190,7 @@ def _check_covered(g: Geometry, weights: NDArray | None) -> None:
         cell = tuple(int(np.argmax(label == c)) for label, c in zip(labels, worst))
         raise ValueError(
             f"The weights of the windows over cell {cell} sum to zero, so it has no mean. Use "
-            f"positive weights. Or: {fix}"
+            f"positive weights. Or: {_COVER}"
         )
 
 
@@ -257,8 +263,8 @@ def col2im(
             f"weights has shape {tuple(weights.shape)}, but must have the kernel's, "
             f"{spec.geometry.kernel_size}."
         )
-    if spec.mean and spec.fill is None and 0 not in spec.shape:
-        _check_covered(spec.geometry, None if weights is None else route.peek(weights))
+    if weights is not None and spec.fill is None and 0 not in spec.shape:
+        _check_weights(spec.geometry, route.peek(weights))
     cols = route.reshape(cols, spec.columns_shape)
     return route.run(route.backend.col2im, spec, out, cols, weights, update=spec.accumulate)
 

@@ -90,6 +90,22 @@ class Axis(NamedTuple):
             counts[axis.tap_cells(tap)] += 1
         return counts
 
+    def first_unread(self) -> int | None:
+        """The first input cell that no tap reads, if there is one."""
+        if self.dilation == 1:
+            if self.low < 0:
+                return 0 if self.size else None
+            # Windows that leave gaps: the first gap is after the last window to start by cell 0.
+            last = self.windows - 1
+            if self.stride > self.kernel:
+                last = min(last, self.low // self.stride)
+            cell = max(0, min(last * self.stride + self.kernel - self.low, self.kept.stop))
+            return cell if cell < self.size else None
+        # The taps read at most kernel * windows cells, so one more is far enough to look.
+        beyond = max(0, self.size - self.kernel * self.windows - 1)
+        counts = self._replace(size=self.size - beyond, high=self.high + beyond).coverage()
+        return None if counts.all() else int(counts.argmin())
+
     def tap_classes(self) -> tuple[NDArray, NDArray]:
         """Group the input cells by the set of taps that read them.
 

@@ -96,6 +96,12 @@ def transposed_geometry(
                 f"stride={s} and dilation={d}."
             )
         pair = pads if isinstance(pads, str) else pads[i]
-        resolved.append(_length(i, n, span_of(k, d), s, pair, extra, wanted[i] if wanted else None))
+        length, pair = _length(i, n, span_of(k, d), s, pair, extra, wanted[i] if wanted else None)
+        if length > basic.MAX_SIZE:
+            raise ValueError(
+                f"stride={s}, dilation={d} and padding={pair} give spatial axis {i} of the result "
+                f"{length} cells, which overflows 64 bits. Use smaller values."
+            )
+        resolved.append((length, pair))
     lengths, forward_pads = zip(*resolved)
     return Geometry(lengths, kernel, stride=strides, padding=forward_pads, dilation=dilations)

@@ -9,6 +9,7 @@ from convkit._args import basic, dtypes
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType, NDArray, Operand
 from convkit._args.layout import Axes
+from convkit._args.out import writable_numpy
 
 # Overflow and NaN are results like any other, so they raise no warning.
 quietly = np.errstate(all="ignore")
@@ -60,12 +61,7 @@ def from_planes(planes: NDArray, axes: Axes) -> NDArray:
 
 
 def check_out(out: Array, shape: Shape, dtype: DType) -> None:
-    if not isinstance(out, np.ndarray) or hasattr(out, "mask"):
-        raise TypeError(f"out must be a NumPy array, but got {type(out).__name__}.")
-    broadcast = out.nbytes and any(n > 1 and not s for n, s in zip(out.shape, out.strides))
-    if broadcast or not out.flags.writeable:
-        raise ValueError("out is read-only or broadcast. Pass a writable array of its own.")
-    require_shape(out, "out", shape)
+    require_shape(writable_numpy(out), "out", shape)
     if out.dtype != dtype:
         raise TypeError(f"out has dtype {out.dtype}, but the result has {dtype}.")
 
