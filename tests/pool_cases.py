@@ -5,12 +5,12 @@ import dataclasses
 from unittest import mock
 
 import numpy as np
+from guarded import SIDES, guarded
 from hypothesis import strategies as st
+from strategies import FORMS, LAYOUTS, WindowCase, in_form, seeds, window_cases
 
 from convkit._backends import cpu
 from convkit._backends.cpu import pool_adjoints, pool_boxes
-from guarded import SIDES, guarded
-from strategies import FORMS, LAYOUTS, WindowCase, in_form, seeds, window_cases
 
 TOLERANCE = {2: 1e-3, 4: 1e-5, 8: 1e-13}
 _FUNCTIONS = (

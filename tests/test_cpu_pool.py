@@ -4,9 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-import convkit as ck
-from convkit import reference
 from pool_cases import assert_close, box_limits, boxes_of, placed, placements, pool_cases, tied
 from strategies import (
     LAYOUTS,
@@ -17,6 +14,9 @@ from strategies import (
     seeds,
     small_integers,
 )
+
+import convkit as ck
+from convkit import reference
 
 pytestmark = pytest.mark.usefixtures("threaded")
 every_set = pytest.mark.usefixtures("instruction_set")

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pool_cases import assert_close, box_limits, boxes_of, placed, placements, pool_cases, tied
+from strategies import assert_same, normal, numeric_dtypes, real_dtypes, seeds, small_integers
 
 import convkit as ck
 from convkit import reference
-from pool_cases import assert_close, box_limits, boxes_of, placed, placements, pool_cases, tied
-from strategies import assert_same, normal, numeric_dtypes, real_dtypes, seeds, small_integers
 
 pytestmark = pytest.mark.usefixtures("threaded")
 every_set = pytest.mark.usefixtures("instruction_set")

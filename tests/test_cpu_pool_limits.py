@@ -4,13 +4,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from guarded import guarded
+from pool_cases import assert_close
+from strategies import LAYOUTS, assert_same, normal, small_integers
 
 import convkit as ck
 from convkit import reference
 from convkit._backends import cpu
-from guarded import guarded
-from pool_cases import assert_close
-from strategies import LAYOUTS, assert_same, normal, small_integers
 
 every_set = pytest.mark.usefixtures("instruction_set")
 MIB = 1 << 20

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-import convkit as ck
 from pool_cases import assert_close
 from strategies import assert_same, seeds, small_integers
+
+import convkit as ck
 
 torch = pytest.importorskip("torch")
 

@@ -1,4 +1,4 @@
-# Strided boxes and padded axes: the index arithmetic that `gather` and `folding` share.
+# Strided boxes and padded axes: the index arithmetic that the drivers share.
 
 from convkit._ext.simd.rows cimport ck_dim
 from convkit._ext.staging cimport CONSTANT, EDGE, REFLECT, WRAP

@@ -23,7 +23,9 @@ modules = [
   'memo',
 
   'pool',
+  'pool_box',
   'pool_grad',
+  'pool_pass',
   'runtime',
   'staging',
   'unpool',

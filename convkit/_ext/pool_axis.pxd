@@ -1,5 +1,6 @@
 # The integer geometry of one axis of a pool. `_backends/cpu/pool_axes.py` fills it in.
 
+from convkit._ext.boxes cimport steps_below
 from convkit._ext.simd.pool cimport ck_group
 
 
@@ -29,13 +30,6 @@ cdef struct Piece:
     Py_ssize_t low  # for BINS, the first bin
 
 
-cdef inline Py_ssize_t below(Py_ssize_t limit, Py_ssize_t step) noexcept nogil:
-    """How many of 0, step, 2 * step, ... are less than `limit`."""
-    if limit <= 0:
-        return 0
-    return limit if step == 1 else (limit - 1) // step + 1
-
-
 cdef inline Py_ssize_t bin_start(const Axis* axis, Py_ssize_t j) noexcept nogil:
     return <Py_ssize_t>(<wide>j * axis.cells // axis.outputs)
 
@@ -55,8 +49,8 @@ cdef inline Py_ssize_t useful_taps(
     elif axis.kind == SPREAD:
         least = axis.low + start - (axis.cells - 1) * axis.stride
         limit = axis.low + start + count
-    first[0] = below(least, axis.dilation)
-    return max(0, min(axis.kernel, below(limit, axis.dilation)) - first[0])
+    first[0] = steps_below(least, axis.dilation)
+    return max(0, min(axis.kernel, steps_below(limit, axis.dilation)) - first[0])
 
 
 cdef inline Py_ssize_t cut_piece(
@@ -80,8 +74,8 @@ cdef inline Py_ssize_t cut_piece(
         piece.stride = tap  # bins have no stride, and this tells their pieces apart
     elif axis.kind == SPREAD:
         position = start + axis.low - tap * axis.dilation
-        first = min(below(position - reach, axis.stride), axis.cells)
-        stop = min(below(position + count, axis.stride), axis.cells)
+        first = min(steps_below(position - reach, axis.stride), axis.cells)
+        stop = min(steps_below(position + count, axis.stride), axis.cells)
         if first < stop:
             piece.low = position - first * axis.stride
             if axis.stride == 1:  # the same windows, mirrored
@@ -111,17 +105,17 @@ cdef inline void list_windows(const Piece* piece, ck_group* last) noexcept nogil
     while j < piece.outputs:
         position = j * piece.stride - piece.low
         if 0 <= position <= last_start:
-            whole = min(piece.outputs - j, below(last_start - position + 1, piece.stride))
+            whole = min(piece.outputs - j, steps_below(last_start - position + 1, piece.stride))
             last += last.windows > 0
             last[0] = ck_group(whole, piece.kernel, position, min(piece.stride, piece.cells))
             j += whole
             continue
-        skipped = min(below(-position, piece.dilation), piece.kernel - 1)
+        skipped = min(steps_below(-position, piece.dilation), piece.kernel - 1)
         position += skipped * piece.dilation
         last = add_window(
             last,
             position,
-            min(piece.kernel - skipped, below(piece.cells - position, piece.dilation))
+            min(piece.kernel - skipped, steps_below(piece.cells - position, piece.dilation))
             if position >= 0 else 0,
         )
         j += 1
@@ -160,15 +154,13 @@ cdef inline void list_spread(const Axis* axis, const Piece* piece, ck_group* las
     cdef Py_ssize_t reach = (piece.kernel - 1) * piece.dilation, position, first, stop, i
     for i in range(piece.outputs):
         position = i + piece.low
-        first = below(position - reach, piece.stride)
-        stop = min(below(position + 1, piece.stride), piece.cells)
+        first = steps_below(position - reach, piece.stride)
+        stop = min(steps_below(position + 1, piece.stride), piece.cells)
         if piece.dilation > 1 and first < stop:
             # Only cells with cell * stride = position, modulo the dilation, have a tap here.
-            first += min(
-                <Py_ssize_t>(<wide>(position - first * piece.stride) * axis.inverse % piece.dilation),
-                stop - first,
-            )
-        last = add_window(last, first, below(stop - first, piece.dilation))
+            position -= first * piece.stride
+            first += min(<Py_ssize_t>(<wide>position * axis.inverse % piece.dilation), stop - first)
+        last = add_window(last, first, steps_below(stop - first, piece.dilation))
 
 
 cdef inline void list_groups(const Axis* axis, const Piece* piece, ck_group* groups) noexcept nogil:
@@ -210,6 +202,6 @@ cdef inline void list_counts(
         position = (start + j) * axis.stride - axis.low
         counts[j] = max(
             1,
-            min(axis.kernel, below(axis.count_stop - position, axis.dilation))
-            - below(axis.count_first - position, axis.dilation),
+            min(axis.kernel, steps_below(axis.count_stop - position, axis.dilation))
+            - steps_below(axis.count_first - position, axis.dilation),
         )

@@ -10,8 +10,11 @@ from libc.math cimport isfinite
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 
-from convkit._ext.pool cimport Box, Pool, PoolPlan, Worker, find_winners, start_worker
-from convkit._ext.pool_axis cimport Axis, below
+from convkit._ext.boxes cimport steps_below
+from convkit._ext.pool cimport PoolPlan
+from convkit._ext.pool_axis cimport Axis
+from convkit._ext.pool_box cimport find_winners
+from convkit._ext.pool_worker cimport Box, Pool, Worker, start_worker
 from convkit._ext.runtime cimport movers, run_tasks, team_size
 from convkit._ext.simd.move cimport ck_movers
 from convkit._ext.simd.types cimport CK_F32, CK_F64, CK_I64
@@ -150,8 +153,9 @@ cdef void add_windows(
     for a in range(pool.ndim):
         axis = &pool.axes[a]
         position = part.start[a] + axis.low
-        box.start[a] = first[a] = below(position - (axis.kernel - 1) * axis.dilation, axis.stride)
-        stop[a] = min(below(position + part.count[a], axis.stride), axis.outputs)
+        first[a] = steps_below(position - (axis.kernel - 1) * axis.dilation, axis.stride)
+        box.start[a] = first[a]
+        stop[a] = min(steps_below(position + part.count[a], axis.stride), axis.outputs)
         if first[a] >= stop[a]:
             return
     while True:
@@ -186,7 +190,7 @@ cdef void write_part(
     spans[pool.ndim] = Span(s.parts, g.options.dx_part_step, g.move.size)
     for a in range(pool.ndim - 1, -1, -1):
         length = g.steps[a].length
-        count = below(pool.axes[a].cells, length)
+        count = steps_below(pool.axes[a].cells, length)
         part.start[a] = number % count * length
         part.count[a] = min(length, pool.axes[a].cells - part.start[a])
         number //= count
@@ -218,7 +222,7 @@ cdef void write_part(
 cdef void part_task(void* given, Py_ssize_t task, char* scratch) noexcept nogil:
     cdef const Job* job = <Job*>given
     cdef const Gradient* g = job.gradient
-    cdef Py_ssize_t each = below(g.count, job.tasks), number
+    cdef Py_ssize_t each = steps_below(g.count, job.tasks), number
     cdef Worker worker
     start_worker(&worker, g.pool, job.x, scratch)
     for number in range(task * each, min((task + 1) * each, g.count)):
@@ -242,7 +246,7 @@ cdef class GradientPlan:
         g.sums_bytes = g.dy_bytes = options.parts * g.move.size
         for a in range(g.pool.ndim):
             g.steps[a] = steps[a]
-            g.count *= below(g.pool.axes[a].cells, g.steps[a].length)
+            g.count *= steps_below(g.pool.axes[a].cells, g.steps[a].length)
             g.sums_bytes *= g.steps[a].length
             g.dy_bytes *= g.pool.axes[a].box
         g.dy_bytes = (g.dy_bytes + 63) & ~63

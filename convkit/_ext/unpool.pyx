@@ -9,7 +9,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from convkit._ext.pool_axis cimport below
+from convkit._ext.boxes cimport steps_below
 from convkit._ext.runtime cimport movers, run_tasks, team_size
 from convkit._ext.simd.move cimport ck_movers
 from convkit._ext.simd.types cimport CK_I64
@@ -163,12 +163,13 @@ cdef class UnpoolPlan:
         )
         cdef Py_ssize_t tasks
         cdef int status
-        threads = team_size(threads, (3.0 * o.values + 0.1 * o.cells * o.size) * o.planes * o.channels)
+        cdef double plane_cycles = 3.0 * o.values + 0.1 * o.cells * o.size
+        threads = team_size(threads, plane_cycles * o.planes * o.channels)
         if threads > 1:
-            job.planes_a_task = below(o.planes, threads * TASKS_A_THREAD)
-            job.runs = below(threads, o.planes)
-            job.run_length = below(o.cells, job.runs)
-        tasks = below(o.planes, job.planes_a_task) * job.runs
+            job.planes_a_task = steps_below(o.planes, threads * TASKS_A_THREAD)
+            job.runs = steps_below(threads, o.planes)
+            job.run_length = steps_below(o.cells, job.runs)
+        tasks = steps_below(o.planes, job.planes_a_task) * job.runs
         with nogil:
             status = run_tasks(unpool_task, &job, tasks, threads, 8 * PIECE)
         if status:

@@ -1,0 +1,17 @@
+# One pass of a pool. See pool_pass.pyx.
+
+from convkit._ext.pool_axis cimport Piece
+from convkit._ext.pool_worker cimport Pool, Worker
+from convkit._ext.simd.pool cimport ck_pass
+
+# Reduce axis `a` with the kernel that suits its shape.
+cdef void run_pass(Worker* worker, int a, const Piece* piece, const ck_pass* given) noexcept nogil
+
+# Whether that kernel loads only bytes of the caller's array, given the offsets there at which the
+# pass's cells begin and end.
+cdef bint stays_inside(
+    const Pool* pool, const ck_pass* p, const Piece* piece, Py_ssize_t begin, Py_ssize_t end
+) noexcept nogil
+
+# Run a pass whose groups are listed, with vectors along its inner axis.
+cdef void across(const Pool* pool, const ck_pass* p) noexcept nogil
