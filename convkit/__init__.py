@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from convkit import geometry, mapped, reference
 from convkit._config import config
 from convkit._dispatch import backend_of
+from convkit._ext.tensor_shape import TensorShape
 from convkit._ops.conv import conv, local_conv
 from convkit._ops.filters import convolve, correlate
 from convkit._ops.gradients import conv_grad_input, conv_grad_weight, conv_transpose
-from convkit._ops.info import show_config
+from convkit._ops.info import get_include, show_config
 from convkit._ops.lowering import col2im, col2vol, im2col, vol2col
 from convkit._ops.pad import pad
 from convkit._ops.pool_adjoints import avg_pool_grad, max_pool_grad, max_unpool
@@ -23,6 +24,7 @@ __all__ = [
     "ConvolveGeometry",
     "Geometry",
     "PreparedConv",
+    "TensorShape",
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "avg_pool",
@@ -38,6 +40,7 @@ __all__ = [
     "convolve",
     "correlate",
     "geometry",
+    "get_include",
     "im2col",
     "local_conv",
     "lp_pool",

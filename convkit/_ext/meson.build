@@ -19,7 +19,9 @@ subdir('simd')
 
 # Each .pyx file named here is one extension module.
 modules = [
+  'mapped',
   'maps',
+  'tensor_shape',
   'memo',
 
   'pool',

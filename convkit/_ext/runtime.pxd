@@ -2,6 +2,7 @@
 
 from convkit._ext.simd.move cimport ck_movers
 from convkit._ext.simd.norm cimport ck_norms
+from convkit._ext.simd.panel cimport ck_panels
 from convkit._ext.simd.pool cimport ck_poolers
 from convkit._ext.simd.overlap cimport ck_overlap
 from convkit._ext.simd.rows cimport ck_rows
@@ -21,6 +22,7 @@ cdef int run_tasks(
 # Kernel tables of the current instruction set. `type` is CK_F32, CK_F64 or CK_I64.
 cdef const ck_movers* movers(int type) noexcept nogil
 cdef const ck_norms* norms(int type) noexcept nogil
+cdef const ck_panels* panel_kernels(int type) noexcept nogil
 cdef const ck_poolers* poolers(int type) noexcept nogil
 cdef const ck_overlap* overlap_kernels(int type) noexcept nogil
 cdef const ck_rows* row_kernels() noexcept nogil

@@ -22,6 +22,7 @@ cdef extern from "platform.h" nogil:
 cdef extern from "simd/tables.h" nogil:
     const ck_movers* ck_movers_of[3][3]
     const ck_norms* ck_norms_of[3][3]
+    const ck_panels* ck_panels_of[3][3]
     const ck_poolers* ck_poolers_of[3][3]
     const ck_overlap* ck_overlap_of[3][3]
     const ck_rows* ck_rows_of[3]
@@ -90,6 +91,10 @@ cdef const ck_movers* movers(int type) noexcept nogil:
 
 cdef const ck_norms* norms(int type) noexcept nogil:
     return ck_norms_of[isa][type]
+
+
+cdef const ck_panels* panel_kernels(int type) noexcept nogil:
+    return ck_panels_of[isa][type]
 
 
 cdef const ck_poolers* poolers(int type) noexcept nogil:

@@ -1,7 +1,8 @@
-"""`show_config`."""
+"""`show_config` and `get_include`."""
 
 import importlib.metadata
 import platform
+from pathlib import Path
 
 import numpy as np
 
@@ -30,3 +31,19 @@ def show_config() -> None:
     """Print the build, the instruction set in use, OpenMP, the thread count and the GPU."""
     for name, value in configuration().items():
         print(f"{name + ':':17}{value}")
+
+
+def get_include() -> str:
+    """The folder to put on Cython's include path, so that ``cimport convkit.capi`` works.
+
+    The declarations are compatible as source between releases, not as binary: rebuild an
+    extension whenever convkit changes.
+
+    Examples
+    --------
+    >>> import pathlib
+    >>> import convkit as ck
+    >>> pathlib.Path(ck.get_include(), "convkit", "capi.pxd").is_file()
+    True
+    """
+    return str(Path(__file__).absolute().parents[2])

@@ -11,6 +11,7 @@ Examples
 array([3, 5, 7])
 """
 
+from convkit.reference import mapped
 from convkit.reference._conv import PreparedConv, conv, convolve, correlate, local_conv
 from convkit.reference._gradients import conv_grad_input, conv_grad_weight, conv_transpose
 from convkit.reference._lowering import col2im, col2vol, im2col, vol2col
@@ -41,6 +42,7 @@ __all__ = [
     "im2col",
     "local_conv",
     "lp_pool",
+    "mapped",
     "max_pool",
     "max_pool_grad",
     "max_unpool",

@@ -2,6 +2,15 @@
 
 from convkit._backends.cpu.folding import col2im
 from convkit._backends.cpu.lowering import im2col, pad
+from convkit._backends.cpu.mapped import (
+    mapped_avg_pool,
+    mapped_avg_pool_grad,
+    mapped_conv,
+    mapped_conv_grad_input,
+    mapped_conv_grad_weight,
+    mapped_max_pool,
+    mapped_max_pool_grad,
+)
 from convkit._backends.cpu.pool_adjoints import avg_pool_grad, max_pool_grad, max_unpool
 from convkit._backends.cpu.pooling import (
     adaptive_avg_pool,
@@ -19,6 +28,13 @@ __all__ = [
     "col2im",
     "im2col",
     "lp_pool",
+    "mapped_avg_pool",
+    "mapped_avg_pool_grad",
+    "mapped_conv",
+    "mapped_conv_grad_input",
+    "mapped_conv_grad_weight",
+    "mapped_max_pool",
+    "mapped_max_pool_grad",
     "max_pool",
     "max_pool_grad",
     "max_unpool",

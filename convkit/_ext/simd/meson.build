@@ -30,6 +30,7 @@ untyped_sources = [
 typed_sources = [
   'move.c',
   'norm.c',
+  'panel.c',
   'pool.c',
   'overlap.c',
 ]

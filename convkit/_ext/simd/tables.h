@@ -29,6 +29,8 @@
 CK_TYPED_TABLES(ck_movers)
 #include "norm.h"
 CK_TYPED_TABLES(ck_norms)
+#include "panel.h"
+CK_TYPED_TABLES(ck_panels)
 #include "pool.h"
 CK_TYPED_TABLES(ck_poolers)
 

@@ -1,0 +1,26 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+_Array = np.ndarray[Any, Any]
+
+PANEL: int
+
+class Engine:
+    def __init__(
+        self,
+        axes: Sequence[Any],
+        maps: Sequence[_Array],
+        passes: Sequence[Sequence[Any]],
+        first_lane_loop: int,
+        weight_step: int,
+        cycles: float,
+    ) -> None: ...
+    def forward(self, y: _Array, x: _Array, w: _Array, threads: int) -> None: ...
+    def backward(self, dx: _Array, dy: _Array, w: _Array, threads: int) -> None: ...
+    def weight_sums(self, dw: _Array, dy: _Array, x: _Array, threads: int) -> None: ...
+    def average(self, y: _Array, x: _Array, include_pad: bool, threads: int) -> None: ...
+    def share(self, dx: _Array, dy: _Array, include_pad: bool, threads: int) -> None: ...
+    def maximum(self, y: _Array, x: _Array, threads: int) -> None: ...
+    def reward(self, dx: _Array, dy: _Array, x: _Array, threads: int) -> None: ...
