@@ -5,6 +5,9 @@ channel axis, and weights that are shared on some axes only. Inputs are
 ``(*batch, *g.input_shape)``, outputs ``(*batch, *g.output_shape)`` and weights
 ``(g.kernel_count, *g.kernel_shape)``. Types follow the rules of the functions of the same names
 in `convkit`.
+
+On a GPU, the three gradients with respect to `x` add with atomics, so their last bits may differ
+from run to run.
 """
 
 from convkit._ops.mapped import (

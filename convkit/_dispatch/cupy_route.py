@@ -9,7 +9,8 @@ from convkit._args.basic import Array
 from convkit._args.dtypes import NDArray
 from convkit._args.out import check_distinct_cells
 from convkit._backends import cuda
-from convkit._backends.cuda.device import load_cupy
+from convkit._backends.cuda.device import is_aligned, load_cupy, may_overlap
+from convkit._backends.cuda.gather import aligned
 from convkit._backends.specs import Spec
 from convkit._dispatch.route import Route
 
@@ -29,7 +30,14 @@ class CupyRoute(Route):
     def serving(cls, names: Sequence[str], operands: Sequence[Array]) -> "CupyRoute":
         """The route for `operands`, of which at least one is a CuPy array."""
         kind = load_cupy().ndarray
-        places = {n: a.device.id for n, a in zip(names, operands) if isinstance(a, kind)}
+        arrays = {name: a for name, a in zip(names, operands) if isinstance(a, kind)}
+        for name, array in arrays.items():
+            if not array.dtype.isnative:
+                raise TypeError(
+                    f"{name} has dtype {array.dtype}, whose byte order a GPU cannot read. "
+                    "Convert it to the native order before it is uploaded."
+                )
+        places = {name: array.device.id for name, array in arrays.items()}
         if len(set(places.values())) > 1:
             listed = ", ".join(f"{name} is on GPU {place}" for name, place in places.items())
             raise TypeError(f"The arrays are on different devices ({listed}). Move them to one.")
@@ -42,20 +50,22 @@ class CupyRoute(Route):
     def reshape(self, array: Array, shape: tuple[int, ...]) -> Array:
         if array.shape == shape:
             return array
-        with self.current():  # a reshape may copy
+        if isinstance(array, np.ndarray) or array.flags.c_contiguous:
             return array.reshape(shape)
+        with self.current():  # this may copy
+            return aligned(array).reshape(shape)
 
     def peek(self, array: Array) -> NDArray | None:
         if isinstance(array, np.ndarray):
             return array
         with self.current():
-            return array.get()
+            return aligned(array).get()
 
     def snapshot(self, given: Any, array: Array) -> Array:
         if isinstance(array, np.ndarray):
             return super().snapshot(given, array)
         with self.current():
-            return array.copy(order="C")
+            return aligned(array).copy(order="C")
 
     def run(
         self,
@@ -75,16 +85,16 @@ class CupyRoute(Route):
             raise TypeError(
                 f"out is on GPU {out.device.id}, but x is on GPU {self.device_id}. Move it there."
             )
+        if not is_aligned(out):
+            raise ValueError(
+                f"out has address {out.data.ptr:#x} and strides {out.strides}, so its cells of "
+                f"{out.dtype} are not aligned, as a GPU needs. Pass an array of its own."
+            )
         check_distinct_cells(out.shape, out.strides, out.itemsize)
         return out
 
     def can_write_directly(self, target: Array, operands: tuple[Any, ...]) -> bool:
-        return (
-            target.flags.c_contiguous
-            and target.data.ptr % max(target.itemsize, 1) == 0
-            and not any(
-                isinstance(operand, self.cupy.ndarray)
-                and self.cupy.may_share_memory(target, operand)
-                for operand in operands
-            )
+        return target.flags.c_contiguous and not any(
+            isinstance(operand, self.cupy.ndarray) and may_overlap(target, operand)
+            for operand in operands
         )

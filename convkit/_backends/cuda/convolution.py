@@ -115,7 +115,7 @@ def local_conv(spec: ConvSpec, x: Array, w: Array, bias: Array) -> Array:
 
 
 class _Phase(NamedTuple):
-    """The cells of an axis that the same taps reach, and the forward convolution that fills them."""
+    """The cells of an axis that the same taps reach, and the convolution that fills them."""
 
     cells: range
     taps: range

@@ -61,6 +61,30 @@ def zeros(shape: Shape, dtype: DType) -> Array:
     return array
 
 
+def is_aligned(array: Array) -> bool:
+    """Whether a GPU can load the cells. If not, CuPy's own copies and casts fault on them."""
+    unit = array.itemsize if array.dtype.kind == "c" else array.dtype.alignment
+    steps = (stride for n, stride in zip(array.shape, array.strides) if n > 1)
+    return array.size == 0 or math.gcd(unit, array.data.ptr, *steps) == unit
+
+
+def may_overlap(a: Array, b: Array) -> bool:
+    """Whether the address ranges of two arrays on one device meet.
+
+    `cupy.may_share_memory` denies it for views that DLPack imported from different offsets.
+    """
+    if a.size == 0 or b.size == 0:
+        return False
+    (a_start, a_stop), (b_start, b_stop) = _addresses(a), _addresses(b)
+    return a_start < b_stop and b_start < a_stop
+
+
+def _addresses(array: Array) -> tuple[int, int]:
+    spans = [(n - 1) * stride for n, stride in zip(array.shape, array.strides)]
+    start = array.data.ptr + sum(span for span in spans if span < 0)
+    return start, start + sum(map(abs, spans)) + array.itemsize
+
+
 def resident(array: Array, dtype: DType | None = None) -> Array:
     """`array` on the device, as `dtype` if one is given. Only weights ever need uploading."""
     if isinstance(array, np.ndarray):
@@ -91,6 +115,7 @@ def kept(store: dict[Any, Any] | None, key: Hashable, make: Callable[[], Any]) -
         store[key] = (arrays, stream, ready)
         return arrays
     arrays, maker, ready = entry
-    if maker.ptr != stream.ptr or stream.ptr == cuda.Stream.ptds.ptr:
+    elsewhere = maker.ptr != stream.ptr or stream.ptr == cuda.Stream.ptds.ptr
+    if elsewhere and not ready.done:  # a stream that is capturing a graph cannot wait for it
         stream.wait_event(ready)
     return arrays

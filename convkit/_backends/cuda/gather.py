@@ -7,7 +7,7 @@ from typing import Any
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import NDArray
 from convkit._backends.cuda import plan
-from convkit._backends.cuda.device import empty, resident
+from convkit._backends.cuda.device import empty, is_aligned, resident
 from convkit._backends.cuda.launch import (
     Divisor,
     Launch,
@@ -19,6 +19,11 @@ from convkit._backends.cuda.launch import (
 from convkit._backends.specs import Im2colSpec, PadSpec
 
 _WIDEST_WORD = 16
+# A cell passes through registers, and its fills through a kernel's arguments, which hold 4 KiB.
+# Longer cells, such as strings, move a slice at a time.
+_WIDEST_SLICE = 32
+
+_Moves = list[tuple[Launch, NDArray]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +111,18 @@ def _walked(digits: list[_Digit], run: int) -> _Digit:
     return max(digits, key=merit)
 
 
-def _gather(axes: list[_Source], size: int, mode: str, alignment: int) -> tuple[Launch, NDArray]:
-    """The launch that copies cells of `size` bytes, and its fills."""
+def _gather(axes: list[_Source], size: int, mode: str, alignment: int) -> _Moves:
+    """The launches that copy cells of `size` bytes, each with its fills."""
+    return [
+        _gather_slice(axes, start, min(size - start, _WIDEST_SLICE), mode, alignment)
+        for start in range(0, size, _WIDEST_SLICE)
+    ]
+
+
+def _gather_slice(
+    axes: list[_Source], start: int, size: int, mode: str, alignment: int
+) -> tuple[Launch, NDArray]:
+    """The launch that copies `size` bytes of each cell from `start` on, and its fills."""
     axes, factor = _widened(_simplified(axes), size, alignment)
     cell = size * factor
     word = math.gcd(_common_width(axes, alignment), cell)
@@ -136,13 +151,13 @@ def _gather(axes: list[_Source], size: int, mode: str, alignment: int) -> tuple[
         a.window.count * a.window.scale + a.tap.count * a.tap.scale + abs(a.pads[0]) for a in axes
     )
     reach = max(
-        sum(a.size * abs(a.step) for a in axes) // word,
-        math.prod(digit.count for digit in digits) * cell // word,
+        (start + sum(a.size * abs(a.step) for a in axes)) // word,
+        (start + max(digit.count * digit.step for digit in digits)) // word,
         *positions,
     )
     launch = Launch(
         "gather",
-        (threads, plan.mode_number(mode), sources, walk),
+        (threads, plan.mode_number(mode), start // word, sources, walk),
         blocks=blocks_for(threads),
         reach=reach,
         RANK=len(axes),
@@ -151,7 +166,8 @@ def _gather(axes: list[_Source], size: int, mode: str, alignment: int) -> tuple[
         WORDS=cell // word,
     )
     fills = [*(axis.fills[side] for side in (0, 1) for axis in axes), *axes[number].fills]
-    return launch, by_value(b"".join((fill or bytes(size)) * factor for fill in fills))
+    slices = (fill[start : start + size] or bytes(size) for fill in fills)
+    return launch, by_value(b"".join(part * factor for part in slices))
 
 
 def _byte_steps(shape: Shape, size: int) -> list[int]:
@@ -163,12 +179,12 @@ def _plain_axes(shape: Shape, strides: Shape, size: int) -> list[_Source]:
 
 
 @remembered
-def _copy_plan(shape: Shape, size: int, strides: Shape, alignment: int) -> tuple[Launch, NDArray]:
+def _copy_plan(shape: Shape, size: int, strides: Shape, alignment: int) -> _Moves:
     return _gather(_plain_axes(shape, strides, size), size, "constant", alignment)
 
 
 @remembered
-def _pad_plan(spec: PadSpec, strides: Shape, alignment: int) -> tuple[Launch, NDArray]:
+def _pad_plan(spec: PadSpec, strides: Shape, alignment: int) -> _Moves:
     size = spec.dtype.itemsize
     axes = [
         replace(
@@ -183,7 +199,7 @@ def _pad_plan(spec: PadSpec, strides: Shape, alignment: int) -> tuple[Launch, ND
 
 
 @remembered
-def _im2col_plan(spec: Im2colSpec, strides: Shape, alignment: int) -> tuple[Launch, NDArray]:
+def _im2col_plan(spec: Im2colSpec, strides: Shape, alignment: int) -> _Moves:
     size, batch, ndim = spec.dtype.itemsize, len(spec.batch), spec.geometry.ndim
     steps = _byte_steps(spec.shape, size)
     (channel,), taps, windows = column_parts(tuple(steps[batch:]), spec.order, ndim)
@@ -209,18 +225,17 @@ def column_parts(values: Shape, order: str, ndim: int) -> tuple[Shape, Shape, Sh
 def _move(x: Array, result: Array, planner: Any, *arguments: Any) -> Array:
     if result.nbytes:
         alignment = math.gcd(_WIDEST_WORD, x.data.ptr, result.data.ptr)
-        launch, fills = planner(*arguments, x.strides, alignment)
-        launch(x, result, fills)
+        for launch, fills in planner(*arguments, x.strides, alignment):
+            launch(x, result, fills)
     return result
 
 
 def aligned(array: Array) -> Array:
-    """`array` on the device, copied if its cells straddle their own size. A GPU cannot load those."""
+    """`array` on the device, copied if a GPU could not load its cells where they are."""
     array = resident(array)
-    size = array.itemsize
-    if math.gcd(size, array.data.ptr, *array.strides) == size:
+    if is_aligned(array):
         return array
-    return _move(array, empty(array.shape, array.dtype), _copy_plan, array.shape, size)
+    return _move(array, empty(array.shape, array.dtype), _copy_plan, array.shape, array.itemsize)
 
 
 def pad(spec: PadSpec, x: Array, out: Array = None) -> Array:

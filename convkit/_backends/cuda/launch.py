@@ -59,8 +59,8 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def by_value(data: bytes) -> NDArray:
-    """`data` in the form in which CuPy passes a struct: a structured array of one element."""
-    return np.frombuffer(data, np.dtype([("bytes", np.uint8, (len(data),))]))
+    """`data` in the form in which CuPy passes a struct: a NumPy array of one element."""
+    return np.frombuffer(data, f"V{len(data)}")
 
 
 def scalar(value: Any, dtype: DType) -> NDArray:

@@ -35,8 +35,12 @@ def _plan(spec: MappedSpec, kind: _Kind, x_type: DType, acc: DType) -> tuple[Lau
     uses = tuple(axis.windows if axis.shared else 1 for axis in g.axes)
     all_steps = map(plan.dense_steps, (g.input_shape, g.output_shape, (*kernels, taps)))
     axes = [
-        (plan.window_axis(a.whole), Divisor(a.windows), Divisor(a.maps))
-        + (a.kernel, a.groups, a.shared, steps)
+        (
+            plan.window_axis(a.whole),
+            (Divisor(a.windows), Divisor(a.maps)),
+            (a.kernel, a.groups, a.shared),
+            steps,
+        )
         for a, *steps in zip(g.axes, *all_steps)
     ]
     weights = g.kernel_count * taps

@@ -25,7 +25,7 @@ _MOST_ROW_TAPS = 32
 
 
 class Product(NamedTuple):
-    """y[g, n, f, window] = bias[g, f] + the sum over c and tap of w[g, f, c, tap] * x[g, n, c, ...]."""
+    """y[g, n, f, window] = bias[g, f] + sum over c, tap of w[g, f, c, tap] * x[g, n, c, ...]."""
 
     x: View
     w: View  # of the working type

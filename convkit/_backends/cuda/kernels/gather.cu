@@ -38,6 +38,7 @@ struct Source {
 
 struct Plan {
     Index threads, mode;
+    Index skip;  // the words of a long cell that earlier launches moved
     Source axes[RANK];
     // The digit that a thread walks along, the axis that it belongs to, and its whole length.
     Digit digit;
@@ -53,7 +54,7 @@ struct Fills {
 KERNEL __launch_bounds__(256)
 gather(Plan p, const Word* __restrict__ x, Word* __restrict__ y, Fills fills) {
     FOR_EACH(i, p.threads, 1) {
-        Index source = 0, target = 0, start = 0;
+        Index source = p.skip, target = p.skip, start = 0;
         int filling = -1;  // the last other axis on which these cells are outside x
         Cell fill = {};
 #pragma unroll
