@@ -63,10 +63,10 @@ if _TYPE_CHECKING:
     from convkit import testing as testing
 else:
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         if name in _LAZY:
             return _importlib.import_module(f"convkit.{name}")
         raise AttributeError(f"module 'convkit' has no attribute {name!r}")
 
-    def __dir__():
+    def __dir__() -> list[str]:
         return sorted({*globals(), *_LAZY})

@@ -89,7 +89,7 @@ def test_an_empty_batch_gives_an_empty_result(lib, name):
 def test_arrays_that_would_be_misread_are_refused(lib, name):
     call = call_of(name)
     for key, array in call.arrays.items():
-        bad = [array.astype(object), np.ma.masked_array(array)]
+        bad = [array.astype(object), np.ma.masked_array(array), [np.ma.masked_array(array)]]
         if name not in MOVES:
             bad += [array.astype("U3"), array.astype("m8[s]")]
         for operand in bad if key == "bias" else [*bad, None]:

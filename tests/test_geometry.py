@@ -94,6 +94,15 @@ def test_explain_says_what_is_unread_and_why(options, phrases):
     assert [phrase for phrase in phrases if phrase not in text] == []
 
 
+@pytest.mark.parametrize("far", [1, 2**31 - 1, 2**40 + 1])
+def test_coverage_counts_the_taps_of_any_stride_and_dilation(far):
+    for k, s, d, low in itertools.product((1, 4), (1, 2, 6), (1, 3, 4), (-2, 0, 5)):
+        s, d, low = s * far, d * (far + 1), low + 3 * (far - 1)
+        g = ck.Geometry((9,), k, stride=s, dilation=d, padding=(low, 2 * s + k * d))
+        cells = [j * s + t * d - low for j in range(g.output_shape[0]) for t in range(k)]
+        assert g.coverage().tolist() == [cells.count(cell) for cell in range(9)], g
+
+
 def test_a_geometry_is_an_immutable_value():
     g = ck.Geometry([7, 8], np.array([3, 3]), padding="same")
     twins = [
@@ -117,6 +126,7 @@ def test_sizes_are_64_bit_and_checked():
     g = ck.Geometry((2**61,), 3, stride=2, padding="same")
     assert g.output_shape == (2**60,)
     assert next(g.windows()) == (slice(0, 3, 1),)
+    assert ck.Geometry((2,), 2**40, padding="full").coverage().tolist() == [2**40] * 2
     assert str(2**60) in g.explain()
     with pytest.raises(MemoryError, match="bytes"):
         g.coverage()

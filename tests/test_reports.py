@@ -161,3 +161,10 @@ def test_huge_steps_that_give_a_small_result_work(lib, far):
         ones = np.ones((1, len(rows)))
         assert_same(lib.conv_grad_input(ones, [[[1, 1]]], (1, 3), **window)[0], read)
         assert_same(lib.conv_grad_weight(ones, x[None], (2,), **window)[0, 0], rows.sum(axis=0))
+
+
+@both_libraries
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_a_norm_in_range_is_found_though_its_powers_are_not(lib, scale):
+    norms = lib.lp_pool(np.array([3, -4, 0, 0, 1, np.inf]) * scale, 2)
+    np.testing.assert_allclose(norms, [5 * scale, 0, np.inf], rtol=1e-13)

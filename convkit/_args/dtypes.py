@@ -22,15 +22,24 @@ def is_masked(value: object) -> bool:
     return isinstance(value, masked)
 
 
+def _holds_masked(value: object, ndim: int) -> bool:
+    if ndim > 1 and isinstance(value, list | tuple):
+        return any(_holds_masked(row, ndim - 1) for row in value)
+    return is_masked(value)
+
+
 def as_numpy(value: Any, name: str) -> NDArray:
     """`value` as a plain NumPy array of a fixed-size dtype."""
     if type(value) is not np.ndarray:
-        if is_masked(value):
-            raise TypeError(f"{name} is a masked array. Pass {name}.filled(value) instead.")
         try:
-            value = np.asarray(value)
+            given, value = value, np.asarray(value)
         except ValueError as error:
             raise ValueError(f"{name} is not a rectangular array: {error}") from None
+        if _holds_masked(given, value.ndim):
+            raise TypeError(
+                f"{name} is or holds a masked array, whose mask would be lost. "
+                "Fill its gaps with numpy.ma.filled."
+            )
     if value.dtype.hasobject:
         raise TypeError(
             f"{name} has dtype {value.dtype}, whose cells are not plain bytes. "
@@ -154,5 +163,7 @@ def fill_cell(value: Any, dtype: DType, name: str = "fill_value") -> NDArray:
             cell[()] = value
         except (TypeError, ValueError, OverflowError) as error:
             raise ValueError(f"{name}={value!r} cannot be stored as {dtype}: {error}") from None
+        if dtype.kind in "SU" and cell != np.asarray(value).astype(dtype.kind):
+            raise ValueError(f"{name}={value!r} is too long for {dtype}. Shorten it.")
     cell.flags.writeable = False
     return cell

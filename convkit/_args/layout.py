@@ -67,8 +67,11 @@ def split_axes(
     last = is_channels_last(layout, ndim)
     if len(shape) < ndim + needs_channels:
         channel = " and a channel axis" if needs_channels else ""
-        fix = " To filter a bare array, use correlate or convolve." if needs_channels else ""
-        raise ValueError(f"{name} has shape {shape}, but needs {ndim} spatial axes{channel}.{fix}")
+        bare = needs_channels and name == "x" and len(shape) == ndim
+        fix = "To filter a bare array, use correlate or convolve" if bare else "Add those it lacks"
+        raise ValueError(
+            f"{name} has shape {shape}, but needs the window's {ndim} spatial axes{channel}. {fix}."
+        )
     if len(shape) == ndim:
         return Axes((), 1, shape, False, True)
     batch = shape[: -ndim - 1]

@@ -6,6 +6,7 @@ from convkit._args import basic, dtypes
 from convkit._args import conv as conv_args
 from convkit._args import padding as padding_args
 from convkit._args.basic import Array, Ints, Shape
+from convkit._args.layout import split_axes
 from convkit._args.padding import Padding
 from convkit._backends.specs import ConvSpec
 from convkit._dispatch import dispatch
@@ -41,11 +42,11 @@ def forward_spec(
     result = dtypes.sum_dtype(dtype, x=x_type, w=w_type, bias=bias_type)
     mode = padding_args.padding_mode(mode)
     kernel = conv_args.kernel_of(w_shape)
-    axes, g = resolve_window(
-        shape, kernel, stride, padding, dilation, layout, mode=mode, needs_channels=True
-    )
     groups = conv_args.group_count(groups, w=w_shape[0])
-    conv_args.check_channels("x", axes.channels, w_shape[1] * groups, w_shape, groups)
+    # Channels first: under the wrong layout, they explain more than a window that does not fit.
+    channels = split_axes(shape, len(kernel), layout, needs_channels=True).channels
+    conv_args.check_channels("x", channels, w_shape[1] * groups, w_shape, groups)
+    axes, g = resolve_window(shape, kernel, stride, padding, dilation, layout, mode=mode)
     conv_args.check_bias(bias_shape, w_shape[:1])
     return conv_spec(
         axes.join(g.output_shape, w_shape[0]),

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from convkit._args import basic, dtypes
 from convkit._args import conv as conv_args
-from convkit._args import dtypes
 from convkit._args import padding as padding_args
 from convkit._args.basic import Array, Ints, Shape
 from convkit._args.dtypes import DType
@@ -163,6 +163,11 @@ def _grad_weight_spec(
     groups, algorithm, mode, flip, *window = options
     result = dtypes.sum_dtype(types[2], dy=types[0], x=types[1])
     mode = padding_args.padding_mode(mode)
+    if basic.is_sequence(kernel_size) and len(kernel_size) == len(shape) > 2:
+        raise ValueError(
+            f"kernel_size={kernel_size!r} has as many entries as x of shape {shape} has axes, "
+            "which leaves x no channel axis. Give the spatial lengths only: w.shape[2:]."
+        )
     axes, g = resolve_window(shape, kernel_size, *window, mode=mode, needs_channels=True)
     filters = split_axes(dy_shape, g.ndim, window[-1], "dy", needs_channels=True).channels
     expect_shape("dy", dy_shape, axes.join(g.output_shape, filters), f"conv of {shape}")

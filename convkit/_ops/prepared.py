@@ -86,7 +86,7 @@ class PreparedConv:
             basic.flag(flip, "flip"),
         )
         self._w = route.snapshot(given[0], w)
-        self._bias = None if bias is None else route.snapshot(given[1], bias)
+        self._bias: Array = None if bias is None else route.snapshot(given[1], bias)
         self._packed: dict[Any, Any] = {}
 
     def __call__(self, x: Array, out: Array = None) -> Array:
@@ -118,7 +118,7 @@ class PreparedConv:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Packed weights suit one processor, so a pickle holds the public arguments only.
-        options = dict(zip(_OPTIONS, self._options), dtype=self._given_dtype)
+        options: dict[str, Any] = dict(zip(_OPTIONS, self._options), dtype=self._given_dtype)
         arrays = tuple(
             array.tolist() if isinstance(kind, str) else array
             for array, kind in zip((self._w, self._bias), self._signature[1::2])

@@ -79,15 +79,21 @@ class Axis(NamedTuple):
 
     def coverage(self) -> NDArray:
         """For each input cell, how many taps read it."""
+        common = math.gcd(self.stride, self.dilation)
+        s, d = self.stride // common, self.dilation // common
+        # Taps land only on padded positions p * common, where j * s + t * d == p. The taps t that
+        # solve this are s apart. Their remainder is a product, which may need Python's integers.
+        cells = self.kept[-(self.kept.start + self.low) % common :: common]
         counts = np.zeros(self.size, np.int64)
-        # Taps and windows play the same part, so loop over whichever is fewer.
-        axis = self
-        if self.windows < self.kernel:
-            axis = self._replace(
-                kernel=self.windows, windows=self.kernel, stride=self.dilation, dilation=self.stride
-            )
-        for tap in range(axis.kernel):
-            counts[axis.tap_cells(tap)] += 1
+        if not cells:
+            return counts
+        p = np.arange(len(cells), dtype=np.int64 if s < 2**31 else object)
+        p += (cells.start + self.low) // common
+        remainder = p % s * pow(d, -1, s) % s
+        before_first = np.maximum((p - (self.windows - 1) * s - 1) // d, -1)
+        last = np.minimum(p // d, self.kernel - 1)
+        solutions = (last - remainder) // s - (before_first - remainder) // s
+        counts[cells.start : self.kept.stop : common] = np.maximum(solutions, 0)
         return counts
 
     def first_unread(self) -> int | None:

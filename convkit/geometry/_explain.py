@@ -25,7 +25,7 @@ def _cells(first: int, stop: int) -> str:
 
 
 def _listable(axis: Axis) -> bool:
-    return axis.size <= _LONGEST_LISTED and min(axis.kernel, axis.windows) <= 1 << 12
+    return axis.size <= _LONGEST_LISTED
 
 
 def unread_cells(axis: Axis) -> list[int] | None:

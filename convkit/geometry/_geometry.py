@@ -173,7 +173,7 @@ class Geometry:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickles hold the public arguments only, so they outlive any change of internals.
-        options = {
+        options: dict[str, Any] = {
             "stride": self.stride,
             "padding": self._padding_name or self.pads,
             "dilation": self.dilation,

@@ -5,7 +5,6 @@ group, and w a window.
 """
 
 import copy
-import functools
 import math
 from typing import Any
 
@@ -99,15 +98,15 @@ class PreparedConv:
         fill_value: Any = 0,
         flip: bool = False,
     ) -> None:
-        self._weights = copy.deepcopy((w, bias))
+        self._w, self._bias = copy.deepcopy((w, bias))
         options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation}
         options.update(layout=layout, groups=groups, dtype=dtype, algorithm=algorithm)
         options.update(padding_mode=padding_mode, fill_value=fill_value, flip=flip)
-        self._conv = functools.partial(conv, **copy.deepcopy(options))
+        self._options = copy.deepcopy(options)
 
     def __call__(self, x: Array, out: Array = None) -> Array:
         """Convolve `x`. If `out` is given, it is written and returned."""
-        return self._conv(x, *self._weights, out=out)
+        return conv(x, self._w, self._bias, out=out, **self._options)
 
 
 @arrays.quietly

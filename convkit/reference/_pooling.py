@@ -1,5 +1,6 @@
 """The pools."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -124,8 +125,12 @@ def lp_pool(
     x = dtypes.as_numpy(x, "x")
     mean, p = dtypes.mean_dtype(x=x.dtype), pooling.exponent(p)
     windows = pool_windows(x.shape, kernel_size, stride, padding, dilation, layout, ceil_mode)
-    powers = np.abs(arrays.to_planes(x, windows.image).astype(arrays.wide(mean))) ** p
-    norms = _sum(powers, windows.sources()) ** (1 / p)
+    sizes = np.abs(arrays.to_planes(x, windows.image).astype(arrays.wide(mean)))
+    # In units of each window's largest value, no power overflows.
+    largest = functools.reduce(np.maximum, (gather(sizes, source) for source in windows.sources()))
+    unit = np.where(np.isfinite(largest) & (largest > 0) & (p > 1), largest, 1)
+    powers = sum((gather(sizes, source) / unit) ** p for source in windows.sources())
+    norms = powers ** (1 / p) * unit
     return arrays.deliver(arrays.from_planes(norms, windows.result()), dtypes.real_dtype(mean))
 
 

@@ -103,8 +103,8 @@ class Windows:
     def sources(self) -> Iterator[NDArray]:
         """For each tap in C order, the flat input cell that every window reads there."""
         tables = [
-            source_cells(np.arange(k)[:, None] * d + np.arange(m) * s, n, *pads, self.mode)
-            for n, k, s, d, pads, m in zip(
+            source_cells(np.arange(k)[:, None] * d + np.arange(m) * s, n, low, high, self.mode)
+            for n, k, s, d, (low, high), m in zip(
                 self.image.spatial, self.kernel, self.stride, self.dilation, self.pads, self.output
             )
         ]
@@ -163,4 +163,5 @@ def gather(planes: NDArray, source: NDArray, fill: Any = 0) -> NDArray:
 def scatter(planes: NDArray, source: NDArray, values: NDArray) -> None:
     """Add (..., windows) onto the cells that `gather` would read."""
     inside = source >= 0
-    np.add.at(planes, (..., source[inside]), values[..., inside])
+    cells: Any = (..., source[inside])
+    np.add.at(planes, cells, values[..., inside])
