@@ -20,8 +20,9 @@ LAYERS = [
     {"_backends"},
     {"reference"},
     {"geometry"},
-    {"_args", "_config"},
+    {"_config"},
     {"_ext"},
+    {"_args"},
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row}
 # The imports that point up. Neither runs while its module loads.
@@ -66,10 +67,10 @@ def test_imports_point_down():
     assert upward == []
 
 
-def test_compiled_modules_import_only_each_other():
+def test_compiled_modules_import_down_too():
     for path in (PACKAGE / "_ext").rglob("*.p[yx][xd]"):
         names = re.findall(r"(?m)^\s*(?:from|c?import) (convkit[\w.]*)", path.read_text("utf-8"))
-        assert all(name.startswith("convkit._ext") for name in names), path
+        assert all(DEPTH[part_of(name)] >= DEPTH["_ext"] for name in names), path
 
 
 def test_the_reference_shares_only_argument_parsing():
