@@ -4,9 +4,10 @@ The maps are flat indices, so the engine takes contiguous arrays of the type it 
 Any other operand is converted first, and complex data goes through as its two parts.
 """
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 import numpy as np
 
@@ -14,14 +15,29 @@ from convkit._args.dtypes import DType, NDArray, accumulator, real_dtype
 from convkit._backends.cpu.mapped_plan import Plan, Result, make_plan
 from convkit._backends.cpu.memory import empty
 from convkit._backends.specs import MappedSpec
-from convkit._config import chosen_threads
+from convkit._config import check_memory, chosen_threads
 
 _FLOAT32, _FLOAT64, _INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 _MOST_PLAIN_TERMS = 256  # that a float32 sum may add one by one
 _SIGN_BIT = np.uint64(1 << 63)
 
-# Overflow and NaN are results like any other, as they are inside the kernels.
-_quietly = np.errstate(over="ignore", invalid="ignore")
+_Operands = ParamSpec("_Operands")
+_Function: TypeAlias = Callable[Concatenate[MappedSpec, _Operands], NDArray]
+
+
+def _entry_point(function: _Function[_Operands]) -> _Function[_Operands]:
+    """Refuse a result that cannot fit before any maps are built, and serve an empty batch."""
+
+    @functools.wraps(function)
+    def run(spec: MappedSpec, /, *args: _Operands.args, **kwargs: _Operands.kwargs) -> NDArray:
+        check_memory(spec.shape, spec.dtype)
+        if 0 in spec.batch:
+            return np.zeros(spec.shape, spec.dtype)
+        # Overflow and NaN are results like any other, as they are inside the kernels.
+        with np.errstate(over="ignore", invalid="ignore"):
+            return function(spec, *args, **kwargs)
+
+    return run
 
 
 def _plan(spec: MappedSpec, result: Result, weighted: bool = False) -> Plan:
@@ -70,14 +86,12 @@ def _call(spec: MappedSpec, method: Callable[..., None], first: NDArray, *others
     return result
 
 
-@_quietly
 def _linear(
     spec: MappedSpec, method: Callable[..., None], dtype: DType, a: NDArray, option: Any
 ) -> NDArray:
     return _joined(spec, *(_call(spec, method, part, option) for part in _parts(a, dtype)))
 
 
-@_quietly
 def _bilinear(
     spec: MappedSpec, method: Callable[..., None], dtype: DType, a: NDArray, b: NDArray
 ) -> NDArray:
@@ -93,7 +107,6 @@ def _bilinear(
     return _joined(spec, *sums.values())
 
 
-@_quietly
 def _comparable(x: NDArray) -> NDArray:
     """`x` in a type that the engine compares, with the same order."""
     if x.dtype.kind == "f":
@@ -103,24 +116,19 @@ def _comparable(x: NDArray) -> NDArray:
     return _plain(x, _INT64)
 
 
+@_entry_point
 def mapped_conv(spec: MappedSpec, x: NDArray, w: NDArray) -> NDArray:
-    if 0 in spec.batch:
-        return np.zeros(spec.shape, spec.dtype)
     return _bilinear(spec, _plan(spec, "outputs", True).engine.forward, _sum_type(spec), x, w)
 
 
+@_entry_point
 def mapped_conv_grad_input(spec: MappedSpec, dy: NDArray, w: NDArray) -> NDArray:
-    if 0 in spec.batch:
-        return np.zeros(spec.shape, spec.dtype)
     plan = _plan(spec, "inputs", True)
     return _bilinear(spec, plan.engine.backward, _scatter_type(spec, plan.overlap), dy, w)
 
 
+@_entry_point
 def mapped_conv_grad_weight(spec: MappedSpec, dy: NDArray, x: NDArray) -> NDArray:
-    if 0 in spec.batch:
-        dw = empty(spec.shape, spec.dtype)
-        dw.fill(0)
-        return dw
     plan = _plan(spec, "weights", True)
 
     def weight_sums(dw: NDArray, dy: NDArray, x: NDArray, threads: int) -> None:
@@ -134,10 +142,8 @@ def mapped_conv_grad_weight(spec: MappedSpec, dy: NDArray, x: NDArray) -> NDArra
     return _bilinear(spec, weight_sums, _sum_type(spec), dy, x)
 
 
-@_quietly
+@_entry_point
 def mapped_max_pool(spec: MappedSpec, x: NDArray) -> NDArray:
-    if 0 in spec.batch:
-        return np.zeros(spec.shape, spec.dtype)
     y = _call(spec, _plan(spec, "outputs").engine.maximum, _comparable(x))
     if spec.dtype == np.uint64:
         y = y.view(np.uint64)
@@ -148,23 +154,20 @@ def mapped_max_pool(spec: MappedSpec, x: NDArray) -> NDArray:
     return _plain(y, spec.dtype)
 
 
+@_entry_point
 def mapped_avg_pool(spec: MappedSpec, x: NDArray) -> NDArray:
-    if 0 in spec.batch:
-        return np.zeros(spec.shape, spec.dtype)
     average = _plan(spec, "outputs").engine.average
     return _linear(spec, average, _sum_type(spec), x, spec.count_include_pad)
 
 
+@_entry_point
 def mapped_max_pool_grad(spec: MappedSpec, dy: NDArray, x: NDArray) -> NDArray:
-    if 0 in spec.batch:
-        return np.zeros(spec.shape, spec.dtype)
     plan = _plan(spec, "winners")
     return _linear(spec, plan.engine.reward, _scatter_type(spec, plan.overlap), dy, _comparable(x))
 
 
+@_entry_point
 def mapped_avg_pool_grad(spec: MappedSpec, dy: NDArray) -> NDArray:
-    if 0 in spec.batch:
-        return np.zeros(spec.shape, spec.dtype)
     plan = _plan(spec, "inputs")
     dtype = _scatter_type(spec, plan.overlap)
     return _linear(spec, plan.engine.share, dtype, dy, spec.count_include_pad)
