@@ -36,6 +36,7 @@ modules = [
   'folding',
   'gather',
   'lowering',
+  'pages',
 ]
 
 foreach name : modules

@@ -7,10 +7,13 @@ import numpy as np
 from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
 from convkit._config import check_memory
+from convkit._ext.pages import Lease
 from convkit._ext.runtime import address
 
 _ALIGNMENT = 64
 _ALIGN_ABOVE = 1 << 15
+# glibc recycles smaller blocks itself, and a larger one is too much to keep.
+_LEASED_BYTES = range(32 << 20, 256 << 20)
 
 
 def empty(shape: Shape, dtype: DType) -> NDArray:
@@ -20,5 +23,6 @@ def empty(shape: Shape, dtype: DType) -> NDArray:
     if size < _ALIGN_ABOVE:
         return np.empty(shape, dtype)
     check_memory(shape, dtype)
-    block = np.empty(size + _ALIGNMENT, np.uint8)
+    size += _ALIGNMENT
+    block = np.asarray(Lease(size)) if size in _LEASED_BYTES else np.empty(size, np.uint8)
     return np.ndarray(shape, dtype, block, -address(block) % _ALIGNMENT)

@@ -1,0 +1,42 @@
+"""Keeps the memory of the latest large result that was dropped, for the next one.
+
+`malloc` returns a large block to the system at once, and clearing fresh pages for its successor
+takes longer than im2col takes to fill them. The spare block stays the system's to take back
+whenever memory runs short.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.buffer cimport PyBuffer_FillInfo
+
+cnp.import_array()
+
+cdef cnp.ndarray spare = None
+
+
+@cython.no_gc
+cdef class Lease:
+    """A buffer of `size` uninitialised bytes, which becomes the spare block when it is dropped."""
+
+    cdef cnp.ndarray block
+    cdef Py_ssize_t size
+
+    def __cinit__(self, Py_ssize_t size):
+        global spare
+        cdef cnp.npy_intp length = size
+        if spare is not None and cnp.PyArray_SIZE(spare) // 2 <= size <= cnp.PyArray_SIZE(spare):
+            self.block, spare = spare, None
+        else:
+            spare = None
+            self.block = cnp.PyArray_EMPTY(1, &length, cnp.NPY_UINT8, False)
+        self.size = size
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        PyBuffer_FillInfo(view, self, cnp.PyArray_DATA(self.block), self.size, False, flags)
+
+    def __dealloc__(self):
+        global spare
+        if self.block is not None and ck_offer_pages(
+            cnp.PyArray_BYTES(self.block), cnp.PyArray_SIZE(self.block)
+        ):
+            spare = self.block
