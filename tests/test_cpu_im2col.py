@@ -60,9 +60,12 @@ def test_usual_layers(order, layout, instruction_set):
         shape = (2, side, side, channels) if "last" in layout else (2, channels, side, side)
         x = guarded(random_bits(rng, shape, dtype))
         options = {"stride": stride, "padding": padding, "layout": layout, "order": order}
-        with Machine(instruction_set, threads=2).applied():
-            got = ck.im2col(x, kernel, **options)
-        same_bits(got, reference.im2col(x, kernel, **options))
+        want = reference.im2col(x, kernel, **options)
+        for stream in False, True:
+            out = guarded(np.zeros_like(want))
+            with Machine(instruction_set, threads=2, stream=stream).applied():
+                ck.im2col(x, kernel, **options, out=out)
+            same_bits(out, want)
 
 
 def run_paddle(row):

@@ -76,6 +76,18 @@ def test_every_short_row(mode, instruction_set):
                 same_bits(ck.pad(x, widths, mode), np.pad(x, widths, mode))
 
 
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("width", [15, 31, 61, 500, 1019, 1023, 1024, 1100, 5000])
+def test_streamed_rows_at_any_alignment(width, mode, instruction_set):
+    x, widths = random_bits(np.random.default_rng(0), (3, 40, width), "u1"), (1, 3)
+    want = np.pad(x, widths, mode)
+    for offset in 0, 1, 37, 63:
+        block = np.full(want.size + 128, 99, "u1")
+        with Machine(instruction_set, threads=2, stream=True).applied():
+            ck.pad(x, widths, mode, out=block[offset : offset + want.size].reshape(want.shape))
+        same_bits(block, np.pad(want.ravel(), (offset, 128 - offset), constant_values=99))
+
+
 def test_later_axes_fill_the_corners():
     x, fills = np.zeros((3, 40, 2)), ((1, 2), (3, 4), (5, 6))
     same_bits(ck.pad(x, 2, constant_values=fills), np.pad(x, 2, constant_values=fills))

@@ -4,6 +4,9 @@ A block with long runs, or whose windows hardly overlap, is gathered straight in
 Any other is staged: each cell is gathered into scratch about once, already padded, transposed
 and de-interleaved, and the result is then written in order, a run at a time, from a table.
 
+A result too large for the caches is streamed past them, which saves reading each line before it
+is written. That does not pay on fresh pages, which the system has just cleared into the cache.
+
 Each block has one writer, and cells are only moved, so the cut never shows in the result.
 """
 
@@ -12,9 +15,12 @@ from libc.stdlib cimport labs
 from libc.string cimport memcpy
 
 from convkit._ext cimport runtime
-from convkit._ext.boxes cimport MAX_DIMS, share_start, steps_below
+from convkit._ext.boxes cimport MAX_DIMS, Padded, share_start, steps_below
 from convkit._ext.gather cimport Loop, gather
-from convkit._ext.simd.rows cimport CK_SPREAD_SLACK, ck_pattern
+from convkit._ext.pages cimport ck_is_resident
+from convkit._ext.simd.rows cimport CK_SPREAD_SLACK, CK_STREAMED_RUN, ck_pattern, ck_stream
+
+from convkit._ext.runtime import cache_bytes
 
 cdef enum:
     CACHE_LINE = 64
@@ -31,9 +37,11 @@ cdef struct Tuning:
     Py_ssize_t plane_bytes   # of result, when a staged block takes several whole planes
     Py_ssize_t chunk_bytes   # the least that a block should write in one place
     Py_ssize_t long_run      # runs of this many bytes are not staged
-    Py_ssize_t stream_above  # results of more bytes are written past the caches
+    Py_ssize_t stream_above  # bytes read and written, beyond which the caches are of no use
 
-cdef Tuning tuning = Tuning(64 << 10, 128 << 10, 4 << 10, 512, 1LL << 62)
+# Other cores and processes have their share of the last cache.
+cdef Py_ssize_t cache_share = min(int(0.45 * cache_bytes(3)), 32 << 20)
+cdef Tuning tuning = Tuning(64 << 10, 128 << 10, 4 << 10, 512, cache_share)
 
 
 def tune(**changes):
@@ -110,7 +118,7 @@ cdef Py_ssize_t lay_out_scratch(const Job* job, const Loop* loops, Loop* staged)
 
 
 cdef void spread(
-    const Staging* staging, int level, char* to, const char* scratch, bint stream
+    const Staging* staging, int level, char* to, const char* scratch, ck_stream* stream
 ) noexcept nogil:
     cdef const Lookup* loop = &staging.lookups[level]
     cdef Py_ssize_t i
@@ -164,16 +172,48 @@ cdef void plan_staging(const Job* job, const Loop* loops, Staging* staging) noex
     staging.lookup_count = n
 
 
+cdef inline Py_ssize_t source_offset(const Gather* g, const Py_ssize_t* starts) noexcept nogil:
+    """Of the source cell nearest to these positions."""
+    cdef const Padded* padded
+    cdef Py_ssize_t offset = 0
+    cdef int i
+    for i in range(g.axis_count):
+        padded = &g.axes[i].padded
+        offset += max(min(starts[i], padded.stop - 1), 0) * g.axes[i].step
+    return offset
+
+
+cdef void look_ahead(
+    const Gather* g, const Py_ssize_t* starts, const Loop* staged, ck_stream* stream
+) noexcept nogil:
+    """If a staged block is about one piece of the source, have the stream fetch the next piece."""
+    cdef Py_ssize_t ends[MAX_DIMS]
+    cdef Py_ssize_t last, span
+    cdef int i
+    memcpy(ends, starts, g.axis_count * sizeof(Py_ssize_t))
+    for i in range(g.loop_count):
+        ends[staged[i].axis] += (staged[i].count - 1) * staged[i].pitch
+    last = source_offset(g, ends)
+    span = last - source_offset(g, starts)
+    stream.ahead = stream.ahead_end = g.array + last
+    if 0 < span <= 2 * staged[0].count * staged[0].to_step:
+        stream.ahead_end += span
+
+
 cdef void run_task(void* data, Py_ssize_t task, char* scratch) noexcept nogil:
     cdef const Job* job = <const Job*>data
     cdef const Gather* g = job.g
     cdef Py_ssize_t starts[MAX_DIMS]
     cdef Loop loops[MAX_DIMS]
     cdef Staging staging
+    cdef ck_stream stream
     cdef char* to
     cdef Py_ssize_t block, number, first, count
     cdef bint new_shape = True
     cdef int i
+    stream.line = NULL
+    stream.ahead = stream.ahead_end = NULL
+    stream.first = stream.filled = 0
     memcpy(loops, g.loops, g.loop_count * sizeof(Loop))
     for block in range(
         share_start(job.blocks, job.tasks, task), share_start(job.blocks, job.tasks, task + 1)
@@ -197,7 +237,11 @@ cdef void run_task(void* data, Py_ssize_t task, char* scratch) noexcept nogil:
             plan_staging(job, loops, &staging)
             new_shape = False
         gather(g, starts, staging.loops, scratch, False)
-        spread(&staging, 0, to, scratch, job.stream)
+        if job.stream:
+            look_ahead(g, starts, staging.loops, &stream)
+        spread(&staging, 0, to, scratch, &stream if job.stream else NULL)
+    if job.stream:
+        runtime.row_kernels().finish(&stream)
 
 
 cdef enum:  # what a loop is to its axis
@@ -283,7 +327,7 @@ cdef int gather_all(Gather* g, char* to, int threads) noexcept nogil:
     cdef Loop loops[MAX_DIMS]
     cdef Loop staged[MAX_DIMS]
     cdef Py_ssize_t total = g.size, scratch = 0, share
-    cdef double overlap = 1
+    cdef double overlap
     cdef int i
     for i in range(g.loop_count - 1, -1, -1):
         g.loops[i].to_step = total
@@ -292,13 +336,19 @@ cdef int gather_all(Gather* g, char* to, int threads) noexcept nogil:
         return 0
     job.g = g
     job.to = to
-    job.stream = total > tuning.stream_above
     threads = runtime.team_size(threads, total / BYTES_PER_CYCLE)
     share = total if threads == 1 else total // (threads * TASKS_PER_THREAD)
     pair_loops(&job, roles)
-    if direct_run(g, roles) < tuning.long_run:
-        overlap = min(<double>total / lay_out_scratch(&job, g.loops, staged), MOST_OVERLAP)
-    job.staged = overlap >= LEAST_OVERLAP
+    overlap = min(<double>total / lay_out_scratch(&job, g.loops, staged), MOST_OVERLAP)
+    job.stream = (
+        total + total / overlap > tuning.stream_above
+        and runtime.row_kernels().streams
+        and ck_is_resident(to + total // 2)
+    )
+    if job.stream:
+        job.staged = direct_run(g, roles) < CK_STREAMED_RUN
+    else:
+        job.staged = direct_run(g, roles) < tuning.long_run and overlap >= LEAST_OVERLAP
     if job.staged:
         cut(
             &job, roles, total, min(tuning.plane_bytes, share),

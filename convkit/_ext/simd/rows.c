@@ -14,6 +14,7 @@
 #define APART static __attribute__((noinline)) /* gives a loop the registers to itself */
 #define UNROLL _Pragma("GCC unroll 4")
 #define VECTOR CK_VECTOR_BYTES
+#define LINE 64
 #define LOOSE(bytes) __attribute__((vector_size(bytes), aligned(1), may_alias))
 
 typedef uint8_t bytes LOOSE(VECTOR);
@@ -22,6 +23,12 @@ typedef uint8_t bytes16 LOOSE(16);
 
 enum { ONE, TWO, MANY, STREAMED }; /* how a run is moved */
 enum { BARE, FILLED, COPIED };     /* what its margins hold */
+
+#ifdef __SSE2__
+#define STREAMS 1
+#else
+#define STREAMS 0
+#endif
 
 #if defined(__SSSE3__) || defined(__aarch64__)
 #define BYTE_SHUFFLES 1
@@ -41,33 +48,45 @@ enum { BARE, FILLED, COPIED };     /* what its margins hold */
 /* `width` is a constant power of two. */
 INLINE void move(char *to, const char *from, int width) {
     if (width >= VECTOR)
-        for (int at = 0; at < width; at += VECTOR) *(bytes *)(to + at) = *(const bytes *)(from + at);
+        UNROLL for (int at = 0; at < width; at += VECTOR)
+            *(bytes *)(to + at) = *(const bytes *)(from + at);
     else if (width == 32) *(bytes32 *)to = *(const bytes32 *)from;
     else memcpy(to, from, width);
 }
 
-INLINE void move_run(char *to, const char *from, ck_int run, int shape, int width) {
-#ifdef __SSE2__
-    if (shape == STREAMED && ((uintptr_t)to | run) % 16 == 0) {
-        for (ck_int at = 0; at < run; at += 16)
-            _mm_stream_si128((void *)(to + at), _mm_loadu_si128((const void *)(from + at)));
-        return;
-    }
+/* Writes one whole cache line without reading it first. */
+INLINE void stream_line(char *to, const char *from) {
+#if defined(__AVX512F__)
+    _mm512_stream_si512((void *)to, _mm512_loadu_si512(from));
+#elif defined(__AVX__)
+    UNROLL for (int at = 0; at < LINE; at += 32)
+        _mm256_stream_si256((void *)(to + at), _mm256_loadu_si256((const void *)(from + at)));
+#elif defined(__SSE2__)
+    UNROLL for (int at = 0; at < LINE; at += 16)
+        _mm_stream_si128((void *)(to + at), _mm_loadu_si128((const void *)(from + at)));
+#else
+    move(to, from, LINE);
 #endif
+}
+
+INLINE void stream_run(char *to, const char *from, ck_int run) {
+    ck_int at = -(uintptr_t)to % LINE;
+    __builtin_prefetch(to + run - 1, 1);
+    memcpy(to, from, at);
+    for (; at + LINE <= run; at += LINE) stream_line(to + at, from + at);
+    memcpy(to + at, from + at, run - at);
+}
+
+INLINE void move_run(char *to, const char *from, ck_int run, int shape, int width) {
+    if (shape == STREAMED) return stream_run(to, from, run);
     const ck_int last = run - width;
     move(to, from, width);
-    if (shape >= MANY) { /* between the ends, no store straddles a cache line */
+    if (shape == MANY) { /* between the ends, no store straddles a cache line */
         ck_int at = width - (uintptr_t)to % width;
         for (; at < last - width; at += 2 * width) move(to + at, from + at, 2 * width);
         if (at < last) move(to + at, from + at, width);
     }
     if (shape != ONE) move(to + last, from + last, width);
-}
-
-INLINE void finish_streaming(void) {
-#ifdef __SSE2__
-    _mm_sfence();
-#endif
 }
 
 /* Byte i is from[order[i]]. With BYTE_SHUFFLES, an order of 255 gives zero. */
@@ -130,6 +149,12 @@ COPY_WIDE(copy_bare, BARE)
 COPY_WIDE(copy_filled, FILLED)
 COPY_WIDE(copy_copied, COPIED)
 
+APART void copy_streamed(char *to, const char *from, const ck_dim *dims, ck_int run,
+                         const ck_margins *margins) {
+    const int margin = !margins ? BARE : margins->fill ? FILLED : COPIED;
+    COPY(STREAMED, VECTOR);
+}
+
 /* Packs cells that lie a little apart, or backwards, into a row. Each 16 bytes of it come from
  * `span` bytes of the source, which `loads` vectors cover. The last 16 overlap those before. */
 INLINE void pack_with(char *to, const char *from, const ck_dim *dims, int size, int span,
@@ -176,8 +201,8 @@ APART int pack(char *to, const char *from, const ck_dim *dims, int size) {
 static void copy(char *to, const char *from, const ck_dim *dims, ck_int run,
                  const ck_margins *margins, int stream) {
     const int margin = BARE;
-    if (margins) (margins->fill ? copy_filled : copy_copied)(to, from, dims, run, margins);
-    else if (stream && run > 64) COPY(STREAMED, VECTOR), finish_streaming();
+    if (stream && run >= CK_STREAMED_RUN) copy_streamed(to, from, dims, run, margins);
+    else if (margins) (margins->fill ? copy_filled : copy_copied)(to, from, dims, run, margins);
     else if (run > 16) copy_bare(to, from, dims, run, NULL);
     else if (run <= 4 && dims[2].to_step == run && dims[2].count * run >= 16 &&
              pack(to, from, dims, run)) return;
@@ -211,9 +236,70 @@ INLINE void spread_runs(char *to, const char *from, const ck_pattern *pattern, i
     if (exact) move_run(to, from + p.offsets[left], p.run, TWO, width / 2);
 }
 
-static void spread(char *to, const char *from, const ck_pattern *pattern, int stream) {
+/* Writes the whole lines among `filled` >= LINE bytes, and returns how many bytes are left. */
+INLINE ck_int flush(ck_stream *s, ck_int filled) {
+    char *const line = s->line;
+    const char *ahead = s->ahead, *const ahead_end = s->ahead_end;
+    ck_int at = 0;
+    if (s->first) {
+        memcpy(line + s->first, s->bytes + s->first, LINE - s->first);
+        s->first = 0, at = LINE;
+    }
+    for (; at + LINE <= filled; at += LINE) {
+        stream_line(line + at, s->bytes + at);
+        if (ahead < ahead_end) __builtin_prefetch(ahead, 0, 2), ahead += LINE;
+    }
+    move(s->bytes, s->bytes + at, LINE);
+    s->line += at, s->ahead = ahead;
+    return filled - at;
+}
+
+static void drain(ck_stream *s) {
+    if (s->filled >= LINE) s->filled = flush(s, s->filled);
+    if (s->filled) memcpy(s->line + s->first, s->bytes + s->first, s->filled - s->first);
+}
+
+/* Runs of at most `width` bytes take one move; a width of zero stands for longer ones. */
+INLINE void stream_runs(const char *from, const ck_pattern *pattern, ck_stream *s, int width) {
+    const ck_pattern p = *pattern;
+    ck_int filled = s->filled;
+    for (ck_int left = p.total; left > 0; left -= p.count, from += p.jump) {
+        const ck_int count = left < p.count ? left : p.count;
+        for (ck_int i = 0; i < count; i++) {
+            const char *source = from + p.offsets[i];
+            if (width) move(s->bytes + filled, source, width);
+            else for (ck_int at = 0; at < p.run; at += LINE)
+                move(s->bytes + filled + at, source + at, LINE);
+            filled += p.run;
+            if (filled >= CK_STREAMED_RUN) filled = flush(s, filled);
+        }
+    }
+    s->filled = filled;
+}
+
+APART void spread_streamed(char *to, const char *from, const ck_pattern *pattern, ck_stream *s) {
+    if ((uintptr_t)to != (uintptr_t)s->line + s->filled) {
+        drain(s);
+        s->first = s->filled = (uintptr_t)to % LINE;
+        s->line = to - s->first;
+    }
+    if (pattern->run <= 32) stream_runs(from, pattern, s, 32);
+    else if (pattern->run <= 64) stream_runs(from, pattern, s, 64);
+    else stream_runs(from, pattern, s, 0);
+}
+
+static void finish(ck_stream *stream) {
+    drain(stream);
+#ifdef __SSE2__
+    _mm_sfence();
+#endif
+}
+
+static void spread(char *to, const char *from, const ck_pattern *pattern, ck_stream *stream) {
     const ck_int run = pattern->run;
-    if (stream && run > 64) spread_runs(to, from, pattern, STREAMED, VECTOR), finish_streaming();
+    if (stream && run > CK_STREAMED_RUN) spread_runs(to, from, pattern, STREAMED, VECTOR);
+    else if (stream && run > 16 && run * pattern->total >= CK_STREAMED_RUN)
+        spread_streamed(to, from, pattern, stream);
     else if (run > 128) spread_runs(to, from, pattern, MANY, VECTOR);
     else if (run > 64) spread_runs(to, from, pattern, TWO, 64);
     else if (run > 32) spread_runs(to, from, pattern, ONE, 64);
@@ -227,4 +313,4 @@ static void spread(char *to, const char *from, const ck_pattern *pattern, int st
 
 #define TABLE_(isa) ck_rows_##isa
 #define TABLE(isa) TABLE_(isa)
-const ck_rows TABLE(CK_ISA) = {copy, spread};
+const ck_rows TABLE(CK_ISA) = {copy, spread, finish, STREAMS};
