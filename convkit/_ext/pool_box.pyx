@@ -19,6 +19,7 @@ from convkit._ext.staging cimport MAX_AXES, Span, load_box
 
 cdef enum:
     LEAST_DIRECT_CELLS = 256  # a kernel call on fewer is not worth saving a copy for
+    CACHE_LINE = 64
 
 
 cdef void prepare_divisors(
@@ -133,6 +134,7 @@ cdef inline ck_pass new_pass(const Worker* worker, Cells to) noexcept nogil:
     p.to, p.to_index = to.values, to.indices
     p.source_index = p.divisors = NULL
     p.counts = NULL
+    p.ahead, p.ahead_step = to.values, 0
     return p
 
 
@@ -148,19 +150,39 @@ cdef void merge(
     across(worker.pool, &p)
 
 
+cdef Py_ssize_t region_bytes(const Pool* pool, const Region* region) noexcept nogil:
+    """The bytes from a region's first cell to its last, or 0 if they are mostly not its own."""
+    cdef Py_ssize_t cell = pool.axes[pool.ndim - 1].source_step, span = cell
+    cdef int a
+    for a in range(pool.ndim):
+        span += (region.count[a] - 1) * pool.axes[a].source_step
+    return span if 2 * span <= 3 * region.cells * cell else 0
+
+
 cdef bint reduce_region(
     Worker* worker, const Box* box, const Region* region, Cells to, bint may_divide
 ) noexcept nogil:
-    """Run every pass. Returns whether the last one also divided."""
+    """Run every pass. Returns whether the last one also divided.
+
+    Only the first pass reads the source. To keep memory busy during the others too, all of them
+    prefetch, at one even pace, as many bytes again from behind the region.
+    """
     cdef const Pool* pool = worker.pool
     cdef Py_ssize_t rows[MAX_AXES]
-    cdef Py_ssize_t inner = 1
+    cdef Py_ssize_t inner = 1, written = 0, span = 0, pace = 0
     cdef ck_pass p
     cdef int a, current = 0  # the buffer to read
     worker.no_nan = pool.options.screen
     rows[0] = 1
     for a in range(1, pool.ndim):
         rows[a] = rows[a - 1] * region.count[a - 1]
+    if pool.options.prefetch:
+        for a in range(pool.ndim - 1, pool.outermost - 1, -1):
+            inner *= box.count[a]
+            written += rows[a] * inner * (pool.axes[a].kind != PLAIN)
+        span = region_bytes(pool, region)
+        pace = min(span * pool.move.lanes // written, CACHE_LINE)
+        inner, written = 1, 0
     for a in range(pool.ndim - 1, pool.outermost - 1, -1):
         if pool.axes[a].kind != PLAIN:
             p = new_pass(worker, to if a == pool.outermost else worker.buffers[1 - current])
@@ -169,6 +191,10 @@ cdef bint reduce_region(
             p.cell_step = inner * pool.move.size
             p.row_step = p.cells * p.cell_step
             p.source = worker.buffers[current].values
+            if pace:
+                p.ahead = region.corner + span + written * pace // pool.move.lanes
+                p.ahead_step = pace
+                written += p.rows * p.windows * inner
             if a == pool.outermost and may_divide and 2 * inner > pool.move.lanes:
                 prepare_divisors(worker, a + 1, box.start, box.count)
                 p.divisors, p.counts = worker.divisors, worker.counts[a]

@@ -16,7 +16,7 @@ cdef enum:
 # The fields are described in `_backends/cpu/pool_plan.py`.
 cdef struct Options:
     int op, arithmetic, source_code, target_code
-    bint divide_before, divide_after, by_counts, always_scale, direct, screen
+    bint divide_before, divide_after, by_counts, always_scale, direct, screen, prefetch
     double p, cycles
     Py_ssize_t source_offset, target_offset, index_offset, dense_bytes, pair_step
     Py_ssize_t buffer_cells, levels, slices

@@ -16,6 +16,7 @@ FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(n
 # The engine has room for this many axes, besides one for the parts of a complex number.
 _MOST_AXES = 11
 _MOST_PLANS = 64  # for one spec
+LEAST_PREFETCHED_BYTES = 1 << 20
 
 _Plan = TypeVar("_Plan")
 
@@ -121,6 +122,7 @@ def make_plan(
         "screen": op == MAX and overlaps and arithmetic != INT64,
         # Any of these bytes may be read, even between the cells that the pool needs.
         "dense_bytes": source.nbytes if source.flags.c_contiguous else -(2**62),
+        "prefetch": source.flags.c_contiguous and source.nbytes > LEAST_PREFETCHED_BYTES,
         "divide_before": average and adjoint,
         "divide_after": average and not adjoint,
         "by_counts": average and divisor is None,

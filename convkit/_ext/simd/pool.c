@@ -19,6 +19,11 @@ INLINE vec fold(int op, vec so_far, vec next, vec lowest) {
     return op == CK_QUICK_MAX ? larger_number(so_far, next) : larger(so_far, next, lowest);
 }
 
+INLINE void fetch_ahead(ck_pass *p) {
+    __builtin_prefetch(p->ahead, 0, 2);
+    p->ahead += p->ahead_step;
+}
+
 /* `store_upto` for more than half a vector, as two halves that overlap. */
 INLINE void store_most(char *to, vec value, ck_int count) {
 #ifndef __AVX512F__
@@ -36,7 +41,7 @@ INLINE void store_most(char *to, vec value, ck_int count) {
 
 /* Reduces `width` vectors of one window, or `lanes` cells if that is less than a vector.
  * The offsets are in bytes. */
-INLINE void reduce_vectors(const ck_pass *p, int op, ck_int taps, int width, ck_int lanes,
+INLINE void reduce_vectors(ck_pass *p, int op, ck_int taps, int width, ck_int lanes,
                            ck_int from, ck_int to, ck_int cell, int divides, const char *divisors,
                            vec count, vec lowest) {
 #define EACH_VECTOR UNROLL for (int v = 0; v < width; v++)
@@ -44,6 +49,7 @@ INLINE void reduce_vectors(const ck_pass *p, int op, ck_int taps, int width, ck_
     const ck_int tap_step = p->dilation * p->cell_step;
     vec value[WIDE];
     mask index[WIDE];
+    EACH_VECTOR fetch_ahead(p);
     EACH_VECTOR value[v] = TAP(p->from, 0);
     if (op == CK_ARGMAX) {
         mask here = splat_bits((p->origin + cell) * p->weight);
@@ -87,7 +93,7 @@ INLINE void reduce_vectors(const ck_pass *p, int op, ck_int taps, int width, ck_
 }
 
 /* One group in every row. The last vectors of a window overlap those before them. */
-INLINE void reduce_group(const ck_pass *p, int op, int divides, ck_group g, ck_int taps, int width,
+INLINE void reduce_group(ck_pass *p, int op, int divides, ck_group g, ck_int taps, int width,
                          ck_int lanes, ck_int inner, ck_int window) {
     const vec lowest = lowest_of(p);
     const ck_int last = (inner - width * lanes) * NUM_BYTES, line = p->inner * NUM_BYTES;
@@ -123,7 +129,7 @@ static void fill_empty(const ck_pass *p, ck_int window, ck_int count) {
 }
 
 INLINE void across_as(const ck_pass *given, int op, int divides) {
-    const ck_pass pass = *given, *p = &pass; /* a copy, which no store can alias */
+    ck_pass pass = *given, *p = &pass; /* a copy, which no store can alias */
     const int unrolls = FLOATS && op != CK_ARGMAX;
     const ck_group *next = p->groups;
     for (ck_int window = 0; window < p->windows; window += next++->windows) {
@@ -193,7 +199,7 @@ INLINE mask starts_of(const ck_pass *p, int stride, ck_int window) {
 /* Reduces LANES windows, of which the first starts at `from`. `fixed` is the number of adjacent
  * taps, if that is known when compiling. If `clipped`, `real` says which lanes of each tap are
  * not padding. */
-INLINE void slide_vector(const ck_pass *p, int op, int stride, int fixed, int clipped,
+INLINE void slide_vector(ck_pass *p, int op, int stride, int fixed, int clipped,
                          const mask *real, const char *from, ck_int to, ck_int window,
                          ck_int lanes, vec lowest) {
     const ck_int dilation = fixed ? 1 : p->dilation;
@@ -217,6 +223,7 @@ INLINE void slide_vector(const ck_pass *p, int op, int stride, int fixed, int cl
             value = fold(op, value, next, lowest);                                             \
         }                                                                                      \
     }
+    fetch_ahead(p);
     SLIDE_TAP(0)
     if (fixed) {
         UNROLL for (int t = 1; t < fixed; t++) SLIDE_TAP(t)
@@ -240,7 +247,7 @@ INLINE void slide_vector(const ck_pass *p, int op, int stride, int fixed, int cl
  * at a time, so that the rows share their masks. */
 INLINE void slide_as(const ck_pass *given, int op, int stride, int fixed, ck_int begin,
                      ck_int end) {
-    const ck_pass pass = *given, *p = &pass;
+    ck_pass pass = *given, *p = &pass;
     const vec lowest = lowest_of(p);
     const ck_int line = p->windows * NUM_BYTES, total = p->rows * line;
     const char *const first_row = p->from - p->low * NUM_BYTES, *row = first_row;

@@ -40,6 +40,10 @@ typedef struct {
     /* `across` divides a sum by divisors[inner cell] * counts[window], where these are given. */
     const double *counts;
     const char *divisors;
+
+    /* With each vector that they write, `across` and `slide` prefetch `ahead` and advance it. */
+    const char *ahead;
+    ck_int ahead_step;
 } ck_pass;
 
 typedef struct {

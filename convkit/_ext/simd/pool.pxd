@@ -23,6 +23,8 @@ cdef extern from "simd/pool.h" nogil:
         ck_int taps, stride, low
         const double* counts
         const char* divisors
+        const char* ahead
+        ck_int ahead_step
 
     ctypedef struct ck_poolers:
         void (*across)(const ck_pass*) noexcept nogil
