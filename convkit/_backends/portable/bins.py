@@ -87,7 +87,7 @@ def total(lib: Library, x: Array, bins: Bins) -> Array:
 def norm(lib: Library, x: Array, bins: Bins, p: float) -> Array:
     """The p-norm of each bin of a non-negative `x`, scaled so that no power overflows."""
     xp, axis = lib.xp, bins.axis
-    largest = None
+    largest: Array = None
     for taps in _members(lib, lib.detach(x), bins):
         top = xp.max(taps, axis=axis - 1, keepdims=True)
         largest = top if largest is None else xp.maximum(largest, top)

@@ -66,7 +66,7 @@ def max_pool(lib: Library, spec: Pooled, x: Array) -> Array:
         return cells.restore_layout(lib, lib.finish(result, dtype), len(axes), _channels_last(spec))
 
     values = finished(values, _lowest(spec.dtype), spec.dtype)
-    if not spec.indices:
+    if isinstance(spec, MappedSpec) or not spec.indices:
         return values
     indices, step = rounds[0], axes[0].size
     for b, winner in zip(axes[1:], rounds[1:]):
@@ -172,6 +172,7 @@ def max_unpool(lib: Library, spec: UnpoolSpec, y: Array, indices: Array) -> Arra
     keys = xp.reshape(keys, (count,))
     order = xp.argsort(keys, stable=True)
     keys = xp.take(keys, order)
+    targets = targets + xp.zeros_like(keys[:1])  # torch.vmap warns unless it maps both arrays.
     last = xp.searchsorted(keys, targets, side="right") - 1
     last = xp.maximum(last, xp.zeros_like(last))
     values = xp.take(xp.reshape(y, (count,)), xp.take(order, last))
