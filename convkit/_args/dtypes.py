@@ -1,5 +1,6 @@
 """The type rules: what promotes to what, and which fill values a type can hold."""
 
+import contextlib
 import numbers
 import sys
 from typing import Any, TypeAlias
@@ -134,11 +135,22 @@ def real_dtype(dtype: DType) -> DType:
     return np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}")
 
 
+def _constant(scalar: Any, name: str) -> Any:
+    """The number in another library's 0-d array, if nothing is lost by reading it now."""
+    if not getattr(scalar, "requires_grad", False):
+        with contextlib.suppress(AttributeError, RuntimeError, TypeError):
+            return scalar.item()
+    raise TypeError(
+        f"{name} must be a constant, but got a {type(scalar).__name__} that is tracked, traced or "
+        "lazy. Pass a Python number."
+    )
+
+
 def fill_cell(value: Any, dtype: DType, name: str = "fill_value") -> NDArray:
     """`value` as a read-only 0-d array of `dtype`. Only floats may round."""
     cell = np.zeros((), dtype)
     if getattr(value, "ndim", None) == 0 and not isinstance(value, np.generic):
-        value = value[()] if isinstance(value, np.ndarray) else value.item()
+        value = value[()] if isinstance(value, np.ndarray) else _constant(value, name)
     if dtype.kind in _KIND_RANK:
         if not isinstance(value, numbers.Number | np.bool_):
             raise TypeError(f"{name} must be a single number, but got {value!r}.")

@@ -38,7 +38,8 @@ def check_distinct_cells(shape: Shape, strides: Shape, itemsize: int) -> None:
 def writable_numpy(out: Any) -> NDArray:
     """`out` as a plain NumPy array, if each of its cells can be written."""
     if not isinstance(out, np.ndarray) or is_masked(out):
-        raise TypeError(f"out must be a NumPy array, as x is, but got {type(out).__name__}.")
+        kind = f"{type(out).__module__}.{type(out).__name__}".removeprefix("builtins.")
+        raise TypeError(f"out must be a NumPy array, as x is, but got {kind}.")
     flags = out.flags
     if not flags.forc:
         check_distinct_cells(out.shape, out.strides, out.itemsize)
