@@ -136,7 +136,7 @@ def conv_grad_weight(job: Job[ConvSpec], dy: Array, x: Array) -> Array:
     spec = job.spec = dataclasses.replace(job.spec, dtype=accumulator(dtype))
     image = _Image(job, x)
     groups = group_parts(spec, image.channel_chunks)
-    terms = [[range(1)] * len(axis) for axis in (*image.batch, *image.pieces)]
+    terms = [[range(1)] * len(axis) for axis in (*image.batch, *image.windows)]
     parts = [*terms, [part.filters for part in groups], *([range(n)] for n in spec.shape[1:])]
 
     def block_at(index: Shape) -> Block:

@@ -31,6 +31,12 @@ def _cut(box: Box, block: Array) -> Array:
     return part.copy() if 2 * part.size <= block.size else part
 
 
+@functools.lru_cache(1024)
+def _cutter(box: Box) -> Callable[[Array], Array]:
+    """Tasks share one function for each box, which keeps a pickled graph small."""
+    return functools.partial(_cut, box)
+
+
 def _join(shape: Shape, dtype: DType, boxes: Sequence[Box], parts: Sequence[Array]) -> Array:
     if len(parts) == 1:
         return parts[0] if parts[0].dtype == dtype else parts[0].astype(dtype)
@@ -50,6 +56,7 @@ class _Source:
     def __init__(self, array: Array, name: str, tasks: dict[Any, Any]) -> None:
         self.array, self.name, self.tasks = array, name, tasks
         self.edges = [[0, *itertools.accumulate(chunks)] for chunks in array.chunks]
+        self.whole = [[(0, length) for length in chunks] for chunks in array.chunks]
         self.keys: dict[tuple[Shape, Box], Any] = {}
 
     def _segments(self, axis: int, read: Read) -> list[tuple[int, Any, Any]]:
@@ -68,11 +75,11 @@ class _Source:
 
     def _key(self, index: Shape, box: Box) -> Any:
         block = (self.array.name, *index)
-        if all(ends == (0, c[i]) for ends, c, i in zip(box, self.array.chunks, index)):
+        if box == tuple(map(operator.getitem, self.whole, index)):
             return block
         # A halo is a task of its own, so that only the halo travels between workers.
         key = self.keys.setdefault((index, box), (self.name, len(self.keys)))
-        self.tasks[key] = (functools.partial(_cut, box), block)
+        self.tasks[key] = (_cutter(box), block)
         return key
 
     def region(self, reads: Sequence[Read]) -> tuple[Callable[..., Array], list[Any]]:
@@ -80,7 +87,7 @@ class _Source:
         axes = [self._segments(axis, read) for axis, read in enumerate(reads)]
         keys, boxes = [], []
         for segments in itertools.product(*axes):
-            index, box, place = (tuple(segment[i] for segment in segments) for i in range(3))
+            index, box, place = zip(*segments) if segments else ((), (), ())
             keys.append(self._key(index, box))
             boxes.append(place)
         shape = tuple(segments[-1][2][1] for segments in axes)
