@@ -8,7 +8,7 @@ from numpy import ndarray
 from convkit._args.basic import Array
 from convkit._config import chosen_backend
 from convkit._dispatch.route import NUMPY_ROUTE, Route
-from convkit._dispatch.select import select
+from convkit._dispatch.select import known_routers, select
 
 
 def dispatch(
@@ -18,16 +18,19 @@ def dispatch(
 
     The first operand is the data. Those after the first `required` may be None, and stay so.
     """
+    kind, wanted = type(operands[0]), chosen_backend.get()
     for position, operand in enumerate(operands):
-        if type(operand) is ndarray:
-            if operand.dtype.hasobject:
+        if type(operand) is kind:
+            if kind is ndarray and operand.dtype.hasobject:
                 break
         elif operand is not None or position < required:
             break
-    else:
-        if chosen_backend.get() is None:
+    else:  # Arrays of one type, the usual case, need no search for their library.
+        if kind is ndarray and wanted is None:
             return NUMPY_ROUTE, operands
-    return select(names, operands, required, chosen_backend.get())
+        if router := known_routers.get(kind):
+            return router(names, operands, 0, wanted)
+    return select(names, operands, required, wanted)
 
 
 def backend_of(x: Array) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask.array as da
@@ -79,8 +79,8 @@ _ROUTE = _DaskRoute("dask", Graphs(_runner))  # type: ignore[arg-type]
 
 
 def route_for(
-    names: tuple[str, ...], operands: list[Array], lead: int, wanted: str | None
-) -> tuple[Route, list[Array]]:
+    names: tuple[str, ...], operands: Sequence[Array], lead: int, wanted: str | None
+) -> tuple[Route, Sequence[Array]]:
     if wanted not in (None, "dask"):
         raise foreign.wrong_backend(wanted, names[lead], "a lazy Dask array", "'dask'")
     for name, operand in zip(names, operands):

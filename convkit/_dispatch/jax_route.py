@@ -4,21 +4,20 @@ The CUDA path has not run on a GPU.
 """
 
 import functools
-import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import ShapedArray, Tracer
+from jax.core import Tracer
 from jax.sharding import SingleDeviceSharding
 
 from convkit._args.basic import Array
-from convkit._args.dtypes import DType, NDArray
+from convkit._args.dtypes import DType
 from convkit._backends.portable.library import NARROWER
 from convkit._backends.specs import Spec
-from convkit._dispatch import foreign
+from convkit._dispatch import foreign, jax_host
 from convkit._dispatch.native import cupy_route_for
 from convkit._dispatch.portable_route import NamedLibrary, PortableRoute
 from convkit._dispatch.route import NUMPY_ROUTE, Route
@@ -38,38 +37,7 @@ def _weights_type(dtype: DType) -> DType:
     return _canonical(dtype) if dtype.kind in "fc" else dtype
 
 
-def _public_put(result: NDArray, device: Any, committed: bool) -> Array:
-    if committed:
-        return jax.device_put(result, device)
-    with jax.default_device(device):
-        return jax.device_put(result)
-
-
-@functools.cache
-def _host_put() -> Callable[[NDArray, Any, bool], Array]:
-    """A function that hands an aligned NumPy array over to JAX without a copy.
-
-    `jax.device_put` and `jax.dlpack` spend longer in Python than a small kernel runs, so this
-    calls the function beneath the former. That one is private: it is used only if a trial works.
-    """
-    sharding = functools.cache(SingleDeviceSharding)
-
-    def put(result: NDArray, device: Any, committed: bool) -> Array:
-        aval = ShapedArray(result.shape, result.dtype)
-        return batched_device_put(aval, sharding(device), [result], [device], committed)
-
-    try:
-        batched_device_put = importlib.import_module("jaxlib.xla_client").batched_device_put
-        trial = put(np.arange(3, dtype=np.int32), jax.local_devices(backend="cpu")[0], False)
-        works = trial.tolist() == [0, 1, 2] and not trial.committed
-    except (ImportError, AttributeError, TypeError, ValueError, RuntimeError):
-        works = False
-    return put if works else _public_put
-
-
 class _Bridge(foreign.Bridge):
-    device: Any
-
     def dtype_of(self, array: Array) -> DType:
         return _weights_type(array.dtype)
 
@@ -84,8 +52,9 @@ class _Bridge(foreign.Bridge):
         dtype = _canonical(result.dtype)
         narrow = self.narrow and self.narrow_name(spec)
         if self.name == "cpu":
-            result = result.astype(jnp.dtype(narrow) if narrow else dtype, copy=False)
-            return _host_put()(result, self.device, self.like.committed)
+            if narrow or dtype is not result.dtype:
+                result = result.astype(jnp.dtype(narrow) if narrow else dtype, copy=False)
+            return jax_host.fastest().put(result, self.like)
         cupy = foreign.find_cupy()
         with result.device:
             result = cupy.ascontiguousarray(result, dtype).reshape(result.shape)
@@ -166,9 +135,13 @@ def _obstacle(array: Any) -> str | None:
     return None
 
 
-def _anchor(names: tuple[str, ...], operands: list[Array], concrete: list[int]) -> int:
+def _anchor(names: tuple[str, ...], operands: Sequence[Array], lead: int) -> int:
     """The operand whose devices the result takes. As in JAX, an array that was never committed
     to a device follows one that was, but here only within one platform."""
+    others = (type(None), np.ndarray, Tracer)
+    concrete = [i for i, operand in enumerate(operands) if not isinstance(operand, others)]
+    if len(concrete) < 2:
+        return lead
     anchor = next((i for i in concrete if operands[i].committed), concrete[0])
     devices = operands[anchor].sharding.device_set
     for i in concrete:
@@ -181,38 +154,44 @@ def _anchor(names: tuple[str, ...], operands: list[Array], concrete: list[int]) 
     return anchor
 
 
+def _host_views(operands: Sequence[Array]) -> list[Array] | None:
+    """The operands as NumPy arrays, if every JAX array can be read as one."""
+    views = []
+    for operand in operands:
+        if operand is not None and type(operand) is not np.ndarray:
+            if _obstacle(operand) or operand.device.platform != "cpu":
+                return None
+            # The buffer protocol gives the same read-only view as DLPack, much sooner.
+            operand = np.asarray(operand)
+        views.append(operand)
+    return views
+
+
+def _reaches_cupy(array: Any) -> bool:
+    on_gpu = array.device.platform == "gpu" and array.__dlpack_device__()[0] == _DLPACK_CUDA
+    return bool(on_gpu and foreign.find_cupy())
+
+
 def route_for(
-    names: tuple[str, ...], operands: list[Array], lead: int, wanted: str | None
-) -> tuple[Route, list[Array]]:
+    names: tuple[str, ...], operands: Sequence[Array], lead: int, wanted: str | None
+) -> tuple[Route, Sequence[Array]]:
+    like = operands[_anchor(names, operands, lead) if len(operands) > 1 else lead]
+    if wanted in (None, "cpu") and (views := _host_views(operands)):
+        jax_host.fastest().release()
+        return _Bridge(NUMPY_ROUTE, like), views
     arrays = [i for i, a in enumerate(operands) if a is not None and type(a) is not np.ndarray]
-    concrete = [i for i in arrays if not isinstance(operands[i], Tracer)]
-    like = operands[_anchor(names, operands, concrete) if len(concrete) > 1 else lead]
     for culprit in arrays:
         if obstacle := _obstacle(operands[culprit]):
             break
     else:
-        device, inner = like.device, None
-        if device.platform == "cpu" and wanted in (None, "cpu"):
-            inner = NUMPY_ROUTE
-            for i in arrays:
-                # The buffer protocol gives the same read-only view as DLPack, much sooner.
-                operands[i] = np.asarray(operands[i])
-        elif (
-            device.platform == "gpu"
-            and wanted in (None, "cuda")
-            and like.__dlpack_device__()[0] == _DLPACK_CUDA
-            and foreign.find_cupy()
-        ):
-            for i in arrays:
-                operands[i] = _device_view(operands[i], device)
-            inner, operands = cupy_route_for(names, operands, lead, None)
-        if inner is not None:
-            bridge = _Bridge(inner, like)
-            bridge.device = device
-            return bridge, operands
+        device = like.device
+        if wanted in (None, "cuda") and _reaches_cupy(like):
+            views = [_device_view(a, device) if i in arrays else a for i, a in enumerate(operands)]
+            inner, operands = cupy_route_for(names, views, lead, None)
+            return _Bridge(inner, like), operands
         culprit, obstacle = lead, f"a JAX array on {device}"
     if wanted not in (None, "portable"):
         raise foreign.wrong_backend(wanted, names[culprit], obstacle, "'portable'")
     route = _Portable(_LIBRARY, operands, lead)
-    route.traced = len(concrete) < len(arrays)
+    route.traced = any(isinstance(operand, Tracer) for operand in operands)
     return route, operands

@@ -1,5 +1,6 @@
 """NumPy and CuPy arrays: to their own backends, or to the portable one if `config` says so."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import array_api_compat as compat
@@ -45,8 +46,8 @@ class _PortableNumpy(portable_route.PortableRoute):
 
 
 def numpy_route_for(
-    names: tuple[str, ...], operands: list[Array], lead: int, wanted: str | None
-) -> tuple[Route, list[Array]]:
+    names: tuple[str, ...], operands: Sequence[Array], lead: int, wanted: str | None
+) -> tuple[Route, Sequence[Array]]:
     if wanted in (None, "cpu"):
         return NUMPY_ROUTE, operands
     if wanted != "portable":
@@ -56,8 +57,8 @@ def numpy_route_for(
 
 
 def cupy_route_for(
-    names: tuple[str, ...], operands: list[Array], lead: int, wanted: str | None
-) -> tuple[Route, list[Array]]:
+    names: tuple[str, ...], operands: Sequence[Array], lead: int, wanted: str | None
+) -> tuple[Route, Sequence[Array]]:
     if wanted == "portable":
         return portable_route.route_for(names, operands, lead, wanted)
     if wanted not in (None, "cuda"):

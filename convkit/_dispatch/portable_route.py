@@ -118,8 +118,8 @@ class NamedLibrary(Library):
 
 
 def route_for(
-    names: tuple[str, ...], operands: list[Array], lead: int, wanted: str | None
-) -> tuple[PortableRoute, list[Array]]:
+    names: tuple[str, ...], operands: Sequence[Array], lead: int, wanted: str | None
+) -> tuple[PortableRoute, Sequence[Array]]:
     like = operands[lead]
     if wanted not in (None, "portable"):
         raise foreign.wrong_backend(wanted, names[lead], describe(like), "'portable'")

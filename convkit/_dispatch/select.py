@@ -8,7 +8,7 @@ NumPy weights or the library's arrays, of which the one at position `lead` is th
 import functools
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from convkit._args.basic import Array
 from convkit._args.dtypes import NDArray, as_numpy
@@ -17,10 +17,15 @@ from convkit._dispatch.route import Route
 
 _WEIGHTS = frozenset({"w", "bias", "kernel", "weights"})
 _MODULES = {TORCH: "torch_route", JAX: "jax_route", DASK: "dask_route"}
+_MOST_TYPES = 64
+
+Router: TypeAlias = Callable[..., tuple[Route, Sequence[Array]]]
+# The `route_for` of each type of array that `select` has met, NumPy's aside.
+known_routers: dict[type, Router] = {}
 
 
 @functools.cache
-def _router(library: str) -> Callable[..., tuple[Route, Sequence[Array]]]:
+def _router(library: str) -> Router:
     if library in (NUMPY, CUPY):
         module = importlib.import_module("convkit._dispatch.native")
         return module.numpy_route_for if library == NUMPY else module.cupy_route_for
@@ -76,4 +81,7 @@ def select(
                 f"{describe(operand)}. Convert one of them: only NumPy weights may accompany "
                 "another library's array."
             )
-    return _router(library or NUMPY)(names, arrays, lead, wanted)
+    router = _router(library or NUMPY)
+    if library not in (None, NUMPY) and len(known_routers) < _MOST_TYPES:
+        known_routers[type(operands[lead])] = router
+    return router(names, arrays, lead, wanted)

@@ -3,7 +3,7 @@
 The CUDA path has not run on a GPU.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import array_api_compat.torch as xp
@@ -48,6 +48,11 @@ def _is_tracked(tensor: Any) -> bool:
     )
 
 
+def _lacks_memory(tensor: Any) -> bool:
+    """Whether the storage is null: that of a symbolic zero, a meta tensor, or one resized to 0."""
+    return tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize and tensor.numel() > 0
+
+
 def _obstacle(tensor: Any) -> str | None:
     """What `tensor` is, if its memory must not be read directly."""
     if _is_tracked(tensor):
@@ -56,8 +61,8 @@ def _obstacle(tensor: Any) -> str | None:
         return f"a torch tensor of the subclass {type(tensor).__name__}"
     if tensor.dtype not in _VIEWABLE:
         return f"a torch tensor of dtype {tensor.dtype}"
-    if not _internals._has_storage(tensor) or tensor._is_zerotensor():
-        return "a torch tensor with no memory of its own"
+    if tensor.is_nested or not _internals._has_storage(tensor) or _lacks_memory(tensor):
+        return "a torch tensor with no plain memory of its own"
     return None
 
 
@@ -68,6 +73,9 @@ def _check_dense(tensor: Any, name: str) -> None:
             f"{name} is a {kind or tensor.layout} tensor, but must be a dense one. "
             "Convert it with to_dense, to_padded_tensor or dequantize."
         )
+    plain = type(tensor) in _PLAIN and (tensor.is_cpu or tensor.is_cuda) and not _is_transformed()
+    if plain and not tensor._is_zerotensor() and _lacks_memory(tensor):
+        raise ValueError(f"{name} has no memory, because its storage was resized to 0.")
 
 
 def _resolved(tensor: Any) -> Any:
@@ -210,27 +218,36 @@ class _Portable(PortableRoute):
         _check_out(self, out, self.like, spec)
 
 
+def _host_views(operands: Sequence[Array]) -> list[Array] | None:
+    """The operands as NumPy arrays, if every tensor can be read as one."""
+    views = []
+    for operand in operands:
+        if isinstance(operand, torch.Tensor):
+            if not operand.is_cpu or _obstacle(operand):
+                return None
+            operand = np.from_dlpack(_Export(_resolved(operand)))
+        views.append(operand)
+    return views
+
+
 def route_for(
-    names: tuple[str, ...], operands: list[Array], lead: int, wanted: str | None
-) -> tuple[Route, list[Array]]:
-    like = operands[lead]
+    names: tuple[str, ...], operands: Sequence[Array], lead: int, wanted: str | None
+) -> tuple[Route, Sequence[Array]]:
+    like, transformed = operands[lead], _is_transformed()
+    if not transformed and wanted in (None, "cpu") and (views := _host_views(operands)):
+        return _Bridge(NUMPY_ROUTE, like), views
     tensors = [i for i, operand in enumerate(operands) if isinstance(operand, torch.Tensor)]
-    culprit, obstacle = lead, "a torch tensor that is traced" if _is_transformed() else None
+    culprit, obstacle = lead, "a torch tensor that is traced" if transformed else None
     for i in tensors:
         _check_dense(operands[i], names[i])
-        if i != lead and operands[i].device != like.device:
+        if operands[i].device != like.device:
             raise foreign.mixed_devices(names[lead], like.device, names[i], operands[i].device)
         if obstacle is None:
             culprit, obstacle = i, _obstacle(operands[i])
     if obstacle is None:
-        if like.is_cpu and wanted in (None, "cpu"):
-            for i in tensors:
-                operands[i] = np.from_dlpack(_Export(_resolved(operands[i])))
-            return _Bridge(NUMPY_ROUTE, like), operands
         if wanted in (None, "cuda") and _reaches_cupy(like):
-            for i in tensors:
-                operands[i] = _device_view(operands[i])
-            inner, operands = cupy_route_for(names, operands, lead, None)
+            views = [_device_view(a) if i in tensors else a for i, a in enumerate(operands)]
+            inner, operands = cupy_route_for(names, views, lead, None)
             return _Bridge(inner, like), operands
         culprit, obstacle = lead, f"a torch tensor on {like.device}"
     if wanted not in (None, "portable"):
