@@ -87,7 +87,7 @@ def _adjoint(
         blocks=blocks_for(sweep.total),
         reach=max(columns.reach + taps_reach, image.reach, plan.window_reach(axes)),
         RANK=len(axes),
-        LANES=plan.LANES,
+        LANES=plan.lanes(len(axes)),
         KIND=kind,
         MODE=plan.mode_number(mode),
         LONG=plan.is_long(acc, math.prod(_most_terms(axis, mode) for axis in axes)),

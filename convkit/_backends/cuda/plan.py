@@ -11,8 +11,6 @@ from convkit._args.padding import MODES
 from convkit._backends.cuda.launch import Divisor, ceil_div
 from convkit.geometry._axis import Axis
 
-# Channels that a thread of a pool or an adjoint takes at once.
-LANES = 4
 # Plain sums of up to this many terms meet the accuracy bounds on any data.
 SHORT_SUM = 128
 
@@ -140,6 +138,11 @@ def mode_number(mode: str) -> int:
     return MODES.index(mode)
 
 
+def lanes(rank: int) -> int:
+    """Channels that a thread of a pool or an adjoint takes at once. Axes use registers too."""
+    return 4 if rank <= 4 else 1
+
+
 class Sweep(NamedTuple):
     """A `Sweep` of kernels/lanes.cuh."""
 
@@ -162,6 +165,6 @@ def sweep(result: View, source: View, channels_last: bool) -> tuple[Sweep, View,
         views = [v._replace(shape=(1, batch * channels, *v.shape[2:])) for v in views]
     last = channels_last and channels > 1
     batch, channels = views[0].shape[:2]
-    gap = ceil_div(channels, LANES)
+    gap = ceil_div(channels, lanes(len(spatial)))
     total = batch * gap * math.prod(spatial)
     return Sweep(box(gap, tuple(spatial), last), total, channels, gap), views[0], views[1]

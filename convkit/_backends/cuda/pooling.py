@@ -56,7 +56,7 @@ def _pool(kernel: str, spec: PoolSpec | AdaptiveSpec, x: View, **constants: Any)
             *(a.size * a.windows * adaptive for a in axes),
         ),
         RANK=len(axes),
-        LANES=plan.LANES,
+        LANES=plan.lanes(len(axes)),
         TEAM=team,
         ADAPTIVE=adaptive,
         In=x.dtype,

@@ -99,7 +99,7 @@ template <class R> INLINE bool equal(Complex<R> a, Complex<R> b) {
 
 // `extra` is null or holds the weights of a mean; for MAX_GRADIENT it holds the winners, laid out
 // as dy is. `fill` is the mean of a cell without weight. A `divisor` of zero means a count.
-KERNEL __launch_bounds__(256)
+KERNEL __launch_bounds__(256, 1)
 adjoint(Plan p, const In* __restrict__ columns, const void* __restrict__ extra,
         Out* __restrict__ image, Out fill, Real divisor) {
     FOR_EACH(i, p.sweep.total, 1) {

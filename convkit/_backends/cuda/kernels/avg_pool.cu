@@ -2,7 +2,7 @@
 // Defined by the launcher: Acc, its Real part, Out and LONG.
 #include "pool.cuh"
 
-KERNEL __launch_bounds__(256)
+KERNEL __launch_bounds__(256, 1)
 avg_pool(Plan p, const In* __restrict__ x, Out* __restrict__ y, Real divisor) {
     FOR_EACH(i, p.sweep.total, TEAM) {
         Site<RANK> site = p.sweep.sites.locate(i);

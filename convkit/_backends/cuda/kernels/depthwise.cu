@@ -22,7 +22,7 @@ struct Plan {
     Steps<2> cells, weights;  // in shared memory
 };
 
-KERNEL __launch_bounds__(256)
+KERNEL __launch_bounds__(256, 1)
 depthwise(Plan plan, const In* __restrict__ x, const Acc* __restrict__ w,
           const Acc* __restrict__ bias, Out* __restrict__ y, Acc* /* never split */, Acc fill) {
     extern __shared__ Acc staged[];

@@ -5,7 +5,7 @@
 // Defined by the launcher: TEAM.
 #include "product.cuh"
 
-KERNEL __launch_bounds__(256)
+KERNEL __launch_bounds__(256, 1)
 direct(Product p, const In* __restrict__ x, const Acc* __restrict__ w, const Acc* __restrict__ bias,
        Out* __restrict__ y, Acc* __restrict__ partials, Acc fill) {
     FOR_EACH(i, p.partial(p.splits.value, 0, 0, 0), TEAM) {

@@ -1,8 +1,9 @@
 // Add up the partial sums of a split product, in the order of their ranges.
 #include "product.cuh"
 
-KERNEL __launch_bounds__(256) finish(Product p, const Acc* __restrict__ partials,
-                                     const Acc* __restrict__ bias, Out* __restrict__ y) {
+KERNEL __launch_bounds__(256, 1)
+finish(Product p, const Acc* __restrict__ partials, const Acc* __restrict__ bias,
+       Out* __restrict__ y) {
     Index results = p.partial(1, 0, 0, 0);
     FOR_EACH(i, results, 1) {
         Sum<Acc, true> sum;

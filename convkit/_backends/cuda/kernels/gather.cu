@@ -51,7 +51,7 @@ struct Fills {
     Cell before[RANK], after[RANK], walked_before, walked_after;
 };
 
-KERNEL __launch_bounds__(256)
+KERNEL __launch_bounds__(256, 1)
 gather(Plan p, const Word* __restrict__ x, Word* __restrict__ y, Fills fills) {
     FOR_EACH(i, p.threads, 1) {
         Index source = p.skip, target = p.skip, start = 0;

@@ -12,7 +12,7 @@ INLINE Real raised(Real v, Real power) {
     return power == 2 ? v * v : power == 1 ? v : power == (Real)0.5 ? sqrt(v) : pow(v, power);
 }
 
-KERNEL __launch_bounds__(256)
+KERNEL __launch_bounds__(256, 1)
 lp_pool(Plan p, const In* __restrict__ x, Out* __restrict__ y, Real power) {
     FOR_EACH(i, p.sweep.total, TEAM) {
         Site<RANK> site = p.sweep.sites.locate(i);

@@ -137,7 +137,8 @@ INLINE void compute(const Plan& p, Index i, const X* x, const A* w, const A* dy,
 }
 
 // All arrays are C-contiguous. Those that KIND does not read are null.
-KERNEL __launch_bounds__(256) mapped(Plan p, const In* __restrict__ x, const Acc* __restrict__ w,
-                                     const Acc* __restrict__ dy, Out* result, In lowest) {
+KERNEL __launch_bounds__(256, 1)
+mapped(Plan p, const In* __restrict__ x, const Acc* __restrict__ w, const Acc* __restrict__ dy,
+       Out* result, In lowest) {
     FOR_EACH(i, p.total, TEAM) compute(p, i, x, w, dy, result, lowest);
 }

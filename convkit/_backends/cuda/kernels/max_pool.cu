@@ -3,8 +3,9 @@
 #include "order.cuh"
 #include "pool.cuh"
 
-KERNEL __launch_bounds__(256) max_pool(Plan p, const In* __restrict__ x, In* __restrict__ y,
-                                       int64* __restrict__ indices, In lowest) {
+KERNEL __launch_bounds__(256, 1)
+max_pool(Plan p, const In* __restrict__ x, In* __restrict__ y, int64* __restrict__ indices,
+         In lowest) {
     FOR_EACH(i, p.sweep.total, TEAM) {
         Site<RANK> site = p.sweep.sites.locate(i);
         const In* planes[LANES];

@@ -4,6 +4,7 @@
 // kernel's own file. No CUDA or C++ header is used, so NVRTC needs none.
 
 #define INLINE __device__ __forceinline__
+// A kernel's launch bounds give its fewest blocks too. Left to choose, ptxas spills to fit more.
 #define KERNEL extern "C" __global__ void
 
 using int64 = long long;

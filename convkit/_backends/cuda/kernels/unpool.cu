@@ -11,7 +11,8 @@ struct Plan {
     Steps<1> values, indices, result;  // the claims are laid out as the result is
 };
 
-KERNEL __launch_bounds__(256) claim(Plan p, const int64* __restrict__ indices, Unsigned* claims) {
+KERNEL __launch_bounds__(256, 1)
+claim(Plan p, const int64* __restrict__ indices, Unsigned* claims) {
     FOR_EACH(i, p.total, 1) {
         Site<1> site = p.sites.locate(i);
         Unsigned ticket = site.at[0] + 1;
@@ -20,8 +21,9 @@ KERNEL __launch_bounds__(256) claim(Plan p, const int64* __restrict__ indices, U
     }
 }
 
-KERNEL __launch_bounds__(256) fetch(Plan p, const In* __restrict__ values,
-                                    const Unsigned* __restrict__ claims, In* __restrict__ result) {
+KERNEL __launch_bounds__(256, 1)
+fetch(Plan p, const In* __restrict__ values, const Unsigned* __restrict__ claims,
+      In* __restrict__ result) {
     FOR_EACH(i, p.total, 1) {
         Site<1> site = p.sites.locate(i);
         site.at[0] = (Index)claims[i] - 1;
