@@ -1,11 +1,13 @@
 """Every function on random geometries, against the reference."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from device_cases import PROFILES, agree, pick, random_case, rounds, values
+from strategies import MODES, ORDERS
 
 import convkit as ck
-from strategies import MODES, ORDERS
 
 pytestmark = pytest.mark.parametrize("profile", PROFILES, ids=str)
 
@@ -116,3 +118,39 @@ def test_local_conv(profile):
         w = values(rng, (*outputs, case.channels, *case.kernel), profile.dtype)
         bias = pick(rng, None, values(rng, (2,), profile.dtype), values(rng, outputs, "i1"))
         agree("local_conv", x, w, bias, **case.window, exact=True)
+
+
+def random_mapped_geometry(rng, rank):
+    def each(low, high):
+        return tuple(rng.integers(low, high + 1, rank).tolist())
+
+    groups = pick(rng, 1, 1, 2)
+    while True:
+        with contextlib.suppress(ValueError):  # the kernel may not fit
+            return ck.ConvolveGeometry(
+                each(2, 8 if rank < 3 else 4),
+                each(1, 3),
+                map_count=(groups * pick(rng, 1, 2), *each(1, 2)[1:]),
+                stride=each(1, 2),
+                sharing=tuple(map(bool, each(0, 1))),
+                dilation=each(1, 2),
+                ceil_out_dim=pick(rng, False, True),
+                groups=groups,
+                **pick(rng, {"auto_pad": True}, {"lower_pad": each(0, 2), "upper_pad": each(0, 2)}),
+            )
+
+
+def test_mapped(profile):
+    for rng in rounds(profile, 6):
+        g, batch = random_mapped_geometry(rng, min(profile.rank, 3)), pick(rng, (), (2,))
+        x, dy = (values(rng, batch + s, profile.dtype) for s in (g.input_shape, g.output_shape))
+        w = values(rng, (g.kernel_count, *g.kernel_shape), profile.dtype)
+        agree("mapped.conv", x, w, g, exact=True)
+        agree("mapped.conv_grad_input", dy, w, g, exact=True)
+        agree("mapped.conv_grad_weight", dy, x, g, exact=True)
+        include = pick(rng, False, True)
+        agree("mapped.avg_pool", x, g, include)
+        agree("mapped.avg_pool_grad", np.abs(dy).astype(dy.dtype), g, include)
+        x = values(rng, x.shape, ordered(profile.dtype))
+        agree("mapped.max_pool", x, g, exact=True)
+        agree("mapped.max_pool_grad", dy, x, g, exact=True)

@@ -7,10 +7,10 @@ import cupy
 import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
+from strategies import LAYOUTS, WindowCase, in_form, small_integers
 
 import convkit as ck
 from convkit._backends.cuda import launch
-from strategies import LAYOUTS, WindowCase, in_form, small_integers
 
 BOUNDS = {2: 1e-3, 4: 1e-5, 8: 1e-13}
 
@@ -49,6 +49,20 @@ def launching(wide=False, most_blocks=launch.MOST_BLOCKS):
             yield
         finally:
             launch._planned.cache_clear()
+
+
+@contextlib.contextmanager
+def recorded_launches():
+    """Yields a list that gets the name of each kernel that is launched."""
+    names, call = [], launch.Launch.__call__
+
+    def recorded(self, *arguments):
+        names.append(self.kernel.name)
+        call(self, *arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(launch.Launch, "__call__", recorded)
+        yield names
 
 
 def rounds(profile, count):

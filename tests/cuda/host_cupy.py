@@ -1,7 +1,8 @@
 """A stand-in for the parts of CuPy that convkit uses. As a pytest plugin, it takes CuPy's place.
 
 It keeps CuPy's refusals: an array is no NumPy array and does not convert to one, and work on it
-needs its own device to be current. It has two devices, and counts what reaches the host.
+needs its own device to be current and its cells to be aligned. It has two devices, and counts
+what reaches the host.
 """
 
 import sys
@@ -12,7 +13,7 @@ import numpy as np
 from host_kernel import RawKernel
 
 __version__ = "0 (host stand-in)"
-__all__ = ["RawKernel", "asarray", "cuda", "empty", "may_share_memory", "ndarray"]
+__all__ = ["RawKernel", "asarray", "cuda", "empty", "ndarray"]
 
 DEVICES = 2
 downloads = []  # the size of each array that was copied to the host
@@ -63,11 +64,16 @@ Stream.null, Stream.ptds = Stream(), Stream()
 
 
 class Event:
+    done = False
+
     def __init__(self, disable_timing=False):
         self._stream = None
 
     def record(self, stream=None):
-        self._stream = stream
+        self._stream, self._launches = stream, RawKernel.launches
+
+    def synchronize(self):
+        self.done = True
 
 
 cuda = SimpleNamespace(
@@ -75,6 +81,7 @@ cuda = SimpleNamespace(
     Event=Event,
     Stream=Stream,
     get_current_stream=lambda: _current.stream or Stream.null,
+    get_elapsed_time=lambda start, stop: max(stop._launches - start._launches, 0.5),  # ms
     runtime=SimpleNamespace(
         getDevice=lambda: _current.device,
         getDeviceCount=lambda: DEVICES,
@@ -86,7 +93,7 @@ cuda = SimpleNamespace(
 def _computed(name):
     def method(self, *args, **options):
         with np.errstate(all="ignore"):
-            result = getattr(self._here, name)(*args, **options)
+            result = getattr(self._loadable, name)(*args, **options)
         return None if result is None else ndarray._holding(result, self.device)
 
     return method
@@ -109,6 +116,15 @@ class ndarray:
         assert self.device.id == _current.device, "The array is not on the current device."
         return self._host
 
+    @property
+    def _loadable(self):
+        """For CuPy's own kernels, which load whole cells."""
+        host = self._here
+        steps = (stride for n, stride in zip(host.shape, host.strides) if n > 1)
+        faults = any(offset % host.itemsize for offset in (host.ctypes.data, *steps))
+        assert not (faults and host.size and host.dtype.kind in "biufc"), "Misaligned address."
+        return host
+
     def address_for_kernel(self):
         return self._here.ctypes.data
 
@@ -128,18 +144,18 @@ class ndarray:
     def reshape(self, shape):
         result = self._host.reshape(shape)
         if result.size and not np.may_share_memory(result, self._host):
-            result = self._here.reshape(shape)  # a copy is work on the device
+            result = self._loadable.reshape(shape)  # a copy is work on the device
         return self._holding(result, self.device)
 
     def __getitem__(self, key):
         return self._holding(self._host[key], self.device)
 
     def __setitem__(self, key, value):
-        self._here[key] = value._here
+        self._loadable[key] = value._loadable
 
     def get(self):
         downloads.append(self.size)
-        return self._here.copy()
+        return (self._here if self.flags.c_contiguous else self._loadable).copy()
 
     def __int__(self):
         return int(self.get())
@@ -167,10 +183,6 @@ def empty(shape, dtype):
 def asarray(a):
     assert a.dtype.isnative
     return ndarray._holding(np.array(a), Device())
-
-
-def may_share_memory(a, b):
-    return np.may_share_memory(a._host, b._host)
 
 
 def pytest_configure():
