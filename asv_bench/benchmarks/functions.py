@@ -6,13 +6,13 @@ import convkit as ck
 
 from .workloads import load, random
 
-_ROWS = {row.name: row for row in load()}
+ROWS = {row.name: row for row in load()}
 _X, _POOLED, _VOLUME = (8, 64, 56, 56), (8, 64, 28, 28), (1, 16, 32, 32, 32)
 _WINDOW = {"stride": 2, "padding": 1}
 _TILES = {"stride": 32, "order": "OCF"}
 
 # Each entry makes the operands, and gives the call.
-_OTHERS = {
+OTHERS = {
     "vol2col": lambda: partial(ck.vol2col, random(_VOLUME), 3, **_WINDOW),
     "col2vol": lambda: partial(ck.col2vol, random((1, 16 * 27, 16**3)), _VOLUME, 3, **_WINDOW),
     "col2im mean": lambda: partial(
@@ -37,6 +37,8 @@ _OTHERS = {
     ),
     "max_pool_grad": lambda: partial(ck.max_pool_grad, random(_POOLED), random(_X), 3, **_WINDOW),
     "avg_pool_grad": lambda: partial(ck.avg_pool_grad, random(_POOLED), _X, 3, **_WINDOW),
+}
+_WITH_GEOMETRY = OTHERS | {
     "Geometry": lambda: partial(ck.Geometry, (224, 224), 7, stride=2, padding="same"),
     "coverage": lambda: ck.Geometry((1080, 1920), 7, stride=2, padding="same").coverage,
 }
@@ -55,22 +57,22 @@ class _Calls:
 
 
 class Rows(_Calls):
-    params = (list(_ROWS),)
+    params = (list(ROWS),)
 
     def setup(self, name):
-        self.call = _ROWS[name].call(_ROWS[name].operands())
+        self.call = ROWS[name].call(ROWS[name].operands())
 
 
 class Prepared(_Calls):
-    params = ([name for name, row in _ROWS.items() if row.op == "conv"],)
+    params = ([name for name, row in ROWS.items() if row.op == "conv"],)
 
     def setup(self, name):
-        self.call = _ROWS[name].prepared_call(_ROWS[name].operands())
+        self.call = ROWS[name].prepared_call(ROWS[name].operands())
         self.call()  # packs the weights
 
 
 class Others(_Calls):
-    params = (list(_OTHERS),)
+    params = (list(_WITH_GEOMETRY),)
 
     def setup(self, name):
-        self.call = _OTHERS[name]()
+        self.call = _WITH_GEOMETRY[name]()

@@ -55,7 +55,7 @@ def _lowering(row, x):
 
 def entries(row, operands, threads):
     torch.set_num_threads(threads)
-    tensors = [torch.from_numpy(array) for array in operands]
+    tensors = [torch.as_tensor(array) for array in operands]
     if row.op in ("im2col", "col2im"):
         yield from _lowering(row, tensors[0])
         return
