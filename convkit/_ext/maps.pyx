@@ -12,7 +12,6 @@ and the rest are streamed copies.
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memcpy
 
 import numpy as np
 
@@ -22,13 +21,15 @@ cnp.import_array()
 
 cdef extern from * nogil:
     """
-    #define CK_DEFINE_SHIFT(name, T)                                                  \\
+    #define CK_DEFINE_SHIFT(name, T)                                                 \\
         static void name(void *target, const void *source, size_t count, T delta) {  \\
             typedef T lanes __attribute__((vector_size(16), aligned(1), may_alias)); \\
             const size_t step = 16 / sizeof(T);                                      \\
             T *to = target;                                                          \\
             const T *from = source;                                                  \\
             size_t i = 0;                                                            \\
+            for (; i < count && (uintptr_t)(to + i) % 16; i++)                       \\
+                to[i] = from[i] + delta;                                             \\
             _Pragma("GCC unroll 4") for (; i + step <= count; i += step)             \\
                 *(lanes *)(to + i) = *(const lanes *)(from + i) + delta;             \\
             for (; i < count; i++) to[i] = from[i] + delta;                          \\
@@ -44,7 +45,7 @@ cdef enum:  # the order of the maps
 
 cdef enum:
     TASK_CELLS = 1 << 16  # rows, or record entries, in a task
-    COPY_ROWS = 1 << 11   # a block is doubled up to this size, which stays in the L1 cache
+    COPY_ROWS = 1 << 11   # the rows of one map that are copied at a time
 
 # Taps first..stop-1 fall on the input. The empty class is (0, 0).
 cdef struct Class:
@@ -220,28 +221,28 @@ cdef void copy_rows(
 ) noexcept nogil:
     cdef Py_ssize_t size = 8 if job.wide else 4
     cdef char* cells = job.maps[map]
-    if delta == 0:
-        memcpy(cells + to * size, cells + source * size, count * size)
-    elif job.wide:
+    if job.wide:
         ck_shift_64(cells + to * size, cells + source * size, count, delta)
     else:
         ck_shift_32(cells + to * size, cells + source * size, count, delta)
 
 
-cdef void repeat_block(
-    const Job* job, int digit, Py_ssize_t row, Py_ssize_t count, size_t col_step
+cdef void repeat_rows(
+    const Job* job, int map, Py_ssize_t row, Py_ssize_t block, Py_ssize_t count, size_t step
 ) noexcept nogil:
-    """Extend the block at `row` to `count` blocks."""
-    cdef Py_ssize_t block = job.block[digit], done = 1, source = 1, rows, to
-    while done < count:
-        if source * block < COPY_ROWS:
-            source = done
-        rows, to = min(source, count - done) * block, row + done * block
-        copy_rows(job, COL, to, row, rows, done * col_step)
-        copy_rows(job, IWHT, to, row, rows, done * job.iwht_step[digit])
-        copy_rows(job, ROW_RUN, to, row, rows, 0)
-        copy_rows(job, ROW_INDICES, to, row, rows, 0)
-        done += source
+    """Extend the `block` rows from `row` to `count` blocks, each `step` above the last."""
+    cdef Py_ssize_t total = block * count, piece = 0, at, rows
+    cdef size_t delta
+    while block < min(total, <Py_ssize_t>COPY_ROWS):
+        copy_rows(job, map, row + block, row, min(block, total - block), step)
+        block, step = 2 * block, 2 * step
+    while piece < block < total:  # a piece stays in the L1 cache for all its copies
+        at, delta = block + piece, step
+        while at < total:
+            rows = min(block - piece, total - at, <Py_ssize_t>COPY_ROWS)
+            copy_rows(job, map, row + at, row + piece, rows, delta)
+            at, delta = at + block, delta + step
+        piece += COPY_ROWS
 
 
 cdef void fill_rows(
@@ -278,7 +279,11 @@ cdef void fill_rows(
             here.combination += job.classes[a].numbers[found.first + found.stop] - 1
             col_step = axis.stride * job.cell_step[a]
         fill_rows(job, digit + 1, firsts, &here)
-        repeat_block(job, digit, here.row, stop - value, col_step)
+        if stop - value > 1:
+            repeat_rows(job, COL, here.row, job.block[digit], stop - value, col_step)
+            repeat_rows(job, IWHT, here.row, job.block[digit], stop - value, job.iwht_step[digit])
+            repeat_rows(job, ROW_RUN, here.row, job.block[digit], stop - value, 0)
+            repeat_rows(job, ROW_INDICES, here.row, job.block[digit], stop - value, 0)
         value = stop
 
 
