@@ -53,9 +53,9 @@ def assert_right(g, dtype=np.int32):
         np.testing.assert_array_equal(got, want, err_msg=name)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(g=geometries())
-def test_random_geometries(g):
+def test_random_geometries(instruction_set, g):
     assert_right(g)
 
 

@@ -15,30 +15,11 @@ from libc.stdint cimport int32_t, int64_t
 
 import numpy as np
 
-from convkit._ext.runtime cimport run_tasks, team_size
+from convkit._ext.runtime cimport panel_kernels, run_tasks, team_size
+from convkit._ext.simd.panel cimport ck_panels
+from convkit._ext.simd.types cimport CK_F32, CK_I64
 
 cnp.import_array()
-
-cdef extern from * nogil:
-    """
-    #define CK_DEFINE_SHIFT(name, T)                                                 \\
-        static void name(void *target, const void *source, size_t count, T delta) {  \\
-            typedef T lanes __attribute__((vector_size(16), aligned(1), may_alias)); \\
-            const size_t step = 16 / sizeof(T);                                      \\
-            T *to = target;                                                          \\
-            const T *from = source;                                                  \\
-            size_t i = 0;                                                            \\
-            for (; i < count && (uintptr_t)(to + i) % 16; i++)                       \\
-                to[i] = from[i] + delta;                                             \\
-            _Pragma("GCC unroll 4") for (; i + step <= count; i += step)             \\
-                *(lanes *)(to + i) = *(const lanes *)(from + i) + delta;             \\
-            for (; i < count; i++) to[i] = from[i] + delta;                          \\
-        }
-    CK_DEFINE_SHIFT(ck_shift_32, uint32_t)
-    CK_DEFINE_SHIFT(ck_shift_64, uint64_t)
-    """
-    void ck_shift_32(void* target, const void* source, size_t count, size_t delta)
-    void ck_shift_64(void* target, const void* source, size_t count, size_t delta)
 
 cdef enum:  # the order of the maps
     COL, IWHT, ROW_RUN, RUNS, ROW_INDICES, INDICES
@@ -66,6 +47,7 @@ cdef struct Prefix:
 cdef struct Job:
     int ndim
     bint wide
+    const ck_panels* kernels  # for cells of the entries' size
     MappedAxis axes[MAX_RANK]
     Classes classes[MAX_RANK]
     size_t cell_step[MAX_RANK]
@@ -216,15 +198,11 @@ cdef void write_records(const Job* job, Py_ssize_t task) noexcept nogil:
 
 # Rows
 
-cdef void copy_rows(
+cdef inline void copy_rows(
     const Job* job, int map, Py_ssize_t to, Py_ssize_t source, Py_ssize_t count, size_t delta
 ) noexcept nogil:
-    cdef Py_ssize_t size = 8 if job.wide else 4
-    cdef char* cells = job.maps[map]
-    if job.wide:
-        ck_shift_64(cells + to * size, cells + source * size, count, delta)
-    else:
-        ck_shift_32(cells + to * size, cells + source * size, count, delta)
+    cdef Py_ssize_t size = job.kernels.size
+    job.kernels.shift(job.maps[map] + to * size, job.maps[map] + source * size, count, delta)
 
 
 cdef void repeat_rows(
@@ -386,6 +364,7 @@ cdef class MapBuilder:
             job.maps[i] = <char*>cnp.PyArray_DATA(arrays[i])
             cycles += arrays[i].size * (3 if i == RUNS or i == INDICES else 0.5)
         job.wide = arrays[0].itemsize == 8
+        job.kernels = panel_kernels(CK_I64 if job.wide else CK_F32)
         job.starts = self.table(2 * job.combinations)
         job.split, job.row_tasks = 0, 1
         while job.block[job.split] > TASK_CELLS:

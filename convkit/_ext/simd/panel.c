@@ -309,7 +309,33 @@ static void add_to_winners(void *x, const void *panel, const ck_windows *windows
     }
 }
 
+#if NUM_BYTES == 4
+typedef uint32_t entry;
+#else
+typedef uint64_t entry;
+#endif
+typedef entry entries __attribute__((vector_size(CK_VECTOR_BYTES)));
+
+INLINE void shift_vector(entry *to, const entry *from, entry delta) {
+    store(to, (vec)((entries)load(from) + delta));
+}
+
+static void shift(void *target, const void *source, ck_int count, size_t delta) {
+    entry *to = target;
+    const entry *from = source;
+    if (count < LANES) {
+        for (ck_int i = 0; i < count; i++) to[i] = from[i] + (entry)delta;
+        return;
+    }
+    /* The first and last vectors overlap the others, whose stores are aligned. */
+    shift_vector(to, from, delta);
+    const ck_int first = -(uintptr_t)to % CK_VECTOR_BYTES / NUM_BYTES;
+    _Pragma("GCC unroll 4") for (ck_int i = first; i < count - LANES; i += LANES)
+        shift_vector(to + i, from + i, delta);
+    shift_vector(to + count - LANES, from + count - LANES, delta);
+}
+
 KERNEL_TABLE(ck_panels) = {
     LANES,  NUM_BYTES, gather,     scatter_add, load_maps,      store_maps,
-    divide, multiply,  accumulate, maximum,     add_to_winners,
+    divide, multiply,  accumulate, maximum,     add_to_winners, shift,
 };

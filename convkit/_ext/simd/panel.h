@@ -62,6 +62,8 @@ typedef struct {
     /* Adds each lane of a panel of (maps, lanes) to the input cell under its winner. */
     void (*add_to_winners)(void *x, const void *panel, const ck_windows *, const ck_int *winners,
                            ck_int maps);
+    /* Builds the maps: copies `count` integers of a cell's size and adds `delta`, wrapping. */
+    void (*shift)(void *to, const void *from, ck_int count, size_t delta);
 } ck_panels;
 
 #endif

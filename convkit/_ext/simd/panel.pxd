@@ -36,3 +36,4 @@ cdef extern from "simd/panel.h" nogil:
         void (*maximum)(void*, ck_int*, const void*, ck_int, ck_int, ck_int) noexcept nogil
         void (*add_to_winners)(
             void*, const void*, const ck_windows*, const ck_int*, ck_int) noexcept nogil
+        void (*shift)(void*, const void*, ck_int, size_t) noexcept nogil
