@@ -1,0 +1,78 @@
+"""Dask graphs on worker processes, to which every task must be pickled."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from library_cases import HALO_FUNCTIONS, as_tuple, assert_close, random_call, random_chunks
+from strategies import MODES, assert_same
+
+import convkit as ck
+
+da = pytest.importorskip("dask.array")
+distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.slow
+EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "filter_zarr.py"
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        assert len(set(client.run(os.getpid).values()) - {os.getpid()}) == 2
+        yield client
+
+
+@pytest.mark.parametrize("name", HALO_FUNCTIONS)
+def test_any_chunking(client, name):
+    rng = np.random.default_rng(0)
+    for _ in range(3):
+        call = random_call(name, rng, "f4")
+        while call.may_need_whole_planes:
+            call = random_call(name, rng, "f4")
+        call.on(*call.arrays)  # Fills the spec's plans, which must stay out of the graph.
+        lazy = as_tuple(call.on(*(da.from_array(a, random_chunks(rng, a)) for a in call.arrays)))
+        for got, want in zip(client.gather(client.compute(lazy)), call.want, strict=True):
+            assert_close(got, want, call)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_stride_that_does_not_divide_the_chunks_and_a_halo_wider_than_one(client, mode):
+    x, kernel = np.arange(110).reshape(10, 11) ** 2, np.arange(6).reshape(2, 3)
+    options = {"stride": (2, 3), "dilation": (7, 5), "padding": (6, 12), "padding_mode": mode}
+    lazy = ck.correlate(da.from_array(x, (5, 2)), kernel, **options)
+    assert_same(client.compute(lazy).result(), ck.reference.correlate(x, kernel, **options))
+
+
+def test_a_mapped_geometry_reaches_the_workers(client):
+    g, x = ck.ConvolveGeometry((5,), (2,), stride=2), np.arange(15.0).reshape(3, 5)
+    lazy = ck.mapped.max_pool(da.from_array(x, (1, 5)), g)
+    assert_same(client.compute(lazy).result(), ck.reference.mapped.max_pool(x, g))
+
+
+def test_the_example_filters_a_user_s_volume(tmp_path):
+    zarr, ndimage = pytest.importorskip("zarr"), pytest.importorskip("scipy.ndimage")
+    volume = np.random.default_rng(0).integers(0, 4096, (20, 30, 25), np.uint16)
+    zarr.create_array(tmp_path / "in.zarr", data=volume, chunks=(7, 16, 25))
+    command = [sys.executable, EXAMPLE, "in.zarr", "--output", "out.zarr"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"#+\] \| 100% Completed", done.stdout)
+    want = ndimage.gaussian_filter(volume.astype("f8"), 1, radius=2, mode="reflect")
+    np.testing.assert_allclose(zarr.open_array(tmp_path / "out.zarr")[...], want, rtol=1e-5)
+    again = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert again.returncode
+    assert "already exists" in again.stderr
