@@ -4,10 +4,10 @@ import argparse
 from functools import partial
 
 import numpy as np
-from benchmarks.upstream import GEOMETRIES
-from racing.timing import interleave
 
 import convkit as ck
+from benchmarks.upstream import GEOMETRIES
+from racing.timing import interleave
 
 TARGET = 2  # the most that the first layer's ratio may be
 

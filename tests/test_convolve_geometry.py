@@ -9,10 +9,10 @@ import weakref
 import numpy as np
 import pytest
 from hypothesis import given
+from mapped_cases import geometries
 
 import convkit as ck
 from convkit import ConvolveGeometry
-from mapped_cases import geometries
 
 OPTIONS = (
     "map_count", "stride", "sharing", "auto_pad", "lower_pad", "upper_pad", "dilation",

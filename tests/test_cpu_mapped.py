@@ -6,14 +6,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from guarded import SIDES, guarded
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-import convkit as ck
-from convkit import ConvolveGeometry
-from convkit._backends.cpu import mapped_plan
-from convkit.geometry import _maps
-from guarded import SIDES, guarded
 from mapped_cases import OPERANDS, geometries, operand_shapes
 from pool_cases import TOLERANCE, assert_close, tied
 from strategies import (
@@ -26,6 +21,11 @@ from strategies import (
     seeds,
     small_integers,
 )
+
+import convkit as ck
+from convkit import ConvolveGeometry
+from convkit._backends.cpu import mapped_plan
+from convkit.geometry import _maps
 
 pytestmark = pytest.mark.usefixtures("threaded")
 every_function = pytest.mark.parametrize("name", OPERANDS)

@@ -5,10 +5,10 @@ import tracemalloc
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from mapped_cases import geometries
 
 import convkit as ck
 from convkit import ConvolveGeometry
-from mapped_cases import geometries
 
 pytestmark = pytest.mark.usefixtures("threaded")
 

@@ -6,9 +6,9 @@ import probe
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from strategies import ORDERS, assert_same, seeds, window_cases
 
 import convkit as ck
-from strategies import ORDERS, assert_same, seeds, window_cases
 
 AXIS = {"size": 4, "kernel": 2, "stride": 1, "dilation": 1, "low": 0, "high": 0}
 
