@@ -20,6 +20,12 @@ subdir('simd')
 # Each .pyx file named here is one extension module.
 modules = [
   'mapped',
+  'arrange',
+  'direct',
+  'tiling',
+  'weight_grad',
+  'winograd',
+
   'maps',
   'tensor_shape',
   'memo',

@@ -6,6 +6,9 @@ from convkit._ext.simd.panel cimport ck_panels
 from convkit._ext.simd.pool cimport ck_poolers
 from convkit._ext.simd.overlap cimport ck_overlap
 from convkit._ext.simd.rows cimport ck_rows
+from convkit._ext.simd.product cimport ck_products
+from convkit._ext.simd.strips cimport ck_strips
+from convkit._ext.simd.winograd cimport ck_winograd
 
 # One unit of parallel work. `scratch` is 64-byte aligned, private to the running thread
 # and not cleared. Tasks run in any order, so each must own the outputs that it writes.
@@ -20,6 +23,9 @@ cdef int run_tasks(
 ) noexcept nogil
 
 # Kernel tables of the current instruction set. `type` is CK_F32, CK_F64 or CK_I64.
+cdef const ck_products* products(int type) noexcept nogil
+cdef const ck_strips* strip_kernels(int type) noexcept nogil
+cdef const ck_winograd* winograd_kernels(int type) noexcept nogil
 cdef const ck_movers* movers(int type) noexcept nogil
 cdef const ck_norms* norms(int type) noexcept nogil
 cdef const ck_panels* panel_kernels(int type) noexcept nogil

@@ -20,6 +20,9 @@ cdef extern from "platform.h" nogil:
     char* ck_scratch(size_t size)
 
 cdef extern from "simd/tables.h" nogil:
+    const ck_products* ck_products_of[3][3]
+    const ck_strips* ck_strips_of[3][3]
+    const ck_winograd* ck_winograd_of[3][3]
     const ck_movers* ck_movers_of[3][3]
     const ck_norms* ck_norms_of[3][3]
     const ck_panels* ck_panels_of[3][3]
@@ -85,6 +88,18 @@ cdef int run_tasks(
     return -1 if missed else 0
 
 
+cdef const ck_products* products(int type) noexcept nogil:
+    return ck_products_of[isa][type]
+
+
+cdef const ck_strips* strip_kernels(int type) noexcept nogil:
+    return ck_strips_of[isa][type]
+
+
+cdef const ck_winograd* winograd_kernels(int type) noexcept nogil:
+    return ck_winograd_of[isa][type]
+
+
 cdef const ck_movers* movers(int type) noexcept nogil:
     return ck_movers_of[isa][type]
 
@@ -117,9 +132,9 @@ def describe_process(int quota, bint forked, bint long_spin):
     workers_spin_long = long_spin
 
 
-def thread_count(int requested):
-    """Threads that a large call would use."""
-    return team_size(requested, 1e18)
+def thread_count(int requested, double cycles=1e18):
+    """Threads that a call of about `cycles` would use; by default, a large one."""
+    return team_size(requested, cycles)
 
 
 def set_grain(double cycles):

@@ -1,5 +1,12 @@
 """NumPy arrays: pick an algorithm, allocate, and call the compiled drivers."""
 
+from convkit._backends.cpu.convolution import (
+    conv,
+    conv_grad_weight,
+    conv_transpose,
+    explain_conv,
+    local_conv,
+)
 from convkit._backends.cpu.folding import col2im
 from convkit._backends.cpu.lowering import im2col, pad
 from convkit._backends.cpu.mapped import (
@@ -26,7 +33,12 @@ __all__ = [
     "avg_pool",
     "avg_pool_grad",
     "col2im",
+    "conv",
+    "conv_grad_weight",
+    "conv_transpose",
+    "explain_conv",
     "im2col",
+    "local_conv",
     "lp_pool",
     "mapped_avg_pool",
     "mapped_avg_pool_grad",

@@ -28,6 +28,9 @@ untyped_sources = [
 
 # Built once per instruction set and arithmetic type.
 typed_sources = [
+  'product.c',
+  'strips.c',
+  'winograd.c',
   'move.c',
   'norm.c',
   'panel.c',

@@ -25,6 +25,12 @@
     CK_EACH_ISA(CK_DECLARE_3, name) \
     static const name *const name##_of[3][3] = {CK_EACH_ISA(CK_ENTRY_3, name)};
 
+#include "product.h"
+CK_TYPED_TABLES(ck_products)
+#include "strips.h"
+CK_TYPED_TABLES(ck_strips)
+#include "winograd.h"
+CK_TYPED_TABLES(ck_winograd)
 #include "move.h"
 CK_TYPED_TABLES(ck_movers)
 #include "norm.h"

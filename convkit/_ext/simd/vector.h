@@ -85,6 +85,17 @@ INLINE vec pick(mask where, vec yes, vec no) {
     return (vec)((where & (mask)yes) | (~where & (mask)no));
 }
 
+/* Hides where a pointer came from, so that the compiler steps it and keeps no copies. */
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
+
+/* Stops the compiler from repeating a load in each instruction that uses the value. */
+INLINE vec in_register(vec value) {
+#if defined(__AVX512F__) || (defined(__AVX2__) && CK_VECTOR_BYTES == 32)
+    __asm__("" : "+v"(value));
+#endif
+    return value;
+}
+
 /* a * b + c, fused where the processor can. */
 INLINE vec muladd(vec a, vec b, vec c) {
 #if defined(X86) && defined(__AVX512F__)

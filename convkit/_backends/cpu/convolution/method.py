@@ -1,0 +1,80 @@
+"""What the ways of solving a `Problem` have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from typing import Protocol
+
+from convkit._args.basic import Shape
+from convkit._args.dtypes import NDArray
+from convkit._backends.cpu.convolution import costs
+from convkit._backends.cpu.convolution.problem import BODY, Problem
+
+
+class Plan(Protocol):
+    packing: Hashable  # equal for plans that pack the same weights alike
+    scratch_bytes: int
+
+    def pack(
+        self, w: NDArray, bias: NDArray | None, threads: int
+    ) -> tuple[NDArray, NDArray | None]:
+        """The weights and bias as `run` takes them."""
+
+    def run(
+        self, x: NDArray, w: NDArray, bias: NDArray | None, fill: NDArray, y: NDArray, threads: int
+    ) -> bool | None:
+        """False means that a direct method must do the work again."""
+
+
+class Estimate(ABC):
+    """A way of solving a problem, which knows what it would cost for any blocks of `sizes`."""
+
+    name: str
+    sizes: Shape
+    units: Shape
+    repeats = 1  # of the whole of `sizes`
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.machine, self.terms = problem, problem.machine, problem.terms
+        self.lanes, self.panel, self.strip_taps = problem.kernel_sizes
+        self.size = problem.dtype.itemsize
+        self.vector = self.lanes * self.size
+        self.body = range(len(problem.lines) - 1, BODY - 1, -1)  # innermost first
+        self._choices: dict[int, costs.Choice] = {}
+
+    @property
+    def floor(self) -> float:
+        """Cycles that no blocks can beat."""
+        return costs.FMA * self.problem.windows * self.problem.filters * self.terms / self.lanes
+
+    @abstractmethod
+    def task(self, blocks: Shape) -> tuple[float, float]:
+        """The cycles and the scratch bytes of one block."""
+
+    def choice(self, threads: int = 1) -> costs.Choice:
+        if threads not in self._choices:
+            self._choices[threads] = costs.search(
+                self.sizes, self.units, self.task, threads, self.machine.scratch, self.repeats
+            )
+        return self._choices[threads]
+
+
+class Method(Estimate):
+    """A forward method. Blocks are the windows of each line in a box, then the filters in a task.
+
+    They may follow the thread count. The order of each sum may not.
+    """
+
+    def __init__(self, problem: Problem, prepared: bool) -> None:
+        super().__init__(problem)
+        self.prepared = prepared
+        self.sizes = (*(line.windows for line in problem.lines), problem.filters)
+        self.units = (1,) * len(self.sizes)
+        self._plans: dict[int, Plan] = {}
+
+    @abstractmethod
+    def build(self, blocks: Shape) -> Plan: ...
+
+    def plan(self, threads: int) -> Plan:
+        if threads not in self._plans:
+            self._plans[threads] = self.build(self.choice(threads).blocks)
+        return self._plans[threads]

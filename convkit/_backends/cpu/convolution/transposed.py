@@ -1,0 +1,182 @@
+"""`conv_transpose`: one forward convolution for each phase of the stride.
+
+The cells of the result that leave the same remainder by the stride are reached by the same
+taps. So each such phase is a plain convolution of y with those taps, and no zero is multiplied.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from convkit._args.basic import Shape
+from convkit._args.dtypes import DType, NDArray, accumulator
+from convkit._backends.cpu.convolution import machine, margins, operands, tiling
+from convkit._backends.cpu.convolution.choice import algorithm_of
+from convkit._backends.cpu.convolution.forward import (
+    Matrices,
+    Solver,
+    arithmetic,
+    few_lines,
+    flipped,
+    remember,
+)
+from convkit._backends.cpu.convolution.problem import Image, Line, make_problem
+from convkit._backends.cpu.memory import empty
+from convkit._backends.specs import ConvSpec
+from convkit._ext.runtime import isa_index
+from convkit.geometry._axis import Axis
+
+
+class _Phases(NamedTuple):
+    """Phases of one axis that differ only in their taps and in the cell where they start."""
+
+    line: Line  # without its steps
+    cells: list[int]  # the first of each phase
+    tap: int  # the first phase's last tap; the next phase's is the next
+    period: int  # between the taps of a phase
+
+
+def _phases(axis: Axis, region: range) -> list[_Phases]:
+    """Split the cells in `region`, which may include padding."""
+    common = math.gcd(axis.stride, axis.dilation)
+    period, shift = axis.stride // common, axis.dilation // common
+    found: list[_Phases] = []
+    for tap in range(min(period, axis.kernel)):
+        cell = (tap * axis.dilation - axis.low - region.start) % axis.stride
+        taps, windows = len(range(tap, axis.kernel, period)), len(region[cell :: axis.stride])
+        window = (region.start + cell + axis.low - tap * axis.dilation) // axis.stride
+        line = Line(windows, taps, 1, shift, (taps - 1) * shift - window, 0, axis.windows, 0, 0)
+        last = tap + (taps - 1) * period
+        if found and found[-1].line == line and found[-1].tap + len(found[-1].cells) == last:
+            found[-1].cells.append(cell)
+        elif windows:
+            found.append(_Phases(line, [cell], last, period))
+    return found
+
+
+class _Part(NamedTuple):
+    phases: tuple[_Phases, ...]
+    solver: Solver
+
+
+def _parts(
+    spec: ConvSpec, y: NDArray, x: NDArray, regions: tuple[range, ...], dtype: DType
+) -> Iterator[_Part]:
+    source, target = Image.of(spec, y.strides, y.dtype), Image.of(spec, x.strides, x.dtype)
+    axes = spec.geometry._axes
+    for phases in itertools.product(*map(_phases, axes, regions)):
+        lines = [
+            one.line._replace(x_step=y_step, y_step=x_step * axis.stride * (one.line.windows > 1))
+            for one, axis, y_step, x_step in zip(phases, axes, source.spatial, target.spatial)
+        ]
+        starts = (np.array(one.cells) * step for one, step in zip(phases, target.spatial))
+        problem = make_problem(
+            source,
+            target,
+            x.shape[: len(spec.batch)],
+            lines,
+            groups=spec.groups,
+            channels=spec.filters // spec.groups,
+            filters=spec.channels // spec.groups,
+            dtype=dtype,
+            phases=tuple(tiling.grid_offsets(starts).tolist()),
+        )
+        yield _Part(phases, Solver(problem, False, algorithm_of(spec), np.zeros(2, dtype)))
+
+
+def _weights_of(w: NDArray, phases: tuple[_Phases, ...]) -> NDArray:
+    """From w of (groups, filters, channels, *kernel), the view whose axes are the group, the phase
+    on each axis, the filter, the channel and the tap on each axis."""
+    w = w[(..., *(slice(one.tap, None) for one in phases))]
+    steps = w.strides[3:]
+    shape = (len(w), *(len(one.cells) for one in phases), *w.shape[1:3])
+    taps = [one.line.taps for one in phases]
+    back = [-step * one.period * (n > 1) for step, one, n in zip(steps, phases, taps)]
+    return as_strided(w, (*shape, *taps), (w.strides[0], *steps, *w.strides[1:3], *back))
+
+
+def _spread(
+    spec: ConvSpec,
+    y: NDArray,
+    w: NDArray,
+    bias: NDArray | None,
+    x: NDArray,
+    regions: tuple[range, ...],
+    dtype: DType,
+) -> None:
+    """Write the cells in `regions` of the padded result to x, which has their shape."""
+    key = (y.strides, y.dtype, x.shape, x.strides, regions, dtype, isa_index(), machine.current)
+    parts = spec.plans.get(key)
+    if parts is None:
+        parts = list(_parts(spec, y, x, regions, dtype))
+        remember(spec, key, parts)
+    reached = sum(
+        math.prod(len(one.cells) * one.line.windows for one in part.phases) for part in parts
+    )
+    if reached < math.prod(map(len, regions)):
+        operands.write_bias(spec, x, bias)
+    for phases, solver in parts:
+
+        def matrices(phases: tuple[_Phases, ...] = phases) -> Matrices:
+            view = _weights_of(w, phases)
+            matrix = operands.weight_matrix(
+                view, len(phases), dtype, y.dtype, x.dtype, spec.conjugate
+            )
+            if bias is None:
+                return matrix, None
+            count = math.prod(len(one.cells) for one in phases)
+            return matrix, operands.bias_matrix(bias.reshape(len(w), -1), dtype, x.dtype, count)
+
+        solver.run(y, x, matrices, None)
+
+
+def _spatial(spec: ConvSpec, array: NDArray, slices: tuple[slice, ...]) -> NDArray:
+    return array[(..., *slices, slice(None)) if spec.channels_last else (..., *slices)]
+
+
+def _channels_last(spec: ConvSpec, array: NDArray) -> NDArray:
+    return array if spec.channels_last else np.moveaxis(array, len(spec.batch), -1)
+
+
+def _fold_margins(spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, dtype: DType) -> None:
+    """Compute the padded result in blocks, and add each padded cell to the one that it copies."""
+    axes, wide, batch = spec.geometry._axes, accumulator(spec.dtype), len(spec.batch)
+    whole = [*map(range, spec.batch), *map(margins.padded_cells, axes)]
+    cells = machine.current.block_bytes // (spec.channels * wide.itemsize)
+    x[...] = 0
+    for ranges in margins.blocks(whole, cells):
+        images, regions = tuple(slice(r.start, r.stop) for r in ranges[:batch]), ranges[batch:]
+        shape: Shape = tuple(map(len, ranges))
+        at = len(shape) if spec.channels_last else batch
+        block = empty((*shape[:at], spec.channels, *shape[at:]), wide)
+        _spread(spec, y[images], w, None, block, regions, dtype)
+        target = _channels_last(spec, x[images])
+        margins.fold(target, _channels_last(spec, block), axes, regions, spec.mode)
+
+
+def conv_transpose(
+    spec: ConvSpec, y: NDArray, w: NDArray, bias: NDArray | None, out: NDArray | None = None
+) -> NDArray:
+    x = empty(spec.shape, spec.dtype) if out is None else out
+    axes = spec.geometry._axes
+    regions = tuple(axis.kept for axis in axes)
+    if not (x.size and w.size and all(regions)):
+        operands.write_bias(spec, x, bias)
+        return x
+    y = few_lines(y)
+    w = w.reshape(spec.groups, -1, *w.shape[1:]).swapaxes(1, 2)
+    w = flipped(w, len(axes)) if spec.flip else w
+    dtype = arithmetic(spec, y, w, bias, None)
+    if spec.mode != "constant" and any(max(axis.low, axis.high) > 0 for axis in axes):
+        _fold_margins(spec, y, w, x, dtype)
+    elif all(len(axis.kept) == axis.size for axis in axes):
+        _spread(spec, y, w, bias, x, regions, dtype)
+    else:
+        operands.write_bias(spec, x, bias)
+        kept = _spatial(spec, x, tuple(slice(r.start, r.stop) for r in regions))
+        _spread(spec, y, w, bias, kept, regions, dtype)
+    return x

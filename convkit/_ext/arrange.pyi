@@ -1,0 +1,3 @@
+from convkit._args.dtypes import NDArray
+
+def arrange(target: NDArray, source: NDArray, requested: int) -> None: ...

@@ -1,0 +1,204 @@
+#include "product.h"
+
+#include "vector.h"
+
+/* A register tile is `vectors` loads by `scalars` broadcasts. The smaller set stays in
+ * registers beside the sums, and the other passes through one more. */
+#define SIDE 8
+#define FITS(vectors, scalars) ((vectors) * (scalars) + MIN(vectors, scalars) < CK_REGISTERS)
+#define PANEL_VECTORS (CK_REGISTERS / 8)
+#define PANEL_BYTES (PANEL_VECTORS * CK_VECTOR_BYTES)
+#define UP_TO_SIDE(F, a) F(a, 1) F(a, 2) F(a, 3) F(a, 4) F(a, 5) F(a, 6) F(a, 7) F(a, 8)
+
+INLINE vec splat_at(const char *at) { return splat(*(const loose_num *)at); }
+
+/* The size of the next piece, when `left` items are cut evenly into pieces of at most `most`. */
+INLINE int piece(ck_int left, int most) {
+    if (left >= 3 * most || left == most) return most;
+    return (int)(left < most ? left : left <= 2 * most ? (left + 1) / 2 : (left + 2) / 3);
+}
+
+INLINE int most_beside(int side) {
+    int other = SIDE;
+    while (!FITS(side, other)) other--;
+    return other;
+}
+
+INLINE void multiply(vec sums[SIDE][SIDE], const int vectors, const char *const *vector_at,
+                     ck_int vector_offset, const int scalars, const char *const *scalar_at,
+                     ck_int scalar_offset) {
+    vec held[SIDE];
+    if (vectors <= scalars) {
+        UNROLL for (int v = 0; v < vectors; v++) held[v] = load(vector_at[v] + vector_offset);
+        UNROLL for (int s = 0; s < scalars; s++) {
+            const vec scalar = splat_at(scalar_at[s] + scalar_offset);
+            UNROLL for (int v = 0; v < vectors; v++) sums[s][v] = muladd(held[v], scalar, sums[s][v]);
+        }
+    } else {
+        UNROLL for (int s = 0; s < scalars; s++) held[s] = splat_at(scalar_at[s] + scalar_offset);
+        UNROLL for (int v = 0; v < vectors; v++) {
+            const vec vector = in_register(load(vector_at[v] + vector_offset));
+            UNROLL for (int s = 0; s < scalars; s++) sums[s][v] = muladd(vector, held[s], sums[s][v]);
+        }
+    }
+}
+
+#define EACH_SUM \
+    UNROLL for (int s = 0; s < scalars; s++) UNROLL for (int v = 0; v < vectors; v++)
+
+INLINE void pixel_tile(const ck_product *p, ck_int start, ck_int filter, const int vectors,
+                       const int scalars) {
+    vec sums[SIDE][SIDE];
+    const char *x[SIDE], *w[SIDE];
+    const ck_int *terms = p->terms, depth = p->depth;
+    UNROLL for (int v = 0; v < vectors; v++) x[v] = p->x + p->x_starts[start + v];
+    UNROLL for (int s = 0; s < scalars; s++) w[s] = p->w + (filter + s) * p->w_step;
+    EACH_SUM sums[s][v] = splat(0);
+    ck_int k = 0;
+    do multiply(sums, vectors, x, terms[k], scalars, w, k * NUM_BYTES);
+    while (++k < depth);
+
+    char *y[SIDE];
+    const ck_int step = p->y_step;
+    UNROLL for (int v = 0; v < vectors; v++) y[v] = p->y + filter * step + p->y_starts[start + v];
+    if (p->accumulate) {
+        EACH_SUM sums[s][v] += load(y[v] + s * step);
+    } else if (p->bias) {
+        EACH_SUM sums[s][v] += splat_at(p->bias + (filter + s) * NUM_BYTES);
+    }
+    EACH_SUM store(y[v] + s * step, sums[s][v]);
+}
+
+static void by_pixels(const ck_product *p) {
+    const int usual = CK_REGISTERS == 16 ? 4 : 6;
+    const int most_vectors = most_beside((int)MIN(p->filters, usual));
+    for (ck_int start = 0, vectors; start < p->starts; start += vectors) {
+        vectors = piece(p->starts - start, most_vectors);
+        const int most_filters = most_beside((int)vectors);
+        for (ck_int filter = 0, filters; filter < p->filters; filter += filters) {
+            filters = piece(p->filters - filter, most_filters);
+#define PIXEL_CASE(v, s)                                       \
+    case v * SIDE + s:                                         \
+        if (FITS(v, s)) pixel_tile(p, start, filter, v, s);    \
+        break;
+            switch (vectors * SIDE + filters) {
+                UP_TO_SIDE(PIXEL_CASE, 1) UP_TO_SIDE(PIXEL_CASE, 2) UP_TO_SIDE(PIXEL_CASE, 3)
+                UP_TO_SIDE(PIXEL_CASE, 4) UP_TO_SIDE(PIXEL_CASE, 5) UP_TO_SIDE(PIXEL_CASE, 6)
+                UP_TO_SIDE(PIXEL_CASE, 7) UP_TO_SIDE(PIXEL_CASE, 8)
+            }
+        }
+    }
+}
+
+/* Panels lie in the order of their use, so the first tiles of one fetch the next: a quarter
+ * each, at `ahead`. */
+INLINE void filter_tile(const ck_product *p, ck_int start, const char *ahead, const int vectors,
+                        const int scalars) {
+    vec sums[SIDE][SIDE];
+    const char *x[SIDE], *w[SIDE];
+    const ck_int *term = p->terms, *end = term + p->depth;
+    UNROLL for (int s = 0; s < scalars; s++) x[s] = p->x + p->x_starts[start + s];
+    UNROLL for (int v = 0; v < vectors; v++) w[v] = p->w + v * CK_VECTOR_BYTES;
+    EACH_SUM sums[s][v] = splat(0);
+    for (; end - term >= 4; term += 4, ahead += PANEL_BYTES) {
+        UNROLL for (int at = 0; at < PANEL_BYTES; at += 64) __builtin_prefetch(ahead + at, 0, 2);
+        UNROLL for (int k = 0; k < 4; k++)
+            multiply(sums, vectors, w, k * PANEL_BYTES, scalars, x, term[k]);
+        UNROLL for (int v = 0; v < vectors; v++) w[v] += 4 * PANEL_BYTES;
+    }
+    for (ck_int at = 0; term < end; term++, at += PANEL_BYTES)
+        multiply(sums, vectors, w, at, scalars, x, *term);
+
+    char *y[SIDE];
+    UNROLL for (int s = 0; s < scalars; s++) y[s] = p->y + p->y_starts[start + s];
+    if (p->accumulate) {
+        EACH_SUM sums[s][v] += load(y[s] + v * CK_VECTOR_BYTES);
+    } else if (p->bias) {
+        EACH_SUM sums[s][v] += load(p->bias + v * CK_VECTOR_BYTES);
+    }
+    EACH_SUM store(y[s] + v * CK_VECTOR_BYTES, sums[s][v]);
+}
+
+static void by_filters(const ck_product *p) {
+    const int vectors = (int)((p->filters + LANES - 1) / LANES), most = most_beside(vectors);
+    const ck_int quarter = p->depth * (PANEL_BYTES / 4);
+    for (ck_int start = 0, rows, tile = 0; start < p->starts; start += rows, tile++) {
+        const char *ahead = tile < 4 ? p->w + (4 + tile) * quarter : p->w;
+        rows = piece(p->starts - start, most);
+#define FILTER_CASE(v, s)                                                          \
+    case v * SIDE + s:                                                             \
+        if (v <= PANEL_VECTORS && FITS(v, s)) filter_tile(p, start, ahead, v, s);  \
+        break;
+        switch (vectors * SIDE + rows) {
+            UP_TO_SIDE(FILTER_CASE, 1) UP_TO_SIDE(FILTER_CASE, 2)
+            UP_TO_SIDE(FILTER_CASE, 3) UP_TO_SIDE(FILTER_CASE, 4)
+        }
+    }
+}
+
+INLINE num sum_of_lanes(vec value) {
+#define LANE_AFTER(i, n) ((i + n) % LANES)
+#define FOLD(n) if (n < LANES) value += SHUFFLE(value, value, LANE_AFTER, n);
+    FOLD(8) FOLD(4) FOLD(2) FOLD(1)
+    return value[0];
+}
+
+/* Lanes past the end of a row are cleared on both sides, so that no stray NaN gets in. */
+INLINE void dot_tile(const ck_product *p, ck_int columns, ck_int filter, ck_int term,
+                     const int count) {
+    vec sums[SIDE + 2];
+    const char *x[SIDE + 2], *w = p->w + filter * p->w_step;
+    const ck_int whole = columns / LANES * CK_VECTOR_BYTES;
+    const mask tail = first_lanes(columns % LANES);
+    UNROLL for (int k = 0; k < count; k++) sums[k] = splat(0), x[k] = p->x + p->terms[term + k];
+    for (ck_int s = 0; s < p->starts; s++) {
+        const char *row = w + p->y_starts[s], *end = row + whole;
+        ck_int at = p->x_starts[s];
+        for (; row < end; row += CK_VECTOR_BYTES, at += CK_VECTOR_BYTES) {
+            const vec factor = load(row);
+            UNROLL for (int k = 0; k < count; k++) sums[k] = muladd(load(x[k] + at), factor, sums[k]);
+        }
+        if (columns % LANES) {
+            const vec factor = keep(tail, load(row));
+            UNROLL for (int k = 0; k < count; k++)
+                sums[k] = muladd(keep(tail, load(x[k] + at)), factor, sums[k]);
+        }
+    }
+    num *y = (num *)(p->y + filter * p->y_step) + term;
+    UNROLL for (int k = 0; k < count; k++) y[k] += sum_of_lanes(sums[k]);
+}
+
+static void dots(const ck_product *p, ck_int columns) {
+    for (ck_int term = 0, count; term < p->depth; term += count) {
+        count = piece(p->depth - term, SIDE + 2);
+#define DOT_CASE(_, n) case n: dot_tile(p, columns, filter, term, n); break;
+        for (ck_int filter = 0; filter < p->filters; filter++)
+            switch (count) { UP_TO_SIDE(DOT_CASE, 0) DOT_CASE(0, 9) DOT_CASE(0, 10) }
+    }
+}
+
+/* Kahan's summation. An infinite total has lost nothing that matters. */
+static void settle(char *total, char *lost, char *part, ck_int bytes) {
+    for (ck_int at = 0; at < bytes; at += CK_VECTOR_BYTES) {
+        const vec before = load(total + at), added = load(part + at) + load(lost + at);
+        const vec after = before + added, error = added - (after - before);
+        store(total + at, after);
+        store(lost + at, keep((mask)(error - error == 0), error));
+        store(part + at, splat(0));
+    }
+}
+
+static double spin(ck_int rounds) {
+    enum { CHAINS = CK_REGISTERS * 3 / 4 };
+    volatile num opaque = 0;
+    const vec zero = splat(opaque);
+    vec sums[CHAINS];
+    UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = splat(opaque);
+    for (ck_int round = 0; round < rounds; round++) {
+        UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = muladd(sums[i], zero, zero);
+    }
+    UNROLL for (int i = 0; i < CHAINS; i++) opaque = sum_of_lanes(sums[i]);
+    return 2.0 * CHAINS * LANES * (double)rounds;
+}
+
+KERNEL_TABLE(ck_products) = {PANEL_VECTORS * LANES, by_pixels, by_filters, dots, settle, spin};

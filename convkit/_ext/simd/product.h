@@ -1,0 +1,37 @@
+/* Sums of products over a staged box: the inner loops of every convolution. */
+#ifndef CK_PRODUCT_H
+#define CK_PRODUCT_H
+
+#include "types.h"
+
+/* For each start s and filter f,
+ *
+ *     y[y_starts[s], f] = sum over k < depth of x[x_starts[s] + terms[k]] * w[f, k],
+ *
+ * plus y's old value under `accumulate`, or else plus bias[f] if there is a bias. Offsets and
+ * steps are in bytes. Each sum runs in the order of k, whatever the register tile. */
+typedef struct {
+    const char *x, *w, *bias;
+    char *y;
+    const ck_int *x_starts, *y_starts, *terms;
+    ck_int starts, filters, depth;
+    ck_int w_step, y_step; /* from one filter to the next; `by_filters` ignores both */
+    int accumulate;
+} ck_product;
+
+typedef struct {
+    int panel; /* filters that `by_filters` takes at once */
+    /* Each start is a whole vector of adjacent cells. A filter's weights are adjacent. */
+    void (*by_pixels)(const ck_product *);
+    /* Vectors run across filters, and whole ones are written. w is [depth][panel]. */
+    void (*by_filters)(const ck_product *);
+    /* The sums that a weight gradient needs, along rows of `columns` adjacent cells:
+     * y[f, k] += sum over s and i of x[x_starts[s] + terms[k], i] * w[f, y_starts[s], i]. */
+    void (*dots)(const ck_product *, ck_int columns);
+    /* Adds `part` to `total`, whose rounding errors gather in `lost`, and clears `part`. */
+    void (*settle)(char *total, char *lost, char *part, ck_int bytes);
+    /* Runs independent multiply-adds, and returns how many operations that was. */
+    double (*spin)(ck_int rounds);
+} ck_products;
+
+#endif

@@ -1,0 +1,16 @@
+from convkit._ext.simd.types cimport ck_int
+
+
+cdef extern from "simd/strips.h" nogil:
+    ctypedef struct ck_plane:
+        const char* x
+        const char* w
+        const char* bias
+        char* y
+        const ck_int* strips
+        ck_int rows, columns, x_row, y_row
+
+    ctypedef struct ck_strips:
+        int taps
+        void (*shared)(const ck_plane*) noexcept nogil
+        void (*lanewise)(const ck_plane*) noexcept nogil

@@ -1,0 +1,168 @@
+#include "winograd.h"
+
+#include "vector.h"
+
+#ifdef CK_TYPE_I64
+KERNEL_TABLE(ck_winograd) = {NULL, NULL, NULL}; /* the transforms round */
+#else
+
+/* Every function of `points` alone folds into constants. */
+#define PAIRS ((points - 1) / 2)
+#define HAS_ZERO (points % 2 == 0)
+#define AT_INFINITY (2 * PAIRS)
+#define AT_ZERO (2 * PAIRS + 1)
+#define EACH_PAIR UNROLL for (int pair = 0; pair < PAIRS; pair++)
+
+/* For two pairs, these points lose a third as many digits as the usual 1 and 2. */
+INLINE double point(const int points, const int pair) {
+    if (PAIRS == 2) return pair ? 1.5 : 0.625;
+    return pair == 0 ? 1 : pair == 1 ? 2 : 0.5;
+}
+
+INLINE double power(double base, const int exponent) {
+    double result = 1;
+    UNROLL for (int i = 0; i < 8; i++) if (i < exponent) result *= base;
+    return result;
+}
+
+/* The coefficient of u^degree in the product of (u - p^2) over all pairs but `skipped`. */
+INLINE double coefficient(const int points, const int skipped, const int degree) {
+    double c[4] = {1, 0, 0, 0};
+    EACH_PAIR if (pair != skipped) {
+        const double root = power(point(points, pair), 2);
+        c[3] = c[2] - root * c[3], c[2] = c[1] - root * c[2], c[1] = c[0] - root * c[1];
+        c[0] *= -root;
+    }
+    return c[degree];
+}
+
+/* One over the value, at a pair's +p, of the polynomial that is zero at all other points. */
+INLINE double scale(const int points, const int own) {
+    const double p = point(points, own);
+    double value = HAS_ZERO ? 2 * p * p : 2 * p;
+    EACH_PAIR if (pair != own) value *= p * p - power(point(points, pair), 2);
+    return 1 / value;
+}
+
+/* factor * value + sum, for a constant factor. */
+INLINE vec plus(vec sum, const double factor, vec value) {
+    if (factor == 1) return sum + value;
+    if (factor == -1) return sum - value;
+    return muladd(splat((num)factor), value, sum);
+}
+
+/* The product that `coefficient` describes, applied to every second cell. */
+INLINE vec apply(const int points, const int skipped, const vec *cells) {
+    const int top = PAIRS - (skipped >= 0);
+    vec sum = cells[2 * top];
+    UNROLL for (int i = 0; i < top; i++) sum = plus(sum, coefficient(points, skipped, i), cells[2 * i]);
+    return sum;
+}
+
+#define EACH_VECTOR                                                                     \
+    const ck_int from_step = pass->from_step, to_step = pass->to_step;                  \
+    const ck_int *line = pass->lines, *end = line + 2 * pass->count;                    \
+    for (; line < end; line += 2)                                                       \
+        for (ck_int at = 0; at < vectors * CK_VECTOR_BYTES; at += CK_VECTOR_BYTES)
+#define LOCATE                                \
+    const char *source = from + line[0] + at; \
+    char *target = to + line[1] + at;         \
+    OPAQUE(source);                           \
+    OPAQUE(target)
+#define GET(i) load(source + (i) * from_step)
+#define PUT(i, value) store(target + (i) * to_step, value)
+
+INLINE int inputs_of(const ck_lines *pass, char *to, const char *from, ck_int vectors,
+                     const int points) {
+    EACH_VECTOR {
+        LOCATE;
+        vec cells[8];
+        UNROLL for (int i = 0; i < points; i++) cells[i] = in_register(GET(i));
+        EACH_PAIR {
+            const vec low = apply(points, pair, cells + HAS_ZERO);
+            const vec high = apply(points, pair, cells + HAS_ZERO + 1);
+            PUT(2 * pair, plus(high, point(points, pair), low));
+            PUT(2 * pair + 1, plus(high, -point(points, pair), low));
+        }
+        PUT(AT_INFINITY, apply(points, -1, cells + HAS_ZERO));
+        if (HAS_ZERO) PUT(AT_ZERO, apply(points, -1, cells));
+    }
+    return 0;
+}
+
+INLINE int weights_of(const ck_lines *pass, char *to, const char *from, ck_int vectors,
+                      const int points, const int taps) {
+    EACH_VECTOR {
+        LOCATE;
+        vec cells[8];
+        UNROLL for (int i = 0; i < taps; i++) cells[i] = GET(i);
+        EACH_PAIR {
+            const double p = point(points, pair), factor = scale(points, pair);
+            vec sums[2] = {cells[0] * (num)factor, cells[1] * (num)(factor * p)};
+            UNROLL for (int i = 2; i < taps; i++)
+                sums[i % 2] = plus(sums[i % 2], factor * power(p, i), cells[i]);
+            PUT(2 * pair, sums[0] + sums[1]);
+            PUT(2 * pair + 1, HAS_ZERO ? sums[0] - sums[1] : sums[1] - sums[0]);
+        }
+        PUT(AT_INFINITY, cells[taps - 1]);
+        if (HAS_ZERO) PUT(AT_ZERO, cells[0] * (num)(1 / coefficient(points, -1, 0)));
+    }
+    return 0;
+}
+
+INLINE int results_of(const ck_lines *pass, char *to, const char *from, ck_int vectors,
+                      const char *bias, const int points, const int results) {
+    mask spoilt = {0};
+    EACH_VECTOR {
+        LOCATE;
+        vec parts[2][3], all = {0};
+        EACH_PAIR {
+            const vec positive = GET(2 * pair), negative = GET(2 * pair + 1);
+            parts[0][pair] = positive + negative, parts[1][pair] = positive - negative;
+        }
+        UNROLL for (int i = 0; i < results; i++) {
+            const double first = power(point(points, 0), i);
+            vec sum = first == 1 ? parts[i % 2][0] : parts[i % 2][0] * (num)first;
+            EACH_PAIR if (pair) sum = plus(sum, power(point(points, pair), i), parts[i % 2][pair]);
+            if (i == 0 && HAS_ZERO) sum += GET(AT_ZERO);
+            if (i == results - 1) sum += GET(AT_INFINITY);
+            if (bias) sum += load(bias + at);
+            all = i ? all + sum : sum;
+            PUT(i, sum);
+        }
+        spoilt |= (mask)(all - all);
+    }
+    bits any = 0;
+    UNROLL for (int i = 0; i < LANES; i++) any |= spoilt[i];
+    return (uint64_t)any << (65 - 8 * NUM_BYTES) != 0; /* without the sign */
+}
+
+/* F(points, cells), for every pair that can occur. */
+#define EACH_SIZE(F)                                                                        \
+    switch (pass->points * 8 + pass->cells) {                                               \
+        F(3, 2) F(4, 2) F(4, 3) F(5, 2) F(5, 3) F(5, 4) F(6, 2) F(6, 3) F(6, 4) F(6, 5)     \
+        F(7, 2) F(7, 3) F(7, 4) F(7, 5) F(7, 6) F(8, 2) F(8, 3) F(8, 4) F(8, 5) F(8, 6) F(8, 7) \
+    }                                                                                       \
+    return 0;
+
+static int inputs(const ck_lines *pass, char *to, const char *from, ck_int vectors,
+                  const char *bias) {
+#define INPUTS(n) case n: return inputs_of(pass, to, from, vectors, n);
+    switch (pass->points) { INPUTS(3) INPUTS(4) INPUTS(5) INPUTS(6) INPUTS(7) INPUTS(8) }
+    return 0;
+}
+
+static int weights(const ck_lines *pass, char *to, const char *from, ck_int vectors,
+                   const char *bias) {
+#define WEIGHTS(n, r) case n * 8 + r: return weights_of(pass, to, from, vectors, n, r);
+    EACH_SIZE(WEIGHTS)
+}
+
+static int results(const ck_lines *pass, char *to, const char *from, ck_int vectors,
+                   const char *bias) {
+#define RESULTS(n, m) case n * 8 + m: return results_of(pass, to, from, vectors, bias, n, m);
+    EACH_SIZE(RESULTS)
+}
+
+KERNEL_TABLE(ck_winograd) = {inputs, weights, results};
+#endif
