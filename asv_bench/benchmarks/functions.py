@@ -6,7 +6,7 @@ import convkit as ck
 
 from .workloads import load, random
 
-ROWS = {row.name: row for row in load()}
+_ROWS = {row.name: row for row in load()}
 _X, _POOLED, _VOLUME = (8, 64, 56, 56), (8, 64, 28, 28), (1, 16, 32, 32, 32)
 _WINDOW = {"stride": 2, "padding": 1}
 _TILES = {"stride": 32, "order": "OCF"}
@@ -57,17 +57,17 @@ class _Calls:
 
 
 class Rows(_Calls):
-    params = (list(ROWS),)
+    params = (list(_ROWS),)
 
     def setup(self, name):
-        self.call = ROWS[name].call(ROWS[name].operands())
+        self.call = _ROWS[name].call(_ROWS[name].operands())
 
 
 class Prepared(_Calls):
-    params = ([name for name, row in ROWS.items() if row.op == "conv"],)
+    params = ([name for name, row in _ROWS.items() if row.op == "conv"],)
 
     def setup(self, name):
-        self.call = ROWS[name].prepared_call(ROWS[name].operands())
+        self.call = _ROWS[name].prepared_call(_ROWS[name].operands())
         self.call()  # packs the weights
 
 

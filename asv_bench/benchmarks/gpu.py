@@ -6,15 +6,15 @@ import numpy as np
 
 from convkit._backends.cuda import device
 
-from . import functions
+from . import functions, upstream
 
 
 class _OnDevice:
-    """A time includes the launch, and the wait for the stream to finish."""
+    """The calls of the benchmark `_on_host`. A time includes the wait for the stream."""
 
     param_names = ("name",)
 
-    def setup(self, name):
+    def setup(self, *params):
         if device.describe().startswith("none"):
             raise NotImplementedError("There is no GPU.")  # asv's way to skip
         import cupy
@@ -22,34 +22,32 @@ class _OnDevice:
         def moved(value):
             return cupy.asarray(value) if isinstance(value, np.ndarray) else value
 
-        call = self.on_host(name)
-        self.call = partial(call.func, *map(moved, call.args), **call.keywords)
+        host = self._on_host()
+        host.setup(*params)
+        self.call = partial(host.call.func, *map(moved, host.call.args), **host.call.keywords)
         self.stream = cupy.cuda.get_current_stream()
-        self.time_call(name)  # compiles the kernels
+        self.time_call()  # compiles the kernels
 
-    def time_call(self, name):
+    def time_call(self, *params):
         self.call()
         self.stream.synchronize()
 
 
 class Rows(_OnDevice):
-    params = functions.Rows.params
-
-    def on_host(self, name):
-        row = functions.ROWS[name]
-        return row.call(row.operands())
+    _on_host = functions.Rows
+    params = _on_host.params
 
 
 class Prepared(_OnDevice):
-    params = functions.Prepared.params
-
-    def on_host(self, name):
-        row = functions.ROWS[name]
-        return row.prepared_call(row.operands())
+    _on_host = functions.Prepared
+    params = _on_host.params
 
 
 class Others(_OnDevice):
+    _on_host = functions.Others
     params = (list(functions.OTHERS),)
 
-    def on_host(self, name):
-        return functions.OTHERS[name]()
+
+class Mapped(_OnDevice):
+    _on_host = upstream.Mapped
+    params, param_names = _on_host.params, _on_host.param_names

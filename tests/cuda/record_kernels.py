@@ -5,7 +5,7 @@ import pytest
 from device_cases import launching
 
 import convkit as ck
-from benchmarks import workloads
+from benchmarks import gpu, workloads
 
 
 @pytest.fixture(autouse=True)
@@ -20,6 +20,11 @@ def record_only(monkeypatch):
 def test_benchmark(row, monkeypatch):
     monkeypatch.setattr(workloads, "random", lambda shape, dtype, seed: cupy.empty(shape, dtype))
     row.call(row.operands())()
+
+
+@pytest.mark.parametrize("name", gpu.Others.params[0])
+def test_asv_benchmark(name):
+    gpu.Others().setup(name)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i8", "c16"])

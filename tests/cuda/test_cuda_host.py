@@ -49,6 +49,7 @@ def host_runs(build):
         "ASAN_OPTIONS": "detect_leaks=0",
         "PYTHONPATH": os.pathsep.join(filter(None, (*IMPORTS, os.environ.get("PYTHONPATH")))),
         "PYTEST_ADDOPTS": "",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # a plugin may import the real CuPy
     }
 
     def run(name):
