@@ -65,12 +65,34 @@ cdef bint suits_movers(Box* box, Py_ssize_t run, int lanes) noexcept nogil:
     return False
 
 
+cdef bint interleave_words(Box* box, char* to, const char* array, int code) noexcept nogil:
+    """Copy the box if it merges pairs of rows, a word from each in turn."""
+    cdef Py_ssize_t run = runtime.movers(code).size
+    cdef ck_dim pair = innermost(box)[0], row = box.dims[box.ndim - 2]
+    cdef Cursor at
+    if not (
+        pair.count == 2 and pair.to_step == run
+        and row.count > 2 and row.to_step == 2 * run and row.from_step == run
+    ):
+        return False
+    box.ndim -= 2
+    rewind(&at, box)
+    while True:
+        runtime.overlap_kernels(code).interleave(
+            to + at.to, array + at.source, kernel_dims(box), 2 * row.count, pair.from_step
+        )
+        if not advance(&at, box):
+            return True
+
+
 cdef bint move_words(Box* box, char* to, const char* array, Py_ssize_t run) noexcept nogil:
     """Copy runs of 4 or 8 bytes with the movers of floats, which keep every bit, if that pays."""
     cdef int i, code = CK_F32 if run == 4 else CK_F64
     cdef const ck_movers* move = runtime.movers(code)
     cdef ck_block block
     cdef Cursor at
+    if interleave_words(box, to, array, code):
+        return True
     if not suits_movers(box, run, move.lanes):
         return False
     cdef const ck_dim* dims = kernel_dims(box)

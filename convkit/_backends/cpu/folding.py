@@ -193,8 +193,6 @@ def _plan(
 
 def _tile_view(spec: Col2imSpec) -> Shape | None:
     """If the windows tile the image, the order of the columns' axes in which they are it."""
-    if spec.order == "CFO" and spec.geometry.kernel_size[-1] == 2 and not spec.mean:
-        return None  # the accumulator interleaves two taps faster than a copy does
     for a in spec.geometry._axes:
         abutting = a.span == a.kernel and (a.stride == a.kernel or a.windows == 1)
         if a.low or a.high or not abutting or a.reach != a.size:

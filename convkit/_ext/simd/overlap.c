@@ -13,6 +13,8 @@
                 source = from + i * a.from_step + j * b.from_step;                           \
                  k < c.count; k++, row += c.to_step, source += c.from_step)
 
+#define AHEAD 2048 /* bytes; the columns are mostly read in order */
+
 /* A run is covered by vectors of `width` bytes, the last of which overlaps the one before.
  * That sum is taken before anything is stored, so the shared cells get one value twice. */
 #define ADD_RUNS(width, is_long)                                                         \
@@ -21,9 +23,12 @@
         const ck_int last = run - width;                                                 \
         EACH_RUN {                                                                       \
             const part end = *(part *)(row + last) + *(part *)(source + last);           \
+            __builtin_prefetch(source + AHEAD);                                          \
             *(part *)row += *(part *)source;                                             \
-            for (ck_int at = width; is_long && at < last; at += width)                   \
+            for (ck_int at = width; is_long && at < last; at += width) {                 \
+                __builtin_prefetch(source + at + AHEAD);                                 \
                 *(part *)(row + at) += *(part *)(source + at);                           \
+            }                                                                            \
             *(part *)(row + last) = end;                                                 \
         }                                                                                \
     }
@@ -58,7 +63,8 @@ static void interleave(char *to, const char *from, const ck_dim *dims, ck_int ce
             store(row + 2 * at + CK_VECTOR_BYTES, SHUFFLE(even, odd, LANE_MERGE, 1));
         }
         if (rest == 0) continue;
-        const vec even = load(source + whole), odd = load(source + apart + whole);
+        const vec even = load_part(source + whole, (rest + 1) / 2);
+        const vec odd = load_part(source + apart + whole, rest / 2);
         store_upto(row + 2 * whole, SHUFFLE(even, odd, LANE_MERGE, 0), rest);
         if (rest > LANES)
             store_part(row + 2 * whole + CK_VECTOR_BYTES, SHUFFLE(even, odd, LANE_MERGE, 1),
@@ -135,7 +141,8 @@ static void settle(char *sums, const ck_tally *tally, const double *fill) {
             const vec weight = corrected(at + WEIGHT * t.layer, to_error, t.compensated);
             const vec set = load(at + SET * t.layer), clear = load(at + CLEAR * t.layer);
             const mask empty = (mask)(weight == 0);
-            result = pick(((mask)set & (mask)clear) == 0, set, result / pick(empty, splat(1), weight));
+            result /= pick(empty, splat(1), weight);
+            result = pick(((mask)set & (mask)clear) == 0, set, result);
             result = pick(empty, fills, result);
         }
         store(at, result);
