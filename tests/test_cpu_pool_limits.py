@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from guarded import guarded
+from guarded import SIDES, guarded
 from pool_cases import assert_close
 from strategies import LAYOUTS, assert_same, normal, small_integers
 
@@ -42,12 +42,25 @@ def check_every_pool(x, kernel, **window):
         ((2, 300, 7, 7), 7, 7, 0),
         ((1, 1, 300, 701), 3, 3, 0),
         ((1, 2, 2, 40001), 2, 2, 1),
+        ((1, 45, 14, 14), 5, 3, 0),
+        ((1, 3, 5, 2001), 4, 4, 2),
     ],
 )
 def test_network_layers(shape, kernel, stride, padding, layout):
     x = small_integers(np.random.default_rng(0), shape, "f4", limit=99)
     x = guarded(np.moveaxis(x, 1, -1) if layout == "channels_last" else x)
     check_every_pool(x, kernel, stride=stride, padding=padding, layout=layout)
+
+
+@every_set
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("kernel", "stride", "padding"), [(3, 3, 0), (4, 5, 1), (9, 3, 10)])
+def test_strided_rows_of_every_length(kernel, stride, padding, dtype):
+    rng = np.random.default_rng(0)
+    for windows in 1, 2, 3, 7, 8, 9, 15, 16, 17, 33, 70:
+        shape = (rng.choice([1, 3, 21]), windows * stride + rng.integers(kernel))
+        x = guarded(small_integers(rng, shape, dtype), SIDES[windows % 2])
+        check_every_pool(x, (kernel,), stride=stride, padding=padding + (shape[1] < kernel))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])

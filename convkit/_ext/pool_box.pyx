@@ -12,7 +12,7 @@ from convkit._ext.boxes cimport share_start
 from convkit._ext.pool_axis cimport (
     PLAIN, Axis, Piece, counts_every_tap, cut_piece, list_counts, useful_taps,
 )
-from convkit._ext.pool_pass cimport across, run_pass, stays_inside
+from convkit._ext.pool_pass cimport across, is_narrow, run_pass, stays_inside
 from convkit._ext.pool_worker cimport Pool, slot
 from convkit._ext.simd.pool cimport CK_ARGMAX, CK_SUM, ck_group, ck_pass
 from convkit._ext.staging cimport MAX_AXES, Span, load_box
@@ -195,7 +195,7 @@ cdef bint reduce_region(
                 p.ahead = region.corner + span + written * pace // pool.move.lanes
                 p.ahead_step = pace
                 written += p.rows * p.windows * inner
-            if a == pool.outermost and may_divide and 2 * inner > pool.move.lanes:
+            if a == pool.outermost and may_divide and not is_narrow(pool, inner):
                 prepare_divisors(worker, a + 1, box.start, box.count)
                 p.divisors, p.counts = worker.divisors, worker.counts[a]
             if a != pool.innermost:

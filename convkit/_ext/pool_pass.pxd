@@ -15,3 +15,8 @@ cdef bint stays_inside(
 
 # Run a pass whose groups are listed, with vectors along its inner axis.
 cdef void across(const Pool* pool, const ck_pass* p) noexcept nogil
+
+
+cdef inline bint is_narrow(const Pool* pool, Py_ssize_t inner) noexcept nogil:
+    """Whether an inner axis fills so little of a vector that transposing it pays."""
+    return inner == 1 or 3 * inner <= pool.move.lanes

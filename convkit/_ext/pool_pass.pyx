@@ -12,6 +12,8 @@ from convkit._ext.staging cimport Span, load_box, store_box
 cdef enum:
     TURNED_ROWS = 32  # rows transposed at a time
     SEGMENT = 64      # about this many cells or outputs of a lone row count as one row
+    LEAP_VECTORS = 4  # a window longer than this many vectors is better reduced along its length
+    LONGEST_LEAP = 1 << 16  # cells; the kernel counts them in 32 bits
 
 
 cdef inline Py_ssize_t overhang(const Piece* piece) noexcept nogil:
@@ -31,26 +33,39 @@ cdef inline bint is_tiled(const ck_pass* p, const Piece* piece) noexcept nogil:
     )
 
 
-cdef inline bint can_slide(const Pool* pool, const ck_pass* p, const Piece* piece) noexcept nogil:
-    return (
+cdef enum:  # the kernels whose lanes are windows
+    NO_WINDOWS, SLIDE, LEAP
+
+
+cdef int window_kernel(const Pool* pool, const ck_pass* p, const Piece* piece) noexcept nogil:
+    cdef int lanes = pool.move.lanes
+    if not (
         piece.kind == WINDOW
         and p.inner == 1
         and p.cell_step == pool.move.size
         and p.source_index == NULL
         and p.op != CK_NORM
-        and piece.stride <= 2
         and piece.kernel <= min(<Py_ssize_t>CK_SLIDE_TAPS, 2 * piece.cells + 1)
-        and piece.low <= MOST_SLIDE_PADDING
-        and overhang(piece) <= MOST_SLIDE_PADDING
-        and (2 * piece.outputs >= pool.move.lanes or is_tiled(p, piece))
-    )
+        and max(piece.low, overhang(piece)) <= MOST_SLIDE_PADDING
+    ):
+        return NO_WINDOWS
+    if piece.stride <= 2 and (2 * piece.outputs >= lanes or is_tiled(p, piece)):
+        return SLIDE
+    if (
+        piece.dilation == 1
+        and piece.stride <= LONGEST_LEAP
+        and piece.kernel <= LEAP_VECTORS * lanes
+        and p.rows * piece.outputs >= lanes
+    ):
+        return LEAP
+    return NO_WINDOWS
 
 
 cdef bint stays_inside(
     const Pool* pool, const ck_pass* p, const Piece* piece, Py_ssize_t begin, Py_ssize_t end
 ) noexcept nogil:
     cdef Py_ssize_t size = pool.move.size
-    return not can_slide(pool, p, piece) or (
+    return window_kernel(pool, p, piece) == NO_WINDOWS or (
         begin >= piece.low * size
         and end + (max(overhang(piece), 0) + CK_SLIDE_SLACK) * size <= pool.options.dense_bytes
     )
@@ -114,7 +129,7 @@ cdef void run_groups(Worker* worker, int a, const Piece* piece, ck_pass p) noexc
     p.groups, p.dilation = worker.groups[a], min(piece.dilation, piece.cells)
     if has_runs(pool, &p, piece):
         pool.kernels.runs(&p)
-    elif 2 * p.inner <= pool.move.lanes and p.rows > 2:
+    elif is_narrow(pool, p.inner) and p.rows > 2:
         across_rows(worker, &p)
     else:
         across(pool, &p)
@@ -175,20 +190,21 @@ cdef bint run_lone_rows(Worker* worker, int a, const Piece* piece, ck_pass p) no
 cdef void run_pass(Worker* worker, int a, const Piece* piece, const ck_pass* given) noexcept nogil:
     cdef const Pool* pool = worker.pool
     cdef ck_pass p = given[0]
+    cdef int kernel = window_kernel(pool, given, piece)
     if worker.no_nan and a == pool.innermost:
         worker.no_nan = p.cell_step == p.inner * pool.move.size and not pool.kernels.has_nan(&p)
     if worker.no_nan:
         p.op = CK_QUICK_MAX
-    if can_slide(pool, &p, piece):
+    if kernel != NO_WINDOWS:
         p.taps, p.stride, p.dilation, p.low = piece.kernel, piece.stride, piece.dilation, piece.low
         if is_tiled(&p, piece):
             p.cells += (p.rows - 1) * p.windows * p.stride
             p.windows *= p.rows
             p.rows = 1
-        pool.kernels.slide(&p)
+        (pool.kernels.slide if kernel == SLIDE else pool.kernels.leap)(&p)
     elif (
         p.rows >= pool.move.lanes
-        or 2 * p.inner > pool.move.lanes
+        or not is_narrow(pool, p.inner)
         or not run_lone_rows(worker, a, piece, p)
     ):
         run_groups(worker, a, piece, p)

@@ -23,6 +23,7 @@ MOST_TERMS = 4096  # that the kernels add up accurately on one axis
 FEWEST_CHUNK_ROWS = 8  # fewer make merging the chunks cost as much as reducing them
 TURNED_ROWS = 32  # that fill the vectors of a pass that transposes
 SHORT_AXIS = 8  # an inner axis that may not fill a vector
+SHORT_WINDOW = 16  # taps that are gathered into lanes at any stride
 CACHE_LINE = 64
 ENOUGH_TASKS = 32
 TASK_CYCLES = 200e3  # no task is halved for the sake of threads below this
@@ -82,6 +83,17 @@ def _shrink_box(axes: list[Axis], axis: Axis, budget: int, floor: int) -> None:
         axis.box -= axis.box % axis.stride
 
 
+def _fills_vectors(row: Axis) -> bool:
+    """Whether the kernels can reduce the last axis without transposing it."""
+    if row.kind == SPREAD:
+        return row.stride == 1
+    if row.kind == WINDOW and (
+        row.stride <= 2 or (row.dilation == 1 and row.kernel <= SHORT_WINDOW)
+    ):
+        return True
+    return row.kernel >= LONG_ROW
+
+
 def _fit_caches(axes: list[Axis], size: int) -> None:
     """Cut the outer axes first: that keeps a box in one piece, in the source and in the result."""
     last = max(i for i, axis in enumerate(axes) if axis.kind != PLAIN)
@@ -89,11 +101,9 @@ def _fit_caches(axes: list[Axis], size: int) -> None:
     small, large = SMALL_BOX_BYTES // size, LARGE_BOX_BYTES // size
     if all(axis.outputs * 2 > axis.cells for axis in axes):  # no pass shrinks the data
         small //= 2
-    has_vectors = (
-        _volume(channels) >= SHORT_AXIS
-        or (not channels and row.kind != BINS and row.stride <= 1 + (row.kind == WINDOW))
-        or (not channels and row.kind != SPREAD and row.kernel >= LONG_ROW)
-    )
+    if not channels and row.is_global and all(axis.kind == PLAIN for axis in axes[:last]):
+        small = large  # the one pass leaves next to nothing for the cache to hold
+    has_vectors = _volume(channels) >= SHORT_AXIS if channels else _fills_vectors(row)
     for budget, ratio in (small, 8), (large, 3):
         for i, axis in enumerate(axes[:last]):
             rows = 1 if has_vectors else ceil_div(TURNED_ROWS, _volume(axes[i + 1 : last]))

@@ -35,6 +35,7 @@ typed_sources = [
   'norm.c',
   'panel.c',
   'pool.c',
+  'pool_slide.c',
   'overlap.c',
 ]
 

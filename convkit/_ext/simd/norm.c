@@ -166,6 +166,7 @@ static vec scaled_norm(const char *from, ck_int taps, ck_int tap_step, ck_int la
 
 static void across(const ck_pass *p, double order) {
     const exponent e = exponent_of(order, 0), inverse = exponent_of(order, 1);
+    const ck_int tap_step = p->dilation * p->cell_step;
     char *to = p->to;
     for (ck_int r = 0; r < p->rows; r++) {
         const ck_group *g = p->groups;
@@ -174,8 +175,8 @@ static void across(const ck_pass *p, double order) {
                 const char *from =
                     p->from + r * p->row_step + (g->first + j * g->advance) * p->cell_step;
                 for (ck_int i = 0; i < p->inner; i += LANES) {
-                    const vec norm = scaled_norm(from + i * NUM_BYTES, g->taps,
-                                                 p->dilation * p->cell_step, p->inner - i, e, inverse);
+                    const vec norm = scaled_norm(from + i * NUM_BYTES, g->taps, tap_step,
+                                                 p->inner - i, e, inverse);
                     store_upto(to + i * NUM_BYTES, norm, p->inner - i);
                 }
             }

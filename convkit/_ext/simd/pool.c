@@ -1,33 +1,11 @@
-#include "pool.h"
+#include "pool_parts.h"
 
-#include "order.h"
-
-/* Only floats are summed, and only they get loops unrolled for the common window lengths. */
-#ifdef CK_TYPE_I64
-#define FLOATS 0
-#else
-#define FLOATS 1
-#endif
-
-#define NO_INDEX ((bits)-1 - (bits)(~0ull >> (65 - 8 * NUM_BYTES))) /* stays negative in sums */
 #define WIDE 4 /* vectors reduced side by side, to hide latency */
 
-INLINE mask splat_bits(ck_int value) { return (mask){EACH_LANE(LANE_SAME, (bits)value)}; }
-INLINE vec lowest_of(const ck_pass *p) { return splat(*(const loose_num *)p->lowest); }
-INLINE vec fold(int op, vec so_far, vec next, vec lowest) {
-    if (op == CK_SUM) return so_far + next;
-    return op == CK_QUICK_MAX ? larger_number(so_far, next) : larger(so_far, next, lowest);
-}
-
-INLINE void fetch_ahead(ck_pass *p) {
-    __builtin_prefetch(p->ahead, 0, 2);
-    p->ahead += p->ahead_step;
-}
-
-/* `store_upto` for more than half a vector, as two halves that overlap. */
+/* `store_upto` for half a vector or more, as two halves that overlap. */
 INLINE void store_most(char *to, vec value, ck_int count) {
 #ifndef __AVX512F__
-    if (count < LANES && count > LANES / 2) {
+    if (count < LANES && count >= LANES / 2) {
         const ck_int second = (count - LANES / 2) * NUM_BYTES;
         memcpy(to, &value, CK_VECTOR_BYTES / 2);
         memcpy(to + second, (char *)&value + second, CK_VECTOR_BYTES / 2);
@@ -152,8 +130,6 @@ INLINE void across_as(const ck_pass *given, int op, int divides) {
     }
 }
 
-/* Each of these stays a function of its own, which keeps its loops in registers. */
-#define APART static __attribute__((noinline)) void
 APART across_max(const ck_pass *p) { across_as(p, CK_MAX, 0); }
 APART across_argmax(const ck_pass *p) { across_as(p, CK_ARGMAX, 0); }
 APART across_quick_max(const ck_pass *p) { across_as(p, CK_QUICK_MAX, 0); }
@@ -166,146 +142,6 @@ static void across(const ck_pass *p) {
     else if (FLOATS && p->op == CK_QUICK_MAX) across_quick_max(p);
     else if (FLOATS && p->divisors) across_mean(p);
     else if (FLOATS) across_sum(p);
-}
-
-/* ---- slide ---- */
-
-/* At stride 2, cells are taken apart within each 16 bytes, which is cheap but leaves the windows
- * out of order. One shuffle of the result puts them back. */
-#define HALF_QUAD (QUAD / 2)
-#define LANE_PAIRED(i, odd) \
-    (i / QUAD * QUAD + i % HALF_QUAD * 2 + odd + i % QUAD / HALF_QUAD * LANES)
-#define LANE_UNPAIRED(i, half) (i % half / HALF_QUAD * QUAD + i / half * HALF_QUAD + i % HALF_QUAD)
-
-INLINE vec in_order(vec v, int stride) {
-    return stride == 1 ? v : SHUFFLE(v, v, LANE_UNPAIRED, (LANES / 2));
-}
-
-INLINE vec load_tap(const char *first, ck_int offset, int stride, int shares_loads) {
-    if (stride == 1) return load(first + offset * NUM_BYTES);
-    const int odd = shares_loads && offset % 2;
-    first += (offset - odd) * NUM_BYTES;
-    const vec a = load(first), b = load(first + CK_VECTOR_BYTES);
-    return odd ? SHUFFLE(a, b, LANE_PAIRED, 1) : SHUFFLE(a, b, LANE_PAIRED, 0);
-}
-
-/* The cell on which each lane's window starts, for the LANES windows from `window` on. */
-INLINE mask starts_of(const ck_pass *p, int stride, ck_int window) {
-    const mask lanes =
-        stride == 1 ? (mask){EACH_LANE(LANE_PLUS, 0)} : (mask){EACH_LANE(LANE_PAIRED, 0)};
-    return lanes + (bits)(window * stride - p->low);
-}
-
-/* Reduces LANES windows, of which the first starts at `from`. `fixed` is the number of adjacent
- * taps, if that is known when compiling. If `clipped`, `real` says which lanes of each tap are
- * not padding. */
-INLINE void slide_vector(ck_pass *p, int op, int stride, int fixed, int clipped,
-                         const mask *real, const char *from, ck_int to, ck_int window,
-                         ck_int lanes, vec lowest) {
-    const ck_int dilation = fixed ? 1 : p->dilation;
-    const mask starts = starts_of(p, stride, window);
-    vec value = lowest;
-    mask index = {0};
-#define SLIDE_TAP(t)                                                                           \
-    {                                                                                          \
-        const mask cell = starts + (bits)(t * dilation);                                       \
-        vec next = load_tap(from, t * dilation, stride, fixed);                                \
-        if (clipped) next = op == CK_SUM ? keep(real[t], next) : blend(real[t], next, lowest); \
-        if (t == 0) {                                                                          \
-            value = next;                                                                      \
-            index = clipped ? cell | ~real[t] : cell;                                          \
-        } else if (op == CK_ARGMAX) {                                                          \
-            mask wins = beats(next, value, lowest);                                            \
-            if (clipped) wins |= real[t] & (index < 0);                                        \
-            value = blend(wins, next, value);                                                  \
-            index = (mask)blend(wins, (vec)cell, (vec)index);                                  \
-        } else {                                                                               \
-            value = fold(op, value, next, lowest);                                             \
-        }                                                                                      \
-    }
-    fetch_ahead(p);
-    SLIDE_TAP(0)
-    if (fixed) {
-        UNROLL for (int t = 1; t < fixed; t++) SLIDE_TAP(t)
-    } else {
-        ck_int t = 1;
-        for (; op != CK_ARGMAX && t + 1 < p->taps; t += 2) {
-            SLIDE_TAP(t)
-            SLIDE_TAP((t + 1))
-        }
-        for (; t < p->taps; t++) SLIDE_TAP(t)
-    }
-    store_upto(p->to + to, in_order(value, stride), lanes);
-    if (op != CK_ARGMAX) return;
-    vec placed = (vec)(index + (bits)p->origin);
-    if (p->weight != 1) placed = (vec)((mask)placed * (bits)p->weight);
-    if (clipped) placed = blend(index < 0, (vec)splat_bits(NO_INDEX), placed);
-    store_upto(p->to_index + to, in_order(placed, stride), lanes);
-}
-
-/* Windows `begin` to `end` hold no padding, and go row by row. The others go a column of vectors
- * at a time, so that the rows share their masks. */
-INLINE void slide_as(const ck_pass *given, int op, int stride, int fixed, ck_int begin,
-                     ck_int end) {
-    ck_pass pass = *given, *p = &pass;
-    const vec lowest = lowest_of(p);
-    const ck_int line = p->windows * NUM_BYTES, total = p->rows * line;
-    const char *const first_row = p->from - p->low * NUM_BYTES, *row = first_row;
-    mask real[CK_SLIDE_TAPS];
-#define SLIDE(clipped, window, lanes)                                                   \
-    slide_vector(p, op, stride, fixed, clipped, real, row + (window) * stride * NUM_BYTES, \
-                 to + (window) * NUM_BYTES, window, lanes, lowest)
-    for (ck_int to = 0; begin < end && to < total; to += line, row += p->row_step) {
-        for (ck_int window = begin; window < end - LANES; window += LANES) SLIDE(0, window, LANES);
-        SLIDE(0, end - LANES, LANES);
-    }
-    const ck_int lanes = MIN(LANES, p->windows);
-    for (ck_int next = 0; next < p->windows; next += LANES) {
-        if (next == begin && (next = end) == p->windows) break;
-        const ck_int window = MIN(next, p->windows - lanes);
-        mask cell = starts_of(p, stride, window);
-        for (ck_int t = 0; t < (fixed ? fixed : p->taps); t++, cell += (bits)p->dilation)
-            real[t] = (cell >= 0) & (cell < (bits)p->cells);
-        /* Short rows spill into the next ones, which are written later. */
-        ck_int to = 0;
-        for (row = first_row; to + CK_VECTOR_BYTES <= total; to += line, row += p->row_step)
-            SLIDE(1, window, LANES);
-        for (; to < total; to += line, row += p->row_step) SLIDE(1, window, lanes);
-    }
-}
-
-INLINE void slide_by(const ck_pass *p, int op) {
-    const int shift = p->stride == 2;
-    const ck_int room = p->cells + p->low - (p->taps - 1) * p->dilation;
-    const ck_int whole = room > 0 ? MIN(p->windows, ((room - 1) >> shift) + 1) : 0;
-    /* The borders are whole vectors wide, unless that leaves less than one between them. */
-    ck_int begin = (((p->low + shift) >> shift) + LANES - 1) / LANES * LANES;
-    ck_int end = p->windows - (p->windows - whole + LANES - 1) / LANES * LANES;
-    if (end - begin < LANES && begin + LANES <= whole && begin < end) end = begin + LANES;
-    if (end - begin < LANES) begin = end = p->windows;
-
-    const ck_int fixed = FLOATS && p->dilation == 1 ? p->taps : 0;
-    if (p->stride == 1) {
-        if (fixed == 3) slide_as(p, op, 1, 3, begin, end);
-        else if (fixed == 5 && op != CK_ARGMAX) slide_as(p, op, 1, 5, begin, end);
-        else slide_as(p, op, 1, 0, begin, end);
-    } else {
-        if (fixed == 2) slide_as(p, op, 2, 2, begin, end);
-        else if (fixed == 3) slide_as(p, op, 2, 3, begin, end);
-        else slide_as(p, op, 2, 0, begin, end);
-    }
-}
-
-APART slide_max(const ck_pass *p) { slide_by(p, CK_MAX); }
-APART slide_argmax(const ck_pass *p) { slide_by(p, CK_ARGMAX); }
-APART slide_quick_max(const ck_pass *p) { slide_by(p, CK_QUICK_MAX); }
-APART slide_sum(const ck_pass *p) { slide_by(p, CK_SUM); }
-
-static void slide(const ck_pass *p) {
-    if (p->op == CK_MAX) slide_max(p);
-    else if (p->op == CK_ARGMAX) slide_argmax(p);
-    else if (FLOATS && p->op == CK_QUICK_MAX) slide_quick_max(p);
-    else if (FLOATS) slide_sum(p);
 }
 
 /* ---- runs ---- */
@@ -421,4 +257,4 @@ static void widen(int64_t *restrict to, const char *restrict indices, ck_int cou
     }
 }
 
-KERNEL_TABLE(ck_poolers) = {across, slide, runs, has_nan, spread, divide, widen};
+KERNEL_TABLE(ck_poolers) = {across, slide, leap, runs, has_nan, spread, divide, widen};

@@ -9,8 +9,8 @@ enum { CK_SUM, CK_MAX, CK_ARGMAX, CK_NORM, CK_QUICK_MAX };
 
 enum {
     CK_SUM_BLOCK = 64,   /* terms added in a row; longer sums add up blocks of this many */
-    CK_SLIDE_TAPS = 64,  /* the longest window that `slide` takes */
-    CK_SLIDE_SLACK = 32, /* cells that `slide` may read past its last window */
+    CK_SLIDE_TAPS = 64,  /* the longest window that `slide` and `leap` take */
+    CK_SLIDE_SLACK = 32, /* cells that they may read past its last window */
 };
 
 /* Consecutive windows of `taps` cells each. The first starts on cell `first`, and each of the
@@ -34,14 +34,14 @@ typedef struct {
     ck_int origin, weight;      /* cell i adds (origin + i) * weight to an index */
     const void *lowest;         /* the maximum of nothing; zero makes 64-bit integers unsigned */
 
-    const ck_group *groups; /* all windows, with their padding cut off; not for `slide` */
-    ck_int taps, stride, low; /* for `slide`: window j starts on cell j * stride - low */
+    ck_int taps, stride, low; /* for `slide` and `leap`: window j starts on j * stride - low */
+    const ck_group *groups;   /* for the others: all windows, with their padding cut off */
 
     /* `across` divides a sum by divisors[inner cell] * counts[window], where these are given. */
     const double *counts;
     const char *divisors;
 
-    /* With each vector that they write, `across` and `slide` prefetch `ahead` and advance it. */
+    /* With each vector that they write, all but `runs` prefetch `ahead` and advance it. */
     const char *ahead;
     ck_int ahead_step;
 } ck_pass;
@@ -52,6 +52,9 @@ typedef struct {
     /* Vectors hold neighbouring windows. Needs adjacent cells, a stride of 1 or 2 and no incoming
      * indices. It loads the memory where padding would be, and ignores what it finds. */
     void (*slide)(const ck_pass *);
+    /* The same for any stride and for rows of any length. Needs adjacent taps, and at least a
+     * vector of windows in all. */
+    void (*leap)(const ck_pass *);
     /* Vectors run along one window. Needs adjacent taps and no incoming indices. */
     void (*runs)(const ck_pass *);
 

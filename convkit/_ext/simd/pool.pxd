@@ -29,6 +29,7 @@ cdef extern from "simd/pool.h" nogil:
     ctypedef struct ck_poolers:
         void (*across)(const ck_pass*) noexcept nogil
         void (*slide)(const ck_pass*) noexcept nogil
+        void (*leap)(const ck_pass*) noexcept nogil
         void (*runs)(const ck_pass*) noexcept nogil
         int (*has_nan)(const ck_pass*) noexcept nogil
         void (*spread)(char*, ck_int, const double*, ck_int) noexcept nogil
