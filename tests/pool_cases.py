@@ -75,6 +75,7 @@ def boxes_of(size):
                 mock.patch.multiple(
                     pool_boxes,
                     SMALL_BOX_BYTES=size // 4,
+                    CHUNK_BYTES=size // 4,
                     LARGE_BOX_BYTES=size // 2,
                     MOST_BOX_BYTES=size,
                     LONG_ROW=size // 32,

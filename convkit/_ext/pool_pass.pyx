@@ -5,8 +5,10 @@ from libc.string cimport memcmp
 from convkit._ext.boxes cimport steps_below
 from convkit._ext.pool_axis cimport BINS, SPREAD, WINDOW, Axis, cut_piece, list_groups
 from convkit._ext.pool_worker cimport LEAST_BUFFER, MOST_SLIDE_PADDING, Cells
-from convkit._ext.simd.move cimport ck_movers
-from convkit._ext.simd.pool cimport CK_ARGMAX, CK_NORM, CK_QUICK_MAX, CK_SLIDE_SLACK, CK_SLIDE_TAPS
+from convkit._ext.simd.move cimport ck_block, ck_movers
+from convkit._ext.simd.pool cimport (
+    CK_ARGMAX, CK_NORM, CK_QUICK_MAX, CK_SLIDE_SLACK, CK_SLIDE_TAPS, CK_SUM,
+)
 from convkit._ext.staging cimport Span, load_box, store_box
 
 cdef enum:
@@ -121,13 +123,33 @@ cdef void across_rows(Worker* worker, const ck_pass* p) noexcept nogil:
         done += rows
 
 
+cdef inline bint repeats_one_cell(const Pool* pool, const ck_pass* p) noexcept nogil:
+    """Whether each row becomes copies of a cell, as in the gradient of a global average."""
+    return (
+        p.op == CK_SUM
+        and p.cells == p.inner == p.groups.taps == 1
+        and p.groups.windows == p.windows >= pool.move.lanes
+    )
+
+
+cdef void repeat_cells(const ck_movers* move, const ck_pass* p) noexcept nogil:
+    cdef ck_block row
+    cdef Py_ssize_t r
+    row.count[:] = [1, 1, p.windows]
+    row.scratch_step[:] = [0, 0, move.size]
+    for r in range(p.rows):
+        move.fill(p.to + r * p.windows * move.size, p.source + r * p.row_step, &row)
+
+
 cdef void run_groups(Worker* worker, int a, const Piece* piece, ck_pass p) noexcept nogil:
     cdef const Pool* pool = worker.pool
     if memcmp(piece, &worker.listed[a], sizeof(Piece)):
         worker.listed[a] = piece[0]
         list_groups(&pool.axes[a], piece, worker.groups[a])
     p.groups, p.dilation = worker.groups[a], min(piece.dilation, piece.cells)
-    if has_runs(pool, &p, piece):
+    if repeats_one_cell(pool, &p):
+        repeat_cells(pool.move, &p)
+    elif has_runs(pool, &p, piece):
         pool.kernels.runs(&p)
     elif is_narrow(pool, p.inner) and p.rows > 2:
         across_rows(worker, &p)

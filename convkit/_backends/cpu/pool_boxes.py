@@ -12,9 +12,10 @@ from convkit._ext.runtime import cache_bytes
 
 # Bytes of the cells that one box reads: what is aimed at, what is allowed so that neighbouring
 # boxes share few cells, and the most. A thread's scratch holds about twelve times as much.
-SMALL_BOX_BYTES = min(cache_bytes(1), 1 << 16)
+SMALL_BOX_BYTES = min(cache_bytes(2) // 5, 1 << 17)
 LARGE_BOX_BYTES = min(cache_bytes(2) // 2, 1 << 20)
 MOST_BOX_BYTES = 1 << 20
+CHUNK_BYTES = min(cache_bytes(1), 1 << 16)  # of a window that is too large for one box
 MOST_PARTIAL_BYTES = 4 << 20  # of the partial results of chunks, or of slices
 
 LONG_ROW = 1024  # cells that make the cost of starting a row negligible
@@ -123,7 +124,13 @@ def _fit_caches(axes: list[Axis], size: int) -> None:
     for axis in channels:
         _shrink_box(axes, axis, large, LONG_ROW)
 
-    # A large window that is alone in its box streams through the cache in chunks.
+
+def _cut_chunks(axes: list[Axis], size: int) -> None:
+    """A large window that is alone in its box streams through the cache in chunks."""
+    row = next(axis for axis in reversed(axes) if axis.kind != PLAIN)
+    small, large = CHUNK_BYTES // size, LARGE_BOX_BYTES // size
+    if row is axes[-1] and row.is_global and _volume(axes) <= large:
+        return
     for axis in axes:
         if axis.kind == PLAIN:
             continue
@@ -197,6 +204,7 @@ def cut(axes: list[Axis], size: int, sums: bool, effort: float) -> Cut:
         if sums and _terms(axis, axis.kernel) > MOST_TERMS:
             axis.taps = MOST_TERMS * (axis.stride if axis.kind == SPREAD else 1)
     _fit_caches(axes, size)
+    _cut_chunks(axes, size)
     _fit_scratch(axes, size)
     for axis in axes:
         while (

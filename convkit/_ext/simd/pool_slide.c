@@ -119,7 +119,11 @@ INLINE void slide_as(const ck_pass *given, int op, int stride, int fixed, ck_int
         find_real(p, starts_of(p, stride, window), fixed ? fixed : p->taps, real);
         /* Short rows spill into the next ones, which are written later. */
         ck_int to = 0;
-        for (row = first_row; to + CK_VECTOR_BYTES <= total; to += line, row += p->row_step)
+        row = first_row;
+        if (fixed && stride == 2 && p->low == 0 && windows_inside(p, stride) == p->windows)
+            for (; to + CK_VECTOR_BYTES <= total; to += line, row += p->row_step)
+                SLIDE(0, window, LANES);
+        for (; to + CK_VECTOR_BYTES <= total; to += line, row += p->row_step)
             SLIDE(1, window, LANES);
         for (; to < total; to += line, row += p->row_step) SLIDE(1, window, lanes);
     }
