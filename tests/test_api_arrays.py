@@ -69,6 +69,38 @@ def test_operands_may_lie_in_memory_in_any_way_and_are_never_changed(name, tmp_p
 
 
 @every_function
+def test_two_batch_axes_may_lie_in_any_order(name):
+    call = call_of(name, batch=6)
+    split = {
+        key: in_form(value.reshape(2, 3, *value.shape[1:]), "fortran")
+        for key, value in call.arrays.items()
+        if key not in ("w", "bias", "kernel")
+    }
+    shape = call.arguments.get("input_shape")
+    split |= {"input_shape": (2, 3, *shape[1:])} if shape else {}
+    split |= {"pad": {"axes": (3, 4)}, "max_unpool": {"spatial_ndim": 2}}.get(name, {})
+    want = call(ck.reference)
+    assert_close(call(**split).reshape(want.shape), want)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "c8"])
+@pytest.mark.parametrize("name", taking("padding_mode"))
+def test_overflow_and_infinities_raise_no_warning(name, dtype):
+    call = call_of(name, dtype)
+    data = call.arrays[call.data]
+    # These pads leave every shape as it is.
+    window = {
+        "padding": [(1, -1)] * (3 if name in ("vol2col", "col2vol") else 2),
+        "padding_mode": "edge",
+    }
+    signs = np.where(data.real > 0, 1, -1)
+    for extreme in (np.inf, np.finfo(dtype).max):
+        with np.errstate(all="raise"):
+            result = call(**{call.data: (signs * extreme).astype(dtype)}, **window)
+        assert extreme < np.inf or not np.isfinite(result).all()
+
+
+@every_function
 def test_broadcast_arrays_and_lists_serve(name):
     call = call_of(name)
     stretched = {k: np.broadcast_to(a[..., :1], a.shape) for k, a in call.arrays.items()}

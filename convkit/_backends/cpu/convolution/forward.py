@@ -141,6 +141,8 @@ def local_conv(spec: ConvSpec, x: NDArray, w: NDArray, bias: NDArray | None) -> 
         w = w.reshape(spec.filters, -1, spec.channels, *spec.geometry.kernel_size).swapaxes(0, 1)
         if bias is not None:
             bias = np.broadcast_to(bias.reshape(spec.filters, -1).T, w.shape[:2])
+        if len(spec.batch) > 1:  # the images must lie along one line
+            x = np.ascontiguousarray(x)
         _forward(spec, x, w, bias, None, y, True)
     else:
         operands.write_bias(spec, y, bias)

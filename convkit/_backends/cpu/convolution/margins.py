@@ -65,6 +65,7 @@ def _runs(axis: Axis, region: range, mode: str) -> list[_Run]:
     ]
 
 
+@np.errstate(all="ignore")  # overflow and NaN are results like any other
 def fold(
     target: NDArray, block: NDArray, axes: Sequence[Axis], regions: Sequence[range], mode: str
 ) -> None:
