@@ -99,6 +99,7 @@ def test_data_does_not_cross_between_host_and_device():
         ck.conv_grad_weight(upload(Y), X, (3,))
 
 
-def test_an_impossible_result_is_a_memory_error():
-    with pytest.raises(MemoryError, match="bytes"):
-        ck.pad(upload(X), 2**19)
+@pytest.mark.parametrize("width", [2**15, 2**19])
+def test_an_impossible_result_is_a_memory_error(width):
+    with pytest.raises(MemoryError, match=r"needs [\d,]+ bytes"):
+        ck.pad(upload(X), width)

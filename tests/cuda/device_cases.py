@@ -107,7 +107,8 @@ def upload(array):
     low, high = byte_bounds(array)
     start = array.ctypes.data - low + low % 16
     block = np.zeros(high - low + low % 16, np.uint8)
-    np.ndarray(array.shape, array.dtype, block, start, array.strides)[...] = array
+    stored = (..., *(slice(None if stride else 1) for stride in array.strides))  # not its repeats
+    np.ndarray(array.shape, array.dtype, block, start, array.strides)[stored] = array[stored]
     memory = cupy.asarray(block).data + start
     return cupy.ndarray(array.shape, array.dtype, memory, array.strides)
 

@@ -15,7 +15,7 @@ from host_kernel import RawKernel
 __version__ = "0 (host stand-in)"
 __all__ = ["RawKernel", "asarray", "cuda", "empty", "ndarray"]
 
-DEVICES = 2
+DEVICES, DEVICE_BYTES = 2, 2**32
 downloads = []  # the size of each array that was copied to the host
 
 
@@ -174,6 +174,8 @@ class _Pointer:
 
 def empty(shape, dtype):
     """Poisoned, so that a cell which no kernel writes is NaN or far from any right answer."""
+    if np.prod(shape, dtype=float) * np.dtype(dtype).itemsize > DEVICE_BYTES:
+        raise MemoryError("Out of memory.")
     host = np.empty(shape, dtype)
     if not RawKernel.record_only:
         host.reshape(-1).view(np.uint8)[:] = 0xFF if host.dtype.kind in "fc" else 0xA5

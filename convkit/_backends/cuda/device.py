@@ -1,5 +1,6 @@
 """CuPy, and the arrays that the kernels take."""
 
+import contextlib
 import importlib
 import math
 import sys
@@ -46,12 +47,13 @@ def empty(shape: Shape, dtype: DType, out: Array = None) -> Array:
     if out is not None:
         return out
     size = math.prod(shape) * dtype.itemsize
-    if size > _MOST_BYTES:
-        raise MemoryError(
-            f"The result, of shape {shape} and dtype {dtype}, needs {size:,} bytes, which no GPU "
-            "has. Work on parts of the input."
-        )
-    return load_cupy().empty(shape, dtype)
+    if size <= _MOST_BYTES:
+        with contextlib.suppress(MemoryError):
+            return load_cupy().empty(shape, dtype)
+    raise MemoryError(
+        f"An array of shape {shape} and dtype {dtype} needs {size:,} bytes, more than the GPU "
+        "has free. Work on parts of the input."
+    )
 
 
 def zeros(shape: Shape, dtype: DType) -> Array:
