@@ -50,7 +50,9 @@ cdef struct Work:
     char* panel
 
 
-cdef Py_ssize_t cover_rows(const Job* job, Work* work, Py_ssize_t* x_at, Py_ssize_t* y_at) noexcept nogil:
+cdef Py_ssize_t cover_rows(
+    const Job* job, const Work* work, Py_ssize_t* x_at, Py_ssize_t* y_at
+) noexcept nogil:
     """List vectors that cover every row. In scratch they run on from one row into the next."""
     cdef const ck_product* rows = &work.product
     cdef Py_ssize_t size = job.layout.source.move.size

@@ -4,8 +4,8 @@ cimport numpy as cnp
 
 from convkit._ext.simd.winograd cimport ck_lines, ck_transform
 
-# Filled in from _backends/cpu/convolution/transforms.py. Between passes the values rest in two spare
-# buffers, which hold `width` vectors for each point.
+# Filled in from _backends/cpu/convolution/transforms.py. Between passes the values rest in two
+# spare buffers, which hold `width` vectors for each point.
 cdef struct Transform:
     ck_transform kernel
     int axes

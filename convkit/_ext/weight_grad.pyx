@@ -146,7 +146,8 @@ cdef void add_tiles(const Job* job, const Work* work, char* scratch) noexcept no
         )
         for tile in range(work.rows):
             apply(
-                &job.gradients, scratch + job.gradients_at + (index * s.tiles + tile) * panel * size,
+                &job.gradients,
+                scratch + job.gradients_at + (index * s.tiles + tile) * panel * size,
                 scratch + job.dy_at + work.dy_rows[tile], 1, pieces(filters, lanes), NULL, spare,
             )
     product.x_starts, product.y_starts, product.starts = job.terms, job.sum_rows, channels

@@ -55,8 +55,8 @@ def explain_conv(spec: ConvSpec, x_dtype: DType) -> str:
     lines += [
         f"Kernels: {runtime.instruction_set()}, summing in {dtype}{widening}.",
         f"Tasks: {math.prod(blocks[BODY:-1]):,} windows by {blocks[-1]:,} filters, in "
-        f"{method.plan(threads).scratch_bytes / 1024:,.0f} KiB of scratch, for a second-level cache "
-        f"of {problem.machine.l2 // 1024:,} KiB.",
+        f"{method.plan(threads).scratch_bytes / 1024:,.0f} KiB of scratch, for a second-level "
+        f"cache of {problem.machine.l2 // 1024:,} KiB.",
         f"Threads: {threads}.",
     ]
     return "\n".join(lines)

@@ -1,7 +1,6 @@
 """`conv_grad_weight`: the forward problem's sums, taken over its windows instead of its terms."""
 
 import functools
-import math
 
 import numpy as np
 
