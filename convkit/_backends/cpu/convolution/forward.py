@@ -113,7 +113,7 @@ def _forward(
 
 
 def flipped(w: NDArray, ndim: int) -> NDArray:
-    return w[(..., *[slice(None, None, -1)] * ndim)]
+    return w[(slice(None),) * (w.ndim - ndim) + (slice(None, None, -1),) * ndim]
 
 
 def conv(

@@ -91,7 +91,7 @@ def _parts(
 def _weights_of(w: NDArray, phases: tuple[_Phases, ...]) -> NDArray:
     """From w of (groups, filters, channels, *kernel), the view whose axes are the group, the phase
     on each axis, the filter, the channel and the tap on each axis."""
-    w = w[(..., *(slice(one.tap, None) for one in phases))]
+    w = w[(slice(None),) * 3 + tuple(slice(one.tap, None) for one in phases)]
     steps = w.strides[3:]
     shape = (len(w), *(len(one.cells) for one in phases), *w.shape[1:3])
     taps = [one.line.taps for one in phases]
@@ -135,7 +135,7 @@ def _spread(
 
 
 def _spatial(spec: ConvSpec, array: NDArray, slices: tuple[slice, ...]) -> NDArray:
-    return array[(..., *slices, slice(None)) if spec.channels_last else (..., *slices)]
+    return array[(slice(None),) * (len(spec.batch) + (not spec.channels_last)) + slices]
 
 
 def _channels_last(spec: ConvSpec, array: NDArray) -> NDArray:

@@ -75,8 +75,8 @@ def conv_grad_weight(
     key = (x.strides, x.dtype, dy.strides, dy.dtype, dtype, isa_index(), machine.current)
     method = spec.plans.get(key)
     if method is None:
-        source, target = (Image.of(spec, array.strides, array.dtype) for array in (x, dy))
-        method = choose_gradient(forward_problem(spec, source, target, dtype), algorithm_of(spec))
+        source, result = (Image.of(spec, array.strides, array.dtype) for array in (x, dy))
+        method = choose_gradient(forward_problem(spec, source, result, dtype), algorithm_of(spec))
         remember(spec, key, method)
 
     problem = method.problem

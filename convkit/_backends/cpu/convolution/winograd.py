@@ -1,6 +1,7 @@
 """Plans for convolution by Winograd's transforms. `_ext/winograd.pyx` shows the layouts."""
 
 import math
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _CHANNEL_BATCH = 8  # whose weights are transformed together
 
 
 class _Plan:
-    def __init__(self, driver: Winograd, packing: tuple[object, ...] | None) -> None:
+    def __init__(self, driver: Winograd, packing: Hashable) -> None:
         self.driver, self.packing = driver, packing
         self.run, self.scratch_bytes = driver.run, driver.scratch_bytes
 
