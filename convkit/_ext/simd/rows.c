@@ -267,10 +267,13 @@ INLINE void stream_runs(const char *from, const ck_pattern *pattern, ck_stream *
         const ck_int count = left < p.count ? left : p.count;
         for (ck_int i = 0; i < count; i++) {
             const char *source = from + p.offsets[i];
-            if (width) move(s->bytes + filled, source, width);
-            else for (ck_int at = 0; at < p.run; at += LINE)
-                move(s->bytes + filled + at, source + at, LINE);
-            filled += p.run;
+            ck_int run = p.run;
+            for (; !width && run > LINE; run -= LINE, source += LINE) {
+                move(s->bytes + filled, source, LINE);
+                if ((filled += LINE) >= CK_STREAMED_RUN) filled = flush(s, filled);
+            }
+            move(s->bytes + filled, source, width ? width : LINE);
+            filled += run;
             if (filled >= CK_STREAMED_RUN) filled = flush(s, filled);
         }
     }
@@ -297,8 +300,7 @@ static void finish(ck_stream *stream) {
 
 static void spread(char *to, const char *from, const ck_pattern *pattern, ck_stream *stream) {
     const ck_int run = pattern->run;
-    if (stream && run > CK_STREAMED_RUN) spread_runs(to, from, pattern, STREAMED, VECTOR);
-    else if (stream && run > 16 && run * pattern->total >= CK_STREAMED_RUN)
+    if (stream && run > 16 && run * pattern->total >= CK_STREAMED_RUN)
         spread_streamed(to, from, pattern, stream);
     else if (run > 128) spread_runs(to, from, pattern, MANY, VECTOR);
     else if (run > 64) spread_runs(to, from, pattern, TWO, 64);

@@ -40,7 +40,7 @@ typedef struct {
 /* Collects short runs into whole cache lines, and writes those past the caches. A new stream has
  * zero in every field but `bytes`. */
 typedef struct {
-    _Alignas(64) char bytes[2 * CK_STREAMED_RUN + 2 * CK_SPREAD_SLACK];
+    _Alignas(64) char bytes[CK_STREAMED_RUN + 2 * CK_SPREAD_SLACK];
     char *line;                    /* the cache line that `bytes` start on */
     ck_int first, filled;          /* the bytes that are waiting */
     const char *ahead, *ahead_end; /* memory to prefetch meanwhile */
