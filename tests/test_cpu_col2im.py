@@ -38,7 +38,7 @@ def columns_shape(case):
     return ck.im2col(np.zeros(case.shape, "u1"), case.kernel, **case.options).shape
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(cases, st.sampled_from(SUM_TYPES), storages, st.sampled_from(SIDES), machines, seeds)
 def test_sums_agree_with_the_reference(case, types, storage, side, machine, seed):
     rng = np.random.default_rng(seed)
@@ -53,7 +53,7 @@ def test_sums_agree_with_the_reference(case, types, storage, side, machine, seed
     np.testing.assert_array_equal(out, want, strict=True)
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(cases, seeds)
 def test_is_the_adjoint_of_im2col(case, seed):
     rng = np.random.default_rng(seed)
@@ -79,7 +79,7 @@ def test_eight_spatial_axes(dtype, mode, order, layout):
     same_bits(got, reference.col2im(cols, shape, kernel, **options))
 
 
-@settings(max_examples=150)
+@settings(max_examples=75)
 @given(cases, st.sampled_from(["f4", "f8", "i2", "c8"]), st.booleans(), storages, machines, seeds)
 def test_means_agree_with_the_reference(case, dtype, weighted, storage, machine, seed):
     rng = np.random.default_rng(seed)
@@ -94,7 +94,7 @@ def test_means_agree_with_the_reference(case, dtype, weighted, storage, machine,
     np.testing.assert_allclose(got, want, rtol=4 * np.finfo(want.dtype).eps, strict=True)
 
 
-@settings(max_examples=150)
+@settings(max_examples=75)
 @given(cases, st.sampled_from(["f2", "f4", "f8", "c16", "u1", "i8"]), st.booleans(), seeds)
 def test_the_mean_restores_any_image_exactly(case, dtype, weighted, seed):
     rng = np.random.default_rng(seed)

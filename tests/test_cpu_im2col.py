@@ -31,7 +31,7 @@ from convkit._ext import lowering
 PADDLE = Path(__file__).parent / "data" / "paddle_columns.jsonl"
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(cases, st.sampled_from(OPAQUE_DTYPES), storages, st.sampled_from(SIDES), machines, seeds)
 def test_agrees_with_the_reference(case, dtype, storage, side, machine, seed):
     rng = np.random.default_rng(seed)

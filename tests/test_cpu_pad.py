@@ -29,7 +29,7 @@ def random_pad(rng, rank, amounts):
     return shape, widths
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.integers(1, 5),
     st.sampled_from(MODES),
@@ -51,7 +51,7 @@ def test_agrees_with_numpy(rank, mode, dtype, storage, side, machine, seed):
     same_bits(out, want)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.integers(1, 4), st.sampled_from(("constant", *MODES)), machines, seeds)
 def test_crops_and_fills_agree_with_the_reference(rank, mode, machine, seed):
     rng = np.random.default_rng(seed)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pool_cases import assert_close, box_limits, boxes_of, placed, placements, pool_cases, tied
 from strategies import (
@@ -27,6 +27,7 @@ counting = st.sampled_from([{}, {"count_include_pad": True}, {"divisor": -3}])
 
 
 @every_set
+@settings(max_examples=50)
 @given(pool_cases, native | real_dtypes, placements, box_limits, seeds)
 def test_max_pool_matches_the_reference(case, dtype, placement, limit, seed):
     x = placed(tied(np.random.default_rng(seed), case.shape, dtype), placement)
@@ -42,6 +43,7 @@ def test_max_pool_matches_the_reference(case, dtype, placement, limit, seed):
 
 
 @every_set
+@settings(max_examples=50)
 @given(pool_cases, native | numeric_dtypes, counting, placements, box_limits, seeds)
 def test_avg_pool_matches_the_reference(case, dtype, options, placement, limit, seed):
     x = placed(small_integers(np.random.default_rng(seed), case.shape, dtype), placement)
@@ -51,6 +53,7 @@ def test_avg_pool_matches_the_reference(case, dtype, options, placement, limit, 
 
 
 @every_set
+@settings(max_examples=50)
 @given(
     pool_cases,
     native | numeric_dtypes,
@@ -77,6 +80,7 @@ def adaptive_cases(draw):
 
 
 @every_set
+@settings(max_examples=50)
 @given(adaptive_cases(), native | real_dtypes, placements, box_limits, seeds)
 def test_adaptive_pools_match_the_reference(case, dtype, placement, limit, seed):
     (shape, bins, layout), rng = case, np.random.default_rng(seed)

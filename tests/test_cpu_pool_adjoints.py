@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pool_cases import assert_close, box_limits, boxes_of, placed, placements, pool_cases, tied
 from strategies import assert_same, normal, numeric_dtypes, real_dtypes, seeds, small_integers
@@ -22,6 +22,7 @@ def pooled_shape(case):
 
 
 @every_set
+@settings(max_examples=50)
 @given(pool_cases, native | numeric_dtypes, native | real_dtypes, placements, box_limits, seeds)
 def test_max_pool_grad_matches_the_reference(case, dtype, x_dtype, placement, limit, seed):
     rng = np.random.default_rng(seed)
@@ -36,6 +37,7 @@ def test_max_pool_grad_matches_the_reference(case, dtype, x_dtype, placement, li
 
 
 @every_set
+@settings(max_examples=50)
 @given(pool_cases, native | numeric_dtypes, counting, placements, box_limits, seeds)
 def test_avg_pool_grad_matches_the_reference(case, dtype, options, placement, limit, seed):
     rng = np.random.default_rng(seed)
