@@ -2,7 +2,8 @@
 
 Each twin has the signature, result type and error types of the function it is named after. It
 works out its own pads and lengths, loops over the taps, and sums in float64, complex128 or 64-bit
-integers before it rounds once.
+integers before it rounds once. Its sums run in order, so over tens of thousands of float64 terms
+of one sign, it rounds more than convkit does.
 
 Examples
 --------
