@@ -23,7 +23,7 @@ PLANE_FUNCTIONS = (
 FUNCTIONS = HALO_FUNCTIONS + PLANE_FUNCTIONS
 
 
-@dataclass
+@dataclass(eq=False)
 class Call:
     """``name(*arrays, *args, **options)``."""
 

@@ -182,6 +182,10 @@ class _Library(NamedLibrary):
     def order_key(self, array: Array, dtype: DType) -> Array:
         return array ^ -(2**63) if dtype == np.uint64 else array.detach()
 
+    def take(self, array: Array, cells: Array, axis: int) -> Array:
+        # On a single axis, index_select lacks the wide unsigned types and the 8-bit floats.
+        return array.unsqueeze(-1).index_select(axis, cells).squeeze(-1)
+
     def matmul(self, a: Array, b: Array) -> Array:
         kind = self.device.type
         if kind not in ("cpu", "meta") and not (a.is_floating_point() or a.is_complex()):

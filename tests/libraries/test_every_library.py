@@ -41,6 +41,12 @@ def test_matches_the_reference_in_many_cases(xp, name):
     check_calls(xp, name, 6 if xp.name == "jax-portable" else 60)
 
 
+def test_a_bare_signal_of_any_dtype_is_moved(xp):
+    for dtype in set(NUMERIC_DTYPES) - set(xp.lacks):
+        x = np.array([1, 0, 2, 3], dtype)
+        assert_same(xp.to_numpy(ck.pad(xp(x), (3, 0), "reflect")), np.pad(x, (3, 0), "reflect"))
+
+
 def test_backend_of(xp):
     assert ck.backend_of(xp([1.0])) == xp.backend
 

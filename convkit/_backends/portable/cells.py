@@ -65,7 +65,7 @@ def gather(lib: Library, x: Array, axis: int, cells: NDArray, fill: NDArray | No
     if flat.size and steps[0] > 0 and (steps == steps[0]).all():
         taken = cut(x, axis, int(flat[0]), flat.size, int(steps[0]))
     else:
-        taken = lib.xp.take(x, lib.constant(flat, lib.index), axis=x.ndim + axis)
+        taken = lib.take(x, lib.constant(flat, lib.index), x.ndim + axis)
     return lib.xp.reshape(taken, resized(x.shape, axis, *cells.shape))
 
 

@@ -83,6 +83,10 @@ class Library:
     def zeros(self, shape: Shape, dtype: Any) -> Array:
         return self.xp.zeros(shape, dtype=dtype, device=self.device)
 
+    def take(self, array: Array, cells: Array, axis: int) -> Array:
+        """The given `cells` of an axis, for every type that the library can store."""
+        return self.xp.take(array, cells, axis=axis)
+
     def matmul(self, a: Array, b: Array) -> Array:
         """The product of stacks of matrices, at the full precision of their type."""
         return self.xp.matmul(a, b)

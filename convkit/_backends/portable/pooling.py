@@ -175,7 +175,7 @@ def max_unpool(lib: Library, spec: UnpoolSpec, y: Array, indices: Array) -> Arra
     targets = targets + xp.zeros_like(keys[:1])  # torch.vmap warns unless it maps both arrays.
     last = xp.searchsorted(keys, targets, side="right") - 1
     last = xp.maximum(last, xp.zeros_like(last))
-    values = xp.take(xp.reshape(y, (count,)), xp.take(order, last))
+    values = lib.take(xp.reshape(y, (count,)), xp.take(order, last), 0)
     image = xp.where(xp.take(keys, last) == targets, values, lib.zeros((), y.dtype))
     image = xp.reshape(image, (*spec.batch, spec.channels, *spec.spatial_shape))
     return cells.restore_layout(lib, lib.finish(image, spec.dtype), ndim, spec.channels_last)
