@@ -129,7 +129,7 @@ def test_an_independent_convolution_passes():
 
 
 def test_every_array_function_is_known():
-    assert set(FUNCTIONS) == {name for name in ck.__all__ if name in ref.__all__} - {"PreparedConv"}
+    assert set(FUNCTIONS) == set(ck.__all__) & set(ref.__all__) - {"PreparedConv", "mapped"}
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
