@@ -60,6 +60,14 @@ def test_many_batch_axes_that_cannot_be_joined():
     check_all(x, small_integers(RNG, (2, 2, 2), "f4"), padding=(-1, 1))
 
 
+@pytest.mark.parametrize("mode, want", [("wrap", [12, 24, 41]), ("edge", [17, 20, 40])])
+def test_a_gradient_through_padding_far_larger_than_memory(mode, want):
+    options = {"dilation": 2**40, "padding": (2**40, 0), "padding_mode": mode}
+    dy, w = np.array([[1, 2, 4]]), np.array([[[1, 10]]])
+    # The first tap of window j reads cell j - 2**40, and 2**40 leaves 1 when divided by 3.
+    assert ck.conv_grad_input(dy, w, (1, 3), **options).tolist() == [want]
+
+
 def test_padding_far_larger_than_memory():
     got = ck.conv([[1, 2, 3]], [[[1, 10, 100]]], padding=10**15, dilation=10**15, fill_value=1)
     assert got.tolist() == [[111, 121, 131]]

@@ -8,6 +8,7 @@ from conv_cases import (
     GRADIENT_KERNELS,
     assert_accurate,
     conv_cases,
+    machines,
     planning,
     widened,
     winograd_cases,
@@ -119,10 +120,13 @@ def test_a_narrow_result_wraps(dtype):
     assert_same(ck.conv(x, w, dtype=dtype), reference.conv(x, w).astype(dtype))
 
 
-def test_real_data_with_a_complex_fill():
-    x, w = np.arange(4.0).reshape(1, 4), np.full((1, 1, 2), 1 + 1j)
-    options = {"padding": 1, "fill_value": 2j}
-    assert_same(ck.conv(x, w, **options), reference.conv(x, w, **options))
+@settings(max_examples=40)
+@given(conv_cases(3), st.sampled_from(DIRECT_KERNELS), machines, seeds)
+def test_real_data_with_a_complex_fill(case, kernel, machine, seed):
+    x, w = case.arrays(seed, "i1")[0], case.arrays(seed, "c8")[1]
+    options = case.options | {"fill_value": 1 + 2j, "algorithm": "direct"}
+    with planning(kernel=kernel, **machine):
+        assert_same(ck.conv(x, w, **options), reference.conv(x, w, **options))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8", "c16"])

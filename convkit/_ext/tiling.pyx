@@ -10,6 +10,8 @@ import numpy as np
 
 cnp.import_array()
 
+cdef double ZERO = 0
+
 
 cdef class Tiling:
     """A `Layout`, built from one dict for each axis."""
@@ -137,6 +139,7 @@ cdef void stage_from(
     cdef const Axis* axis = &layout.axes[a]
     cdef const char* fill = <const char*>source.fill
     cdef Py_ssize_t segment, shifts, windows = box.count[a]
+    cdef int b
     if axis.tile > 1:
         windows = pieces(windows, axis.tile * axis.weave) * axis.tile * axis.weave
     for segment in range(min(axis.segments, taps.count[a])):
@@ -151,6 +154,10 @@ cdef void stage_from(
         )
         if a == layout.part_axis:
             source.fill = fill + ranges[a].start * source.move.size
+            if ranges[a].start and not axis.x_step:  # the last part, and all zeros
+                x = <const char*>&ZERO
+                for b in range(layout.ndim):
+                    source.extent[b].step = 0
         if a + 1 < layout.ndim:
             stage_from(layout, source, a + 1, x, box, taps, ranges, scratch)
         else:

@@ -5,7 +5,9 @@
 /* A register tile is `vectors` loads by `scalars` broadcasts. The smaller set stays in
  * registers beside the sums, and the other passes through one more. */
 #define SIDE 8
-#define FITS(vectors, scalars) ((vectors) * (scalars) + MIN(vectors, scalars) < CK_REGISTERS)
+#define FITS(vectors, scalars)                                         \
+    ((vectors) * (scalars) + MIN(vectors, scalars) < CK_REGISTERS &&   \
+     (!NARROW_TILES || ((vectors) <= 4 && (scalars) <= 4)))
 #define PANEL_VECTORS (CK_REGISTERS / 8)
 #define PANEL_BYTES (PANEL_VECTORS * CK_VECTOR_BYTES)
 #define UP_TO_SIDE(F, a) F(a, 1) F(a, 2) F(a, 3) F(a, 4) F(a, 5) F(a, 6) F(a, 7) F(a, 8)
@@ -70,7 +72,7 @@ INLINE void pixel_tile(const ck_product *p, ck_int start, ck_int filter, const i
 }
 
 static void by_pixels(const ck_product *p) {
-    const int usual = CK_REGISTERS == 16 ? 4 : 6;
+    const int usual = CK_REGISTERS == 16 || NARROW_TILES ? 4 : 6;
     const int most_vectors = most_beside((int)MIN(p->filters, usual));
     for (ck_int start = 0, vectors; start < p->starts; start += vectors) {
         vectors = piece(p->starts - start, most_vectors);
@@ -100,7 +102,7 @@ INLINE void filter_tile(const ck_product *p, ck_int start, const char *ahead, co
     UNROLL for (int s = 0; s < scalars; s++) x[s] = p->x + p->x_starts[start + s];
     UNROLL for (int v = 0; v < vectors; v++) w[v] = p->w + v * CK_VECTOR_BYTES;
     EACH_SUM sums[s][v] = splat(0);
-    for (; end - term >= 4; term += 4, ahead += PANEL_BYTES) {
+    for (; !NARROW_TILES && end - term >= 4; term += 4, ahead += PANEL_BYTES) {
         UNROLL for (int at = 0; at < PANEL_BYTES; at += 64) __builtin_prefetch(ahead + at, 0, 2);
         UNROLL for (int k = 0; k < 4; k++)
             multiply(sums, vectors, w, k * PANEL_BYTES, scalars, x, term[k]);
@@ -143,6 +145,8 @@ INLINE num sum_of_lanes(vec value) {
     return value[0];
 }
 
+#define MOST_DOTS (NARROW_TILES ? 5 : SIDE + 2)
+
 /* Lanes past the end of a row are cleared on both sides, so that no stray NaN gets in. */
 INLINE void dot_tile(const ck_product *p, ck_int columns, ck_int filter, ck_int term,
                      const int count) {
@@ -170,8 +174,8 @@ INLINE void dot_tile(const ck_product *p, ck_int columns, ck_int filter, ck_int 
 
 static void dots(const ck_product *p, ck_int columns) {
     for (ck_int term = 0, count; term < p->depth; term += count) {
-        count = piece(p->depth - term, SIDE + 2);
-#define DOT_CASE(_, n) case n: dot_tile(p, columns, filter, term, n); break;
+        count = piece(p->depth - term, MOST_DOTS);
+#define DOT_CASE(_, n) case n: if (n <= MOST_DOTS) dot_tile(p, columns, filter, term, n); break;
         for (ck_int filter = 0; filter < p->filters; filter++)
             switch (count) { UP_TO_SIDE(DOT_CASE, 0) DOT_CASE(0, 9) DOT_CASE(0, 10) }
     }

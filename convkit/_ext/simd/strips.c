@@ -2,8 +2,8 @@
 
 #include "vector.h"
 
-#define MOST_ROWS 10
-#define MOST_TAPS (CK_REGISTERS == 16 ? 5 : 7)
+#define MOST_ROWS (NARROW_TILES ? 5 : 10)
+#define MOST_TAPS (NARROW_TILES ? 3 : CK_REGISTERS == 16 ? 5 : 7)
 
 INLINE vec weight_at(const char *at, const int lanewise) {
     return lanewise ? load(at) : splat(*(const loose_num *)at);
@@ -30,7 +30,7 @@ INLINE void band(const ck_plane *p, ck_int row, const int rows, const int lanewi
         const char *x = p->x + row * x_row + at, *w = p->w + own;
         const ck_int *strip = p->strips;
         for (int first = 1; *strip; first = 0, strip++) {
-            vec sums[MOST_ROWS];
+            vec sums[10];
             const vec bias = first && p->bias ? weight_at(p->bias + own, lanewise) : splat(0);
             EACH_ROW sums[r] = bias;
 #define STRIP_CASE(n)                                                                      \
@@ -62,7 +62,7 @@ INLINE void plane(const ck_plane *p, const int lanewise) {
                : left <= 2 * MOST_ROWS ? (left + 1) / 2
                : left <= 3 * MOST_ROWS ? (left + 2) / 3
                                        : MOST_ROWS;
-#define BAND_CASE(n) case n: band(p, row, n, lanewise); break;
+#define BAND_CASE(n) case n: if (n <= MOST_ROWS) band(p, row, n, lanewise); break;
         switch (rows) {
             BAND_CASE(1) BAND_CASE(2) BAND_CASE(3) BAND_CASE(4) BAND_CASE(5)
             BAND_CASE(6) BAND_CASE(7) BAND_CASE(8) BAND_CASE(9) BAND_CASE(10)

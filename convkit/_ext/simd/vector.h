@@ -43,6 +43,13 @@ typedef bits mask __attribute__((vector_size(CK_VECTOR_BYTES)));
 typedef num loose_vec __attribute__((vector_size(CK_VECTOR_BYTES), aligned(1), may_alias));
 typedef num loose_num __attribute__((aligned(1), may_alias));
 
+/* Without fused multiply-adds, wide register tiles gain little and are slow to compile. */
+#if defined(CK_TYPE_I64) || !(defined(__FMA__) || defined(__aarch64__))
+#define NARROW_TILES 1
+#else
+#define NARROW_TILES 0
+#endif
+
 #define JOIN_(a, b, c) a##_##b##_##c
 #define JOIN(a, b, c) JOIN_(a, b, c)
 /* Starts the definition of this build's table of kernels. */

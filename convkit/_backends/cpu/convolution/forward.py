@@ -102,11 +102,11 @@ def _forward(
     local: bool,
 ) -> None:
     """w is (sets, filters, channels, *kernel), and bias is (sets, filters)."""
-    x = operands.with_parts(spec, few_lines(x))
+    x = few_lines(x)
     dtype = arithmetic(spec, x, w, bias, packed)
 
     def matrices() -> Matrices:
-        matrix = operands.weight_matrix(w, 0, dtype, x.dtype, spec.dtype)
+        matrix = operands.weight_matrix(w, 0, dtype, operands.padded_dtype(spec, x.dtype), spec.dtype)
         return matrix, None if bias is None else operands.bias_matrix(bias, dtype, spec.dtype)
 
     _solver(spec, x, dtype, packed is not None, local).run(x, y, matrices, packed)

@@ -10,18 +10,26 @@ from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.convolution.tiling import even_block
 from convkit.geometry._axis import Axis, fold_indices
 
-
-def padded_cells(axis: Axis) -> range:
-    """The positions that windows reach. The input's first cell is 0."""
-    return range(-axis.low, axis.reach - axis.low)
+_GAP = 1 << 16  # cells that cost about as much as one more block
 
 
-def blocks(whole: Sequence[range], cells: int) -> Iterator[tuple[range, ...]]:
-    """Cut a box into pieces of at most `cells`, keeping its last axes whole."""
+def padded_cells(axis: Axis) -> list[range]:
+    """Stretches that hold every position that a window reads. The input's first cell is 0."""
+    if axis.reach < _GAP * axis.windows * axis.kernel:
+        return [range(-axis.low, axis.reach - axis.low)]
+    starts = np.array(range(0, axis.windows * axis.stride, axis.stride))
+    taps = np.array(range(0, axis.span, axis.dilation))
+    cells = np.unique(np.add.outer(starts, taps)) - axis.low
+    stretches = np.split(cells, np.flatnonzero(np.diff(cells) > _GAP) + 1)
+    return [range(stretch[0], stretch[-1] + 1) for stretch in stretches]
+
+
+def blocks(whole: Sequence[list[range]], cells: int) -> Iterator[tuple[range, ...]]:
+    """Cut the stretches of each axis into boxes of at most `cells`, keeping the last axes whole."""
     cut = []
-    for along in reversed(whole):
-        size = even_block(len(along), cells)
-        cut.append([along[at : at + size] for at in range(0, len(along), size)])
+    for stretches in reversed(whole):
+        size = even_block(max(map(len, stretches)), cells)
+        cut.append([one[at : at + size] for one in stretches for at in range(0, len(one), size)])
         cells //= size
     return itertools.product(*reversed(cut))
 

@@ -50,11 +50,9 @@ def heaviest(w: NDArray, kept: int) -> float:
     return float(np.abs(w, dtype=FLOAT32).sum(tuple(range(kept, w.ndim)), FLOAT64).max()) * 1.0001
 
 
-def with_parts(spec: ConvSpec, x: NDArray) -> NDArray:
-    """x, made complex if its padding is."""
-    if spec.dtype.kind == "c" and x.dtype.kind != "c" and spec.fill.imag:
-        return x.astype(spec.dtype)
-    return x
+def padded_dtype(spec: ConvSpec, x: DType) -> DType:
+    """The type of x once it is padded, which a complex fill makes complex."""
+    return spec.dtype if spec.dtype.kind == "c" and x.kind != "c" and spec.fill.imag else x
 
 
 def fill_parts(spec: ConvSpec, dtype: DType) -> NDArray:

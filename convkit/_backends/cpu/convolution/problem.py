@@ -149,6 +149,7 @@ def make_problem(
     filters: int,
     dtype: DType,
     mode: str = "constant",
+    complex_fill: bool = False,
     phases: Shape = (0,),
     local: bool = False,
 ) -> Problem:
@@ -162,7 +163,8 @@ def make_problem(
     return Problem(
         (
             plain_line(groups, channels * x.channel, filters * y.channel),
-            summed_line(len(x.part_offsets), x.part_offsets[-1]),
+            # A step of 0 stands for the imaginary part of real cells.
+            summed_line(2 if complex_fill else len(x.part_offsets), x.part_offsets[-1]),
             summed_line(channels, x.channel),
             *body,
         ),
@@ -196,5 +198,6 @@ def forward_problem(
         filters=spec.filters // spec.groups,
         dtype=dtype,
         mode=spec.mode,
+        complex_fill=bool(spec.fill.imag),
         local=local,
     )

@@ -145,7 +145,7 @@ def _channels_last(spec: ConvSpec, array: NDArray) -> NDArray:
 def _fold_margins(spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, dtype: DType) -> None:
     """Compute the padded result in blocks, and add each padded cell to the one that it copies."""
     axes, wide, batch = spec.geometry._axes, accumulator(spec.dtype), len(spec.batch)
-    whole = [*map(range, spec.batch), *map(margins.padded_cells, axes)]
+    whole = [*([range(n)] for n in spec.batch), *map(margins.padded_cells, axes)]
     cells = machine.current.block_bytes // (spec.channels * wide.itemsize)
     x[...] = 0
     for ranges in margins.blocks(whole, cells):
