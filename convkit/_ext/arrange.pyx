@@ -43,7 +43,9 @@ def arrange(cnp.ndarray target not None, cnp.ndarray source not None, int reques
         if source.shape[a] > 1:
             job.spans[job.ndim] = Span(source.shape[a], source.strides[a], target.strides[a])
             job.ndim += 1
-    job.block = max(job.move.lanes, pieces(TASK_CELLS, cells // job.spans[0].count))
+    job.block = pieces(TASK_CELLS, cells // job.spans[0].count)
+    if job.move.size in (job.spans[0].array_step, job.spans[0].scratch_step):
+        job.block = max(job.block, 2 * job.move.lanes)  # keep whole cache lines together
     with nogil:
         failed = run_tasks(
             copy_block, &job, pieces(job.spans[0].count, job.block),

@@ -4,10 +4,10 @@ cimport numpy as cnp
 
 from convkit._ext.runtime cimport products, run_tasks, strip_kernels
 from convkit._ext.simd.product cimport ck_product, ck_products
-from convkit._ext.simd.strips cimport ck_plane, ck_strips
+from convkit._ext.simd.strips cimport ck_ahead, ck_plane, ck_strips
 from convkit._ext.tiling cimport (
-    INNER, OUTER, RESULT, ROW, SET, STAGED, Box, Layout, Pass, Tiling, box_at, box_origin, claim,
-    count_of, first_set, list_offsets, move_filters, pack_panel, pass_at, pieces, stage_box,
+    INNER, OUTER, RESULT, ROW, SET, STAGED, Axis, Box, Layout, Pass, Tiling, box_at, box_origin,
+    claim, count_of, first_set, list_offsets, move_filters, pack_panel, pass_at, pieces, stage_box,
 )
 
 from time import perf_counter
@@ -24,7 +24,7 @@ cdef struct Settings:
     bint packed    # by_filters: w is already in panels
     Py_ssize_t filter_range, filter_block, depth_block
     Py_ssize_t staged_bytes, result_bytes, result_step
-    Py_ssize_t x_row, y_row  # strips
+    Py_ssize_t x_row, y_row, ahead_bytes  # strips
 
 cdef struct Job:
     Layout layout
@@ -39,8 +39,8 @@ cdef struct Job:
     const char* bias
     const char* fill
     char* y
-    char* panels
     Py_ssize_t w_set, w_filter, bias_set, bias_filter
+    Py_ssize_t pieces, chain  # a piece is a box and a range of filters; a task is a chain of them
 
 # One block of filters, for the windows of a box that share their weights.
 cdef struct Work:
@@ -48,6 +48,7 @@ cdef struct Work:
     Py_ssize_t first_filter, rows, columns
     Pass taps
     char* panel
+    ck_ahead* ahead
 
 
 cdef Py_ssize_t cover_rows(
@@ -99,7 +100,7 @@ cdef void run_strips(const Job* job, const Work* work, const ck_product* one) no
     cdef Py_ssize_t lanes = job.layout.source.move.lanes
     cdef ck_plane plane = ck_plane(
         one.x, one.w, one.bias, one.y, job.terms, work.rows, work.columns, job.settings.x_row,
-        job.settings.y_row,
+        job.settings.y_row, work.ahead,
     )
     if job.settings.kernel == LANEWISE_STRIPS:
         job.strips.lanewise(&plane)
@@ -139,8 +140,42 @@ cdef void run_set(
         done += most
 
 
-cdef void convolve_box(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
-    cdef const Job* job = <Job*>context
+cdef void widen(ck_ahead* span, Py_ssize_t first, Py_ssize_t last, Py_ssize_t step) noexcept nogil:
+    span.at += min(first * step, last * step)
+    span.end += max(first * step, last * step)
+    span.bytes *= last + 1 - first
+
+
+cdef void look_ahead(const Job* job, Py_ssize_t index, ck_ahead* ahead) noexcept nogil:
+    """Find the stretches of x and y that a box touches, if it touches most of them."""
+    cdef const Layout* layout = &job.layout
+    cdef const Axis* axis
+    cdef Py_ssize_t first, last, vectors = layout.filters
+    cdef Box box
+    cdef int a
+    box_at(layout, index, &box)
+    # `bytes` first counts the cells.
+    ahead[0], ahead[1] = ck_ahead(job.x, job.x + 1, 1), ck_ahead(job.y, job.y + 1, 1)
+    widen(&ahead[1], 0, layout.run - 1, layout.filter_step)
+    for a in range(layout.ndim):
+        axis = &layout.axes[a]
+        first = box.start[a] * axis.stride - axis.low
+        last = first + (box.count[a] - 1) * axis.stride + (axis.taps - 1) * axis.dilation
+        first = min(max(first, axis.first), axis.stop)
+        widen(&ahead[0], first, max(min(last, axis.stop - 1), first - 1), axis.x_step)
+        widen(&ahead[1], box.start[a], box.start[a] + box.count[a] - 1, axis.y_step)
+        vectors *= box.count[a]
+    vectors = pieces(vectors, layout.source.move.lanes)
+    for a in range(2):
+        last = ahead[a].end - ahead[a].at
+        if last > min(2 * ahead[a].bytes * layout.source.move.size, job.settings.ahead_bytes):
+            ahead[a].end = ahead[a].at
+        ahead[a].bytes = last // vectors
+
+
+cdef void convolve_box(
+    const Job* job, Py_ssize_t task, ck_ahead* ahead, char* scratch
+) noexcept nogil:
     cdef const Layout* layout = &job.layout
     cdef const Settings* settings = &job.settings
     cdef Py_ssize_t ranges = pieces(layout.filters, settings.filter_range)
@@ -159,7 +194,7 @@ cdef void convolve_box(void* context, Py_ssize_t task, char* scratch) noexcept n
     for i in range(3):
         sets = list_offsets(layout, &box, OUTER, i, outer + i * job.most_outer)
     work.rows, work.columns = count_of(layout, &box, ROW), count_of(layout, &box, INNER)
-    work.panel = scratch + job.panel_at
+    work.panel, work.ahead = scratch + job.panel_at, ahead
     work.product.bias = NULL
     work.product.w_step, work.product.y_step = job.w_filter, settings.result_step
     if settings.kernel <= BY_FILTERS:
@@ -193,20 +228,15 @@ cdef void convolve_box(void* context, Py_ssize_t task, char* scratch) noexcept n
         work.first_filter += settings.filter_block
 
 
-cdef void pack_one(void* context, Py_ssize_t task, char* _scratch) noexcept nogil:
+cdef void convolve_chain(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
     cdef const Job* job = <Job*>context
-    cdef const Layout* layout = &job.layout
-    cdef Py_ssize_t panel = job.products.panel, size = layout.source.move.size
-    cdef Py_ssize_t panels = pieces(layout.filters, panel), first = task % panels * panel
-    cdef Py_ssize_t done = 0
-    while done < layout.terms:
-        pack_panel(
-            layout.source.move, layout.type,
-            job.panels + (task * layout.terms + done) * panel * size, panel,
-            job.w + task // panels * job.w_set + first * job.w_filter + done * size, job.w_filter,
-            min(panel, layout.filters - first), min(128, layout.terms - done),
-        )
-        done += 128
+    cdef Py_ssize_t index, stop = min((task + 1) * job.chain, job.pieces)
+    cdef ck_ahead ahead[2]
+    for index in range(task * job.chain, stop):
+        ahead[0] = ahead[1] = ck_ahead(job.x, job.x, 0)
+        if job.settings.ahead_bytes and index + 1 < stop and job.pieces == job.layout.boxes:
+            look_ahead(job, index + 1, ahead)
+        convolve_box(job, index, ahead, scratch)
 
 
 cdef class Direct:
@@ -240,26 +270,15 @@ cdef class Direct:
     def scratch_bytes(self):
         return self.job.scratch_bytes
 
-    def pack(self, cnp.ndarray w not None, cnp.ndarray panels not None, int threads):
-        """Copy w, of (sets, filters, terms), into (sets, panels, terms, panel)."""
-        cdef Job job = self.job
-        cdef Py_ssize_t count = w.shape[0] * pieces(job.layout.filters, job.products.panel)
-        cdef int failed
-        job.w, job.panels = cnp.PyArray_BYTES(w), cnp.PyArray_BYTES(panels)
-        job.w_set, job.w_filter = w.strides[0], w.strides[1]
-        with nogil:
-            failed = run_tasks(pack_one, &job, count, threads, 0)
-        if failed:
-            raise MemoryError("convkit could not allocate scratch for packing weights.")
-
     def run(
         self, cnp.ndarray x not None, cnp.ndarray w not None, cnp.ndarray bias,
         cnp.ndarray fill not None, cnp.ndarray y not None, int threads,
     ):
         """The first two axes of w and bias are the set and the filter."""
         cdef Job job = self.job
-        cdef Py_ssize_t ranges = pieces(job.layout.filters, job.settings.filter_range)
         cdef int failed
+        job.pieces = job.layout.boxes * pieces(job.layout.filters, job.settings.filter_range)
+        job.chain = pieces(job.pieces, 8 * threads) if job.settings.ahead_bytes else 1
         job.x, job.y, job.fill = cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(y), cnp.PyArray_BYTES(fill)
         job.w, job.w_set, job.w_filter = cnp.PyArray_BYTES(w), w.strides[0], w.strides[1]
         job.bias = NULL
@@ -268,7 +287,7 @@ cdef class Direct:
             job.bias_set, job.bias_filter = bias.strides[0], bias.strides[1]
         with nogil:
             failed = run_tasks(
-                convolve_box, &job, job.layout.boxes * ranges, threads, job.scratch_bytes
+                convolve_chain, &job, pieces(job.pieces, job.chain), threads, job.scratch_bytes
             )
         if failed:
             raise MemoryError("convkit could not allocate scratch for a convolution.")

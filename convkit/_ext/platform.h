@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #ifdef _OPENMP
@@ -24,6 +25,12 @@ static inline void ck_dismiss_workers(void) {
 #else
 static inline void ck_dismiss_workers(void) {}
 #endif
+
+static inline double ck_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
 
 #if defined(__clang__)
 #define CK_COMPILER "clang " __clang_version__

@@ -2,7 +2,7 @@
 
 #include "vector.h"
 
-#define MOST_ROWS (NARROW_TILES ? 5 : 10)
+#define MOST_ROWS (NARROW_TILES ? 5 : 9)
 #define MOST_TAPS (NARROW_TILES ? 3 : CK_REGISTERS == 16 ? 5 : 7)
 
 INLINE vec weight_at(const char *at, const int lanewise) {
@@ -21,6 +21,12 @@ INLINE void add_strip(vec *sums, const int rows, const char *x, ck_int x_row, co
     }
 }
 
+INLINE void fetch(ck_ahead *ahead, const int vectors) {
+    const char *at = ahead->at, *stop = MIN(at + vectors * ahead->bytes, ahead->end);
+    for (; at < stop; at += 64) __builtin_prefetch(at, 0, 2);
+    ahead->at = at;
+}
+
 #define EACH_ROW UNROLL for (int r = 0; r < rows; r++)
 
 INLINE void band(const ck_plane *p, ck_int row, const int rows, const int lanewise) {
@@ -29,8 +35,9 @@ INLINE void band(const ck_plane *p, ck_int row, const int rows, const int lanewi
         const ck_int at = column * NUM_BYTES, own = lanewise ? at : 0, left = p->columns - column;
         const char *x = p->x + row * x_row + at, *w = p->w + own;
         const ck_int *strip = p->strips;
+        fetch(p->ahead, rows), fetch(p->ahead + 1, rows);
         for (int first = 1; *strip; first = 0, strip++) {
-            vec sums[10];
+            vec sums[9];
             const vec bias = first && p->bias ? weight_at(p->bias + own, lanewise) : splat(0);
             EACH_ROW sums[r] = bias;
 #define STRIP_CASE(n)                                                                      \
@@ -65,7 +72,7 @@ INLINE void plane(const ck_plane *p, const int lanewise) {
 #define BAND_CASE(n) case n: if (n <= MOST_ROWS) band(p, row, n, lanewise); break;
         switch (rows) {
             BAND_CASE(1) BAND_CASE(2) BAND_CASE(3) BAND_CASE(4) BAND_CASE(5)
-            BAND_CASE(6) BAND_CASE(7) BAND_CASE(8) BAND_CASE(9) BAND_CASE(10)
+            BAND_CASE(6) BAND_CASE(7) BAND_CASE(8) BAND_CASE(9)
         }
     }
 }

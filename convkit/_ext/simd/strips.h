@@ -7,6 +7,13 @@
 
 #include "types.h"
 
+/* Memory that the next box will need. A kernel fetches `bytes` more of it for each vector of
+ * results, because so little arithmetic would otherwise leave the processor waiting. */
+typedef struct {
+    const char *at, *end;
+    ck_int bytes;
+} ck_ahead;
+
 /* `strips` lists, for each strip: its number of taps, the offset of its first tap in x, and the
  * offset of each tap's weight. A 0 ends a partial sum, and a second 0 ends the list. Offsets
  * and steps are in bytes. Whole vectors of x are read, but only `columns` cells are written. */
@@ -15,6 +22,7 @@ typedef struct {
     char *y;
     const ck_int *strips;
     ck_int rows, columns, x_row, y_row;
+    ck_ahead *ahead; /* two: in x and in y */
 } ck_plane;
 
 typedef struct {

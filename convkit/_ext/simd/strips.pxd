@@ -2,6 +2,11 @@ from convkit._ext.simd.types cimport ck_int
 
 
 cdef extern from "simd/strips.h" nogil:
+    ctypedef struct ck_ahead:
+        const char* at
+        const char* end
+        ck_int bytes
+
     ctypedef struct ck_plane:
         const char* x
         const char* w
@@ -9,6 +14,7 @@ cdef extern from "simd/strips.h" nogil:
         char* y
         const ck_int* strips
         ck_int rows, columns, x_row, y_row
+        ck_ahead* ahead
 
     ctypedef struct ck_strips:
         int taps

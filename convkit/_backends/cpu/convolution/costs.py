@@ -92,7 +92,7 @@ def search(
         work = cycles * repeats * math.prod(sizes) / math.prod(blocks) + TASK * tasks
         if threads > 1:
             # The tail allows for threads that start late or run slow.
-            work = work / tasks * pieces(tasks, threads) + 0.15 * cycles
+            work = work / tasks * pieces(tasks, threads) + 0.08 * cycles
         return work, held <= most_bytes, blocks
 
     cycles, fits, blocks = judged(sizes)

@@ -1,46 +1,19 @@
 """Direct convolution as a matrix product, with vectors along the pixels or across the filters."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from convkit._args.basic import Shape
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.convolution import costs, tiling
-from convkit._backends.cpu.convolution.method import Method
+from convkit._backends.cpu.convolution.method import Method, PanelPlan, Plan
 from convkit._backends.cpu.convolution.problem import BODY, CHANNEL, GROUP, PART, Problem
 from convkit._backends.cpu.convolution.tiling import INNER, OUTER, ROW, TERM, Axis, pieces, round_up
-from convkit._backends.cpu.memory import empty
 from convkit._ext.direct import Direct
 
 # The kernels of _ext/direct.pyx.
 BY_PIXELS, BY_FILTERS, STRIPS, FOLDED_STRIPS, LANEWISE_STRIPS = range(5)
-
-
-class DirectPlan:
-    packing: Hashable = None
-
-    def __init__(self, driver: Direct) -> None:
-        self.driver, self.run, self.scratch_bytes = driver, driver.run, driver.scratch_bytes
-
-    def pack(
-        self, w: NDArray, bias: NDArray | None, threads: int
-    ) -> tuple[NDArray, NDArray | None]:
-        return w, bias
-
-
-class _PanelPlan(DirectPlan):
-    def __init__(self, driver: Direct, panel: int) -> None:
-        super().__init__(driver)
-        self.panel, self.packing = panel, ("panels", panel)
-
-    def pack(
-        self, w: NDArray, bias: NDArray | None, threads: int
-    ) -> tuple[NDArray, NDArray | None]:
-        sets, filters, terms = w.shape
-        panels = empty((sets, round_up(filters, self.panel), terms), w.dtype)
-        self.driver.pack(w, panels, threads)
-        return panels, bias
 
 
 def inner_lines(problem: Problem, lanes: int) -> list[int]:
@@ -111,7 +84,8 @@ class DirectMethod(Method):
         return axes
 
     def driver(self, axes: list[Axis], terms: NDArray, blocks: Shape, **given: Any) -> Direct:
-        settings = {"packed": False, "filter_range": blocks[-1], "x_row": 0, "y_row": 0} | given
+        settings = dict.fromkeys(("packed", "x_row", "y_row", "ahead_bytes"), 0) | given
+        settings["filter_range"] = blocks[-1]
         if settings["in_place"]:
             for axis in axes:
                 axis.result_step = axis.line.y_step
@@ -172,7 +146,7 @@ class ByPixels(DirectMethod):
         )
         return cycles, staged + results + 16 * (rows + vectors) + 24 * sets
 
-    def build(self, blocks: Shape) -> DirectPlan:
+    def build(self, blocks: Shape) -> Plan:
         axes = self.axes(blocks)
         shared = [a for a in self.body if self.roles[a] != OUTER]
         order = [*shared, *(a for a in self.body if a not in shared), None, CHANNEL, PART, GROUP]
@@ -195,7 +169,7 @@ class ByPixels(DirectMethod):
             result_bytes=tiling.place_results(axes, self.with_role(OUTER), block * plane),
             result_step=plane,
         )
-        return DirectPlan(driver)
+        return Plan(driver)
 
 
 def memory_order(problem: Problem) -> list[int | None]:
@@ -253,7 +227,7 @@ class ByFilters(DirectMethod):
         cycles += costs.spilling(self.machine, staged + results, traffic)
         return cycles, staged + results + 16 * rows + 24 * sets
 
-    def build(self, blocks: Shape) -> DirectPlan:
+    def build(self, blocks: Shape) -> Plan:
         axes = self.axes(blocks)
         staged = tiling.place_cells(axes, self.order, self.size, self.vector, range(len(axes)))
         block = min(round_up(blocks[-1], self.panel), self.filter_block)
@@ -272,4 +246,4 @@ class ByFilters(DirectMethod):
             result_bytes=tiling.place_results(axes, [*self.body, GROUP], tiling.staggered(pixel)),
             result_step=self.size,
         )
-        return _PanelPlan(driver, self.panel) if packed else DirectPlan(driver)
+        return PanelPlan(driver, self.panel) if packed else Plan(driver)

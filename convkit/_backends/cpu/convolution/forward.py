@@ -9,6 +9,7 @@ import numpy as np
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu.convolution import machine, operands
 from convkit._backends.cpu.convolution.choice import algorithm_of, choose
+from convkit._backends.cpu.convolution.method import Matrices
 from convkit._backends.cpu.convolution.problem import (
     BODY,
     MOST_LINES,
@@ -21,8 +22,6 @@ from convkit._backends.cpu.memory import empty
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
 from convkit._ext.runtime import isa_index, thread_count
-
-Matrices = tuple[NDArray, NDArray | None]
 
 
 class Solver:
@@ -74,7 +73,7 @@ def _solver(spec: ConvSpec, x: NDArray, dtype: DType, prepared: bool, local: boo
 
 
 def remember(spec: ConvSpec, key: Any, plan: Any) -> None:
-    if len(spec.plans) >= 16:  # inputs of ever new strides must not pile up plans
+    if len(spec.plans) >= 32:  # inputs of ever new strides must not pile up plans
         spec.plans.clear()
     spec.plans[key] = plan
 
@@ -106,7 +105,9 @@ def _forward(
     dtype = arithmetic(spec, x, w, bias, packed)
 
     def matrices() -> Matrices:
-        matrix = operands.weight_matrix(w, 0, dtype, operands.padded_dtype(spec, x.dtype), spec.dtype)
+        matrix = operands.weight_matrix(
+            w, 0, dtype, operands.padded_dtype(spec, x.dtype), spec.dtype
+        )
         return matrix, None if bias is None else operands.bias_matrix(bias, dtype, spec.dtype)
 
     _solver(spec, x, dtype, packed is not None, local).run(x, y, matrices, packed)

@@ -9,7 +9,7 @@ from convkit._ext import runtime
 class Machine:
     l1: int = runtime.cache_bytes(1)
     l2: int = runtime.cache_bytes(2)
-    l3: int = runtime.cache_bytes(3)
+    l3: int = min(runtime.cache_bytes(3), 24 << 20)  # a larger one has many cores to serve
     # Scratch that a plan may ask for. It leaves room under the promised 32 MiB for the tables.
     scratch: int = 12 << 20
     # A longer sum is staged in several passes.

@@ -2,27 +2,37 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import Protocol
 
 from convkit._args.basic import Shape
 from convkit._args.dtypes import NDArray
-from convkit._backends.cpu.convolution import costs
+from convkit._backends.cpu.convolution import costs, operands
 from convkit._backends.cpu.convolution.problem import BODY, Problem
+from convkit._ext.direct import Direct
+from convkit._ext.winograd import Winograd
+
+Matrices = tuple[NDArray, NDArray | None]  # weights and bias
 
 
-class Plan(Protocol):
-    packing: Hashable  # equal for plans that pack the same weights alike
-    scratch_bytes: int
+class Plan:
+    """A driver that is ready to run. This one takes the weights as they are."""
 
-    def pack(
-        self, w: NDArray, bias: NDArray | None, threads: int
-    ) -> tuple[NDArray, NDArray | None]:
-        """The weights and bias as `run` takes them."""
+    packing: Hashable = None  # equal for plans that pack the same weights alike
 
-    def run(
-        self, x: NDArray, w: NDArray, bias: NDArray | None, fill: NDArray, y: NDArray, threads: int
-    ) -> bool | None:
-        """False means that a direct method must do the work again."""
+    def __init__(self, driver: Direct | Winograd) -> None:
+        # A run that returns False must be done again by a direct method.
+        self.run, self.scratch_bytes = driver.run, driver.scratch_bytes
+
+    def pack(self, w: NDArray, bias: NDArray | None, threads: int) -> Matrices:
+        return w, bias
+
+
+class PanelPlan(Plan):
+    def __init__(self, driver: Direct | Winograd, panel: int) -> None:
+        super().__init__(driver)
+        self.panel, self.packing = panel, ("panels", panel)
+
+    def pack(self, w: NDArray, bias: NDArray | None, threads: int) -> Matrices:
+        return operands.panels(w, self.panel), bias
 
 
 class Estimate(ABC):

@@ -94,6 +94,23 @@ def weight_matrix(
     return matrix.reshape(len(w), -1, x_parts * math.prod(inner[1:]))
 
 
+def panels(w: NDArray, panel: int) -> NDArray:
+    """Weights of (sets, filters, terms), with each `panel` filters interleaved term by term.
+
+    The result has the same axes, so that its first two steps still lead to a panel's start.
+    """
+    sets, filters, terms = w.shape
+    whole, rest = divmod(filters, panel)
+    packed = empty((sets, whole + bool(rest), terms, panel), w.dtype)
+    if whole:
+        source = w[:, : whole * panel].reshape(sets, whole, panel, terms)
+        _copy(packed[:, :whole], source.swapaxes(2, 3))
+    if rest:
+        packed[:, whole] = 0
+        _copy(packed[:, whole, :, :rest], w[:, whole * panel :].swapaxes(1, 2))
+    return packed.reshape(sets, -1, terms)
+
+
 def bias_matrix(bias: NDArray, dtype: DType, y: DType, phases: int = 1) -> NDArray:
     """A bias of (sets, filters), as (sets, filters) for the filters of `weight_matrix`."""
     sets, filters = bias.shape

@@ -7,12 +7,13 @@ import numpy as np
 from convkit._args.basic import Shape
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.convolution import costs, direct, tiling
+from convkit._backends.cpu.convolution.method import Matrices, Plan
 from convkit._backends.cpu.convolution.problem import BODY, CHANNEL, GROUP, PART, Problem
 from convkit._backends.cpu.convolution.tiling import INNER, OUTER, ROW, Axis, pieces, round_up
 from convkit._ext.arrange import arrange
 from convkit._ext.direct import Direct
 
-_BAND = 10  # rows that the kernel holds in registers
+_BAND = 9  # rows that the kernel holds in registers
 
 
 class _StripMethod(direct.DirectMethod):
@@ -71,10 +72,10 @@ class _StripMethod(direct.DirectMethod):
         store = costs.storing(self.problem, blocks[:-1], filters, inner, self.lanes)
         staged = math.prod(c.segments * c.length for c in cuts) * self.size
         results = planes * filters * rows * vectors * self.vector
-        if self.rows_are_adjacent_in_y():
-            store, results = store / 3, 0
-        traffic = (filters + 1) * staged + 2 * results
-        cycles += store + costs.spilling(self.machine, staged + results, traffic)
+        # The next box is fetched beside this one.
+        held, traffic = 2 * (staged + results), (filters + 1) * staged + 2 * results
+        cycles += store / 3 if self.rows_are_adjacent_in_y() else store
+        cycles += costs.spilling(self.machine, held, traffic)
         return cycles, staged + results + 24 * planes
 
     def strip_driver(self, blocks: Shape, order: list[int | None], weight_step: int) -> Direct:
@@ -101,6 +102,7 @@ class _StripMethod(direct.DirectMethod):
             result_step=plane,
             x_row=x_row,
             y_row=y_row,
+            ahead_bytes=self.machine.l2 // 2,
         )
 
 
@@ -121,19 +123,17 @@ class Strips(_StripMethod):
             self.assign(inner, (row,))
             self.chain(row, 1)
 
-    def build(self, blocks: Shape) -> direct.DirectPlan:
+    def build(self, blocks: Shape) -> Plan:
         order = [*self.body, None, CHANNEL, PART, GROUP]
-        return direct.DirectPlan(self.strip_driver(blocks, order, self.size))
+        return Plan(self.strip_driver(blocks, order, self.size))
 
 
-class _LanewisePlan(direct.DirectPlan):
+class _LanewisePlan(Plan):
     def __init__(self, driver: Direct, width: int) -> None:
         super().__init__(driver)
         self.width, self.packing = width, ("lanewise", width)
 
-    def pack(
-        self, w: NDArray, bias: NDArray | None, threads: int
-    ) -> tuple[NDArray, NDArray | None]:
+    def pack(self, w: NDArray, bias: NDArray | None, threads: int) -> Matrices:
         """Put the groups last. The bias is one more term."""
         groups, filters, terms = w.shape
         packed = np.zeros((filters, terms + 1, self.width), w.dtype).transpose(2, 0, 1)
@@ -162,7 +162,7 @@ class LanewiseStrips(_StripMethod):
             cycles += share * (self.sizes[GROUP] * self.sizes[-1] * self.terms + 8000)
         return cycles, held
 
-    def build(self, blocks: Shape) -> direct.DirectPlan:
+    def build(self, blocks: Shape) -> Plan:
         width = round_up(self.sizes[GROUP], self.lanes)
         order = [GROUP, *self.body, None, CHANNEL, PART]
         return _LanewisePlan(self.strip_driver(blocks, order, width * self.size), width)

@@ -17,13 +17,13 @@ from convkit._args.dtypes import DType, NDArray, accumulator
 from convkit._backends.cpu.convolution import machine, margins, operands, tiling
 from convkit._backends.cpu.convolution.choice import algorithm_of
 from convkit._backends.cpu.convolution.forward import (
-    Matrices,
     Solver,
     arithmetic,
     few_lines,
     flipped,
     remember,
 )
+from convkit._backends.cpu.convolution.method import Matrices
 from convkit._backends.cpu.convolution.problem import Image, Line, make_problem
 from convkit._backends.cpu.memory import empty
 from convkit._backends.specs import ConvSpec
@@ -58,9 +58,25 @@ def _phases(axis: Axis, region: range) -> list[_Phases]:
     return found
 
 
-class _Part(NamedTuple):
-    phases: tuple[_Phases, ...]
-    solver: Solver
+class _Part:
+    """One forward problem: some phases of each axis."""
+
+    def __init__(self, phases: tuple[_Phases, ...], solver: Solver) -> None:
+        self.solver = solver
+        self.counts = tuple(len(one.cells) for one in phases)
+        self.count = math.prod(self.counts)
+        self.cells = self.count * math.prod(one.line.windows for one in phases)
+        self.taps = (slice(None),) * 3 + tuple(slice(p.tap, None, -p.period) for p in phases)
+
+    def weights(self, w: NDArray) -> tuple[NDArray, int]:
+        """From w of (groups, filters, channels, *kernel), a view of the part's taps, and how many
+        axes of phases it has after the first."""
+        first = w[self.taps]
+        if self.count == 1:
+            return first, 0
+        shape = (len(w), *self.counts, *first.shape[1:])
+        steps = (w.strides[0], *w.strides[3:], *first.strides[1:])
+        return as_strided(first, shape, steps), len(self.counts)
 
 
 def _parts(
@@ -88,17 +104,6 @@ def _parts(
         yield _Part(phases, Solver(problem, False, algorithm_of(spec), np.zeros(2, dtype)))
 
 
-def _weights_of(w: NDArray, phases: tuple[_Phases, ...]) -> NDArray:
-    """From w of (groups, filters, channels, *kernel), the view whose axes are the group, the phase
-    on each axis, the filter, the channel and the tap on each axis."""
-    w = w[(slice(None),) * 3 + tuple(slice(one.tap, None) for one in phases)]
-    steps = w.strides[3:]
-    shape = (len(w), *(len(one.cells) for one in phases), *w.shape[1:3])
-    taps = [one.line.taps for one in phases]
-    back = [-step * one.period * (n > 1) for step, one, n in zip(steps, phases, taps)]
-    return as_strided(w, (*shape, *taps), (w.strides[0], *steps, *w.strides[1:3], *back))
-
-
 def _spread(
     spec: ConvSpec,
     y: NDArray,
@@ -110,28 +115,27 @@ def _spread(
 ) -> None:
     """Write the cells in `regions` of the padded result to x, which has their shape."""
     key = (y.strides, y.dtype, x.shape, x.strides, regions, dtype, isa_index(), machine.current)
-    parts = spec.plans.get(key)
-    if parts is None:
+    planned = spec.plans.get(key)
+    if planned is None:
         parts = list(_parts(spec, y, x, regions, dtype))
-        remember(spec, key, parts)
-    reached = sum(
-        math.prod(len(one.cells) * one.line.windows for one in part.phases) for part in parts
-    )
-    if reached < math.prod(map(len, regions)):
+        planned = parts, sum(part.cells for part in parts) < math.prod(map(len, regions))
+        remember(spec, key, planned)
+    parts, has_gaps = planned
+    if has_gaps:
         operands.write_bias(spec, x, bias)
-    for phases, solver in parts:
+    for part in parts:
 
-        def matrices(phases: tuple[_Phases, ...] = phases) -> Matrices:
-            view = _weights_of(w, phases)
+        def matrices(part: _Part = part) -> Matrices:
             matrix = operands.weight_matrix(
-                view, len(phases), dtype, y.dtype, x.dtype, spec.conjugate
+                *part.weights(w), dtype, y.dtype, x.dtype, spec.conjugate
             )
             if bias is None:
                 return matrix, None
-            count = math.prod(len(one.cells) for one in phases)
-            return matrix, operands.bias_matrix(bias.reshape(len(w), -1), dtype, x.dtype, count)
+            return matrix, operands.bias_matrix(
+                bias.reshape(len(w), -1), dtype, x.dtype, part.count
+            )
 
-        solver.run(y, x, matrices, None)
+        part.solver.run(y, x, matrices, None)
 
 
 def _spatial(spec: ConvSpec, array: NDArray, slices: tuple[slice, ...]) -> NDArray:
@@ -163,7 +167,9 @@ def conv_transpose(
 ) -> NDArray:
     x = empty(spec.shape, spec.dtype) if out is None else out
     axes = spec.geometry._axes
-    regions = tuple(axis.kept for axis in axes)
+    regions = spec.plans.get("kept")
+    if regions is None:
+        regions = spec.plans["kept"] = tuple(axis.kept for axis in axes)
     if not (x.size and w.size and all(regions)):
         operands.write_bias(spec, x, bias)
         return x
@@ -173,7 +179,7 @@ def conv_transpose(
     dtype = arithmetic(spec, y, w, bias, None)
     if spec.mode != "constant" and any(max(axis.low, axis.high) > 0 for axis in axes):
         _fold_margins(spec, y, w, x, dtype)
-    elif all(len(axis.kept) == axis.size for axis in axes):
+    elif tuple(map(len, regions)) == spec.geometry.spatial_shape:
         _spread(spec, y, w, bias, x, regions, dtype)
     else:
         operands.write_bias(spec, x, bias)
