@@ -189,7 +189,13 @@ def set_instruction_set(str name):
 
 def cache_bytes(int level):
     """Data cache size at level 1, 2 or 3; a modest guess where the system is silent."""
-    return ck_cache_bytes(level) or (32 << 10, 512 << 10, 8 << 20)[level - 1]
+    # Linux knows the part that one core reaches. The C library may give a whole socket's.
+    try:
+        with open(f"/sys/devices/system/cpu/cpu0/cache/index{(0, 2, 3)[level - 1]}/size") as file:
+            size = int(file.read().strip().removesuffix("K")) << 10
+    except (OSError, ValueError):
+        size = ck_cache_bytes(level)
+    return size or (32 << 10, 512 << 10, 8 << 20)[level - 1]
 
 
 def build_info():

@@ -19,7 +19,6 @@ cnp.import_array()
 #     products  [point][tile][filter]
 cdef struct Settings:
     bint packed  # w is already transformed
-    bint panels  # or it is [set][panel][term][filter]; otherwise it is [set][filter][term]
     Py_ssize_t points, taps, channels, tiles
     Py_ssize_t filter_range, filter_block, channel_block, channel_batch
     Py_ssize_t staged_bytes, result_bytes
@@ -64,22 +63,18 @@ cdef void transform_weights(
     cdef Py_ssize_t panel = job.products.panel, size = layout.source.move.size
     cdef Py_ssize_t stop = min(filter + s.filter_block, layout.filters)
     cdef Py_ssize_t channels = min(s.channel_block, s.channels - channel), done, batch, filters
-    cdef const char* w
-    cdef const char* taps = scratch + job.taps_at
+    cdef const char* w = job.w + weight_set * job.w_set + channel * s.taps * size
     while filter < stop:
         filters, done = min(panel, stop - filter), 0
         while done < channels:
             batch = min(s.channel_batch, channels - done)
-            w = job.w + weight_set * job.w_set + filter * job.w_filter
-            if s.panels:
-                taps = w + (channel + done) * s.taps * panel * size
-            else:
-                pack_panel(
-                    layout.source.move, layout.type, scratch + job.taps_at, panel,
-                    w + (channel + done) * s.taps * size, job.w_filter, filters, batch * s.taps,
-                )
+            pack_panel(
+                layout.source.move, layout.type, scratch + job.taps_at, panel,
+                w + filter * job.w_filter + done * s.taps * size, job.w_filter, filters,
+                batch * s.taps,
+            )
             apply(
-                &job.weights, block + done * panel * size, taps, batch,
+                &job.weights, block + done * panel * size, scratch + job.taps_at, batch,
                 pieces(filters, layout.source.move.lanes), NULL, scratch + job.spare_at,
             )
             done += batch

@@ -1,5 +1,7 @@
 #include "move.h"
 
+#include <stdlib.h>
+
 #include "half.h"
 #include "vector.h"
 
@@ -42,18 +44,68 @@ INLINE void transpose_tile(char *to, ck_int to_step, const char *from, ck_int fr
         if (i < rows) store_upto(to, tile[i], columns);
 }
 
-/* The source has adjacent rows and the target adjacent columns. Last tiles overlap. */
+/* The source has adjacent rows and the target adjacent columns. Last tiles overlap. The inner
+ * loop follows the side whose lines lie farther apart, which is the one that may miss the cache. */
 INLINE void copy_transposed(char *to, const char *from, plane p, ck_int high, ck_int wide) {
-    for (ck_int c = 0; c < p.columns; c += wide) {
-        const ck_int column = MIN(c, p.columns - wide);
-        for (ck_int r = 0; r < p.rows; r += high) {
-            const ck_int row = MIN(r, p.rows - high);
-            transpose_tile(to + row * p.to_row + column * NUM_BYTES, p.to_row,
-                           from + column * p.from_column + row * NUM_BYTES, p.from_column, high,
-                           wide);
+    const int by_rows = labs(p.to_row) > labs(p.from_column);
+    for (ck_int r = 0, c = 0; r < p.rows && c < p.columns;) {
+        const ck_int row = MIN(r, p.rows - high), column = MIN(c, p.columns - wide);
+        transpose_tile(to + row * p.to_row + column * NUM_BYTES, p.to_row,
+                       from + column * p.from_column + row * NUM_BYTES, p.from_column, high, wide);
+        if (by_rows) {
+            if ((c += wide) >= p.columns) c = 0, r += high;
+        } else if ((r += high) >= p.rows) {
+            r = 0, c += wide;
         }
     }
 }
+
+/* Vector j of n after a few colours are taken apart, or put together. `cell` says where lane i
+ * comes from, counting through all n given vectors. */
+#define CELL_APART(n, j, i) (n * (i) + j)
+#define CELL_TOGETHER(n, j, i) ((j * LANES + (i)) % n * LANES + (j * LANES + (i)) / n)
+#define LANE_FROM(cell, i, k) (k == 1 && cell < LANES ? cell : cell / LANES == k ? LANES + cell % LANES : i)
+#define LANE_MIXED(i, p) LANE_MIXED_(i, UNPACK p)
+#define UNPACK(...) __VA_ARGS__
+#define LANE_MIXED_(...) LANE_MIXED__(__VA_ARGS__)
+#define LANE_MIXED__(i, CELL, n, j, k) LANE_FROM(CELL(n, j, i), i, k)
+#define MIX(CELL, n, j, k, so_far) SHUFFLE(so_far, given[k], LANE_MIXED, (CELL, n, j, k))
+#define MIXED_2(CELL, n, j) MIX(CELL, n, j, 1, given[0])
+#define MIXED_3(CELL, n, j) MIX(CELL, n, j, 2, MIXED_2(CELL, n, j))
+#define MIXED_4(CELL, n, j) MIX(CELL, n, j, 3, MIXED_3(CELL, n, j))
+#define MIX_ALL(CELL)                                                                       \
+    if (n == 2) made[0] = MIXED_2(CELL, 2, 0), made[1] = MIXED_2(CELL, 2, 1);               \
+    if (n == 3)                                                                             \
+        made[0] = MIXED_3(CELL, 3, 0), made[1] = MIXED_3(CELL, 3, 1),                       \
+        made[2] = MIXED_3(CELL, 3, 2);                                                      \
+    if (n == 4)                                                                             \
+        made[0] = MIXED_4(CELL, 4, 0), made[1] = MIXED_4(CELL, 4, 1),                       \
+        made[2] = MIXED_4(CELL, 4, 2), made[3] = MIXED_4(CELL, 4, 3);
+
+/* Between n planes, `step` apart, and `count` pixels of n adjacent cells. */
+INLINE void copy_colours(char *to, const char *from, ck_int step, ck_int count, const int n,
+                         const int apart) {
+    for (ck_int done = 0; done < count; done += LANES) {
+        const ck_int at = MIN(done, count - LANES) * NUM_BYTES;
+        vec given[4] = {0}, made[4];
+        UNROLL for (int k = 0; k < n; k++)
+            given[k] = load(apart ? from + n * at + k * CK_VECTOR_BYTES : from + at + k * step);
+        if (apart) {
+            MIX_ALL(CELL_APART)
+        } else {
+            MIX_ALL(CELL_TOGETHER)
+        }
+        UNROLL for (int k = 0; k < n; k++)
+            store(apart ? to + at + k * step : to + n * at + k * CK_VECTOR_BYTES, made[k]);
+    }
+}
+
+#define COPY_COLOURS(n, step, count, apart)                                 \
+    EACH_PLANE {                                                            \
+        if (n == 2) copy_colours(to, from, step, count, 2, apart);          \
+        else if (n == 3) copy_colours(to, from, step, count, 3, apart);     \
+        else copy_colours(to, from, step, count, 4, apart);                 \
+    }
 
 INLINE void copy_cells(char *to, const char *from, plane p) {
     for (ck_int r = 0; r < p.rows; r++, to += p.to_row, from += p.from_row) {
@@ -71,16 +123,23 @@ static void copy(char *to, ck_int to_plane, const char *from, ck_int from_plane,
 #define EACH_PLANE for (; planes > 0; planes--, to += to_plane, from += from_plane)
     if (p.to_column != NUM_BYTES && p.to_row == NUM_BYTES) p = exchanged(p);
     const int adjacent = p.to_column == NUM_BYTES;
+    const int crossed = adjacent && p.from_row == NUM_BYTES && p.rows > 1 && p.columns > 1;
     if (adjacent && p.from_column == NUM_BYTES && p.columns > 1) {
         EACH_PLANE copy_rows(to, from, p);
+    } else if (crossed && p.rows <= 4 && p.from_column == p.rows * NUM_BYTES && p.columns >= LANES) {
+        COPY_COLOURS(p.rows, p.to_row, p.columns, 1)
+    } else if (crossed && p.columns <= 4 && p.to_row == p.columns * NUM_BYTES && p.rows >= LANES) {
+        COPY_COLOURS(p.columns, p.from_column, p.rows, 0)
     } else if (adjacent && p.from_column == 2 * NUM_BYTES && p.columns > LANES) {
         EACH_PLANE copy_alternate(to, from, p);
-    } else if (adjacent && p.from_row == NUM_BYTES && p.rows >= LANES && p.columns >= LANES) {
+    } else if (crossed && p.rows >= LANES && p.columns >= LANES) {
         EACH_PLANE copy_transposed(to, from, p, LANES, LANES);
-    } else if (adjacent && p.from_row == NUM_BYTES && p.rows > 2 && p.columns > 2) {
+    } else if (crossed && p.rows > 2 && p.columns > 2) {
         EACH_PLANE copy_transposed(to, from, p, MIN(p.rows, LANES), MIN(p.columns, LANES));
     } else {
-        if (p.columns < 4 && p.rows > p.columns) p = exchanged(p);
+        /* The inner loop is the one with the shorter jumps, unless it would be very short. */
+        const int nearer = labs(p.to_row) + labs(p.from_row) < labs(p.to_column) + labs(p.from_column);
+        if (MIN(p.rows, p.columns) < 4 ? p.rows > p.columns : nearer) p = exchanged(p);
         EACH_PLANE copy_cells(to, from, p);
     }
 }

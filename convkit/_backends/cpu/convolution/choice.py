@@ -56,12 +56,7 @@ def winograd_methods(problem: Problem, prepared: bool, algorithm: str) -> list[M
     if why_not_winograd(problem, algorithm):
         return []
     most = transforms.MOST_POINTS[len(transforms.tapped_lines(problem))]
-    methods: list[Method] = []
-    for points in transforms.point_choices(problem, most):
-        methods.append(method := WinogradMethod(problem, prepared, points))
-        if prepared and method.weights * method.size > problem.machine.l3 / 4:
-            methods.append(WinogradMethod(problem, prepared, points, lean=True))
-    return methods
+    return [WinogradMethod(problem, prepared, n) for n in transforms.point_choices(problem, most)]
 
 
 def cheapest(methods: Iterable[_Estimate]) -> _Estimate | None:

@@ -30,8 +30,11 @@ def _move(extents: list[tuple[int, int]], inner: int, size: int, lanes: int) -> 
         if other > 1 and abs(other_step) <= max(run, CACHE_LINE):
             run += (other - 1) * abs(other_step)
             across = other if other_step == size else across
+    steps = [other_step for _, other_step in extents]
     if step in (size, 2 * size) and count > 1:
         work = (3 + 1.2 * pieces(count, lanes) * step / size) / count
+    elif 1 < min(count, across) <= 4 and size * min(count, across) in steps:  # colours
+        work = 4 / lanes
     elif min(count, across) > 2:
         work = 3.5 / lanes * round_up(count, lanes) / count * round_up(across, lanes) / across
     else:

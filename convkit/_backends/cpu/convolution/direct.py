@@ -104,6 +104,8 @@ class ByPixels(DirectMethod):
         self.units = (*self.units[:-1], 24)
         self.depth_block = tiling.even_block(self.depth, self.machine.run_terms)
         self.filter_block = tiling.even_block(problem.filters, 96, 12)
+        if self.terms <= 32:  # short sums wait on their stores, which favour few planes at a time
+            self.filter_block = min(self.filter_block, 2 + self.panel // self.lanes)
 
     def in_place(self, blocks: Shape) -> bool:
         """The last vector of a row then overlaps the one before, which must not be added twice."""

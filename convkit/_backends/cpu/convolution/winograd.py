@@ -8,7 +8,7 @@ import numpy as np
 from convkit._args.basic import Shape
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.convolution import costs, tiling, transforms
-from convkit._backends.cpu.convolution.method import Matrices, Method, PanelPlan, Plan
+from convkit._backends.cpu.convolution.method import Matrices, Method, Plan
 from convkit._backends.cpu.convolution.problem import CHANNEL, GROUP, Problem
 from convkit._backends.cpu.convolution.tiling import pieces, round_up
 from convkit._backends.cpu.convolution.transforms import dense_side, point_step, transform
@@ -31,14 +31,10 @@ class _TransformedPlan(Plan):
 
 
 class WinogradMethod(Method):
-    """Transformed weights are several times larger than plain ones. With `lean`, prepared weights
-    are kept plain and transformed in the cache at each call, which can beat reading them."""
-
-    def __init__(self, problem: Problem, prepared: bool, points: Shape, lean: bool = False) -> None:
+    def __init__(self, problem: Problem, prepared: bool, points: Shape) -> None:
         super().__init__(problem, prepared)
-        self.lean = lean
         self.tiles = tiles = transforms.Tiles(problem, points)
-        self.name = f"Winograd {tiles}" + lean * ", transforming the weights at each call"
+        self.name = f"Winograd {tiles}"
         self.points, self.channels = math.prod(points), problem.channels
         # A task has one group.
         self.groups = problem.lines[GROUP].windows
@@ -49,14 +45,14 @@ class WinogradMethod(Method):
         # Longer runs of channels lose too much to rounding. Shorter ones let weights that are
         # transformed as they are needed stay in the cache.
         fitting = self.machine.l2 // (2 * self.points * self.panel * self.size)
-        most = min(self.machine.run_terms // 2, 128 if prepared and not lean else max(32, fitting))
+        most = min(self.machine.run_terms // 2, 128 if prepared else max(32, fitting))
         self.channel_block = tiling.even_block(self.channels, most, 4)
         self.input_tile = point_step(self.channels * self.size + self.vector)
         self.weights = self.points * self.channels * round_up(problem.filters, self.panel)
         self.filter_block = self.panel * max(1, 32 // self.panel)
         self.transform_cycles = (
             transforms.cycles(points, points),
-            transforms.cycles(tiles.taps, points) + (2 if prepared else 5) * math.prod(tiles.taps),
+            transforms.cycles(tiles.taps, points) + 5 * math.prod(tiles.taps),
             transforms.cycles(points, tiles.results),
         )
 
@@ -68,9 +64,7 @@ class WinogradMethod(Method):
     def packs_ahead(self, blocks: Shape) -> bool:
         """Otherwise each task transforms the weights that it needs, as it needs them."""
         boxes = self.tiles.phases * math.prod(map(pieces, self.sizes[:-1], blocks[:-1]))
-        if self.prepared:
-            return not self.lean
-        return boxes > (1 if self.weights * self.size < self.machine.l3 / 4 else 3)
+        return self.prepared or boxes > (1 if self.weights * self.size < self.machine.l3 / 4 else 3)
 
     def task(self, blocks: Shape) -> tuple[float, float]:
         tiles, filters, packed = self.tiles.count(blocks), blocks[-1], self.packs_ahead(blocks)
@@ -135,7 +129,6 @@ class WinogradMethod(Method):
         )
         settings = {
             "packed": packed,
-            "panels": self.lean,
             "points": self.points,
             "taps": taps,
             "channels": self.channels,
@@ -154,4 +147,4 @@ class WinogradMethod(Method):
         driver = Winograd(tiling.compile_tiling(self.problem, axes), passes, tables, settings)
         if packed:
             return _TransformedPlan(driver, (tiles.points, self.panel, block, self.channel_block))
-        return PanelPlan(driver, self.panel) if self.lean else Plan(driver)
+        return Plan(driver)
