@@ -39,9 +39,11 @@ cdef struct Tuning:
     Py_ssize_t long_run      # runs of this many bytes are not staged
     Py_ssize_t stream_above  # bytes read and written, beyond which the caches are of no use
 
-# Other cores and processes have their share of the last cache.
-cdef Py_ssize_t cache_share = min(int(0.45 * cache_bytes(3)), 32 << 20)
-cdef Tuning tuning = Tuning(64 << 10, 128 << 10, 4 << 10, 512, cache_share)
+# Bypassing the caches doubles the time of a result that would have stayed in them. A last cache
+# of more than 32 MiB has many other cores to serve.
+cdef Py_ssize_t cache_share = min(cache_bytes(3), 32 << 20)
+cdef Py_ssize_t half_l2 = max(64 << 10, min(cache_bytes(2) // 2, 256 << 10))
+cdef Tuning tuning = Tuning(half_l2, 128 << 10, 4 << 10, 512, cache_share)
 
 
 def tune(**changes):
