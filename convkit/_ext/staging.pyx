@@ -166,7 +166,9 @@ cdef void stage_from(
         spans[axis].scratch_step = along.scratch_step
         if run.is_fill:
             for a in range(source.ndim):
-                whole[a] = Span(spans[a].count if a <= axis else box[a].count, 0, box[a].scratch_step)
+                whole[a] = Span(box[a].count, 0, box[a].scratch_step)
+                if a <= axis:
+                    whole[a].count = spans[a].count
             move_box(source.move, FILL, scratch, <char*>source.fill, whole, source.ndim, 0)
         elif axis + 1 < source.ndim:
             stage_from(source, axis + 1, array + run.cell * extent.step, box, scratch, spans)

@@ -64,7 +64,8 @@ INLINE void copy_transposed(char *to, const char *from, plane p, ck_int high, ck
  * comes from, counting through all n given vectors. */
 #define CELL_APART(n, j, i) (n * (i) + j)
 #define CELL_TOGETHER(n, j, i) ((j * LANES + (i)) % n * LANES + (j * LANES + (i)) / n)
-#define LANE_FROM(cell, i, k) (k == 1 && cell < LANES ? cell : cell / LANES == k ? LANES + cell % LANES : i)
+#define LANE_FROM(cell, i, k) \
+    (k == 1 && cell < LANES ? cell : cell / LANES == k ? LANES + cell % LANES : i)
 #define LANE_MIXED(i, p) LANE_MIXED_(i, UNPACK p)
 #define UNPACK(...) __VA_ARGS__
 #define LANE_MIXED_(...) LANE_MIXED__(__VA_ARGS__)
@@ -126,7 +127,8 @@ static void copy(char *to, ck_int to_plane, const char *from, ck_int from_plane,
     const int crossed = adjacent && p.from_row == NUM_BYTES && p.rows > 1 && p.columns > 1;
     if (adjacent && p.from_column == NUM_BYTES && p.columns > 1) {
         EACH_PLANE copy_rows(to, from, p);
-    } else if (crossed && p.rows <= 4 && p.from_column == p.rows * NUM_BYTES && p.columns >= LANES) {
+    } else if (crossed && p.rows <= 4 && p.from_column == p.rows * NUM_BYTES &&
+               p.columns >= LANES) {
         COPY_COLOURS(p.rows, p.to_row, p.columns, 1)
     } else if (crossed && p.columns <= 4 && p.to_row == p.columns * NUM_BYTES && p.rows >= LANES) {
         COPY_COLOURS(p.columns, p.from_column, p.rows, 0)
@@ -138,7 +140,8 @@ static void copy(char *to, ck_int to_plane, const char *from, ck_int from_plane,
         EACH_PLANE copy_transposed(to, from, p, MIN(p.rows, LANES), MIN(p.columns, LANES));
     } else {
         /* The inner loop is the one with the shorter jumps, unless it would be very short. */
-        const int nearer = labs(p.to_row) + labs(p.from_row) < labs(p.to_column) + labs(p.from_column);
+        const int nearer =
+            labs(p.to_row) + labs(p.from_row) < labs(p.to_column) + labs(p.from_column);
         if (MIN(p.rows, p.columns) < 4 ? p.rows > p.columns : nearer) p = exchanged(p);
         EACH_PLANE copy_cells(to, from, p);
     }

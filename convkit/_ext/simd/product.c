@@ -34,13 +34,15 @@ INLINE void multiply(vec sums[SIDE][SIDE], const int vectors, const char *const 
         UNROLL for (int v = 0; v < vectors; v++) held[v] = load(vector_at[v] + vector_offset);
         UNROLL for (int s = 0; s < scalars; s++) {
             const vec scalar = splat_at(scalar_at[s] + scalar_offset);
-            UNROLL for (int v = 0; v < vectors; v++) sums[s][v] = muladd(held[v], scalar, sums[s][v]);
+            UNROLL for (int v = 0; v < vectors; v++)
+                sums[s][v] = muladd(held[v], scalar, sums[s][v]);
         }
     } else {
         UNROLL for (int s = 0; s < scalars; s++) held[s] = splat_at(scalar_at[s] + scalar_offset);
         UNROLL for (int v = 0; v < vectors; v++) {
             const vec vector = in_register(load(vector_at[v] + vector_offset));
-            UNROLL for (int s = 0; s < scalars; s++) sums[s][v] = muladd(vector, held[s], sums[s][v]);
+            UNROLL for (int s = 0; s < scalars; s++)
+                sums[s][v] = muladd(vector, held[s], sums[s][v]);
         }
     }
 }
@@ -160,7 +162,8 @@ INLINE void dot_tile(const ck_product *p, ck_int columns, ck_int filter, ck_int 
         ck_int at = p->x_starts[s];
         for (; row < end; row += CK_VECTOR_BYTES, at += CK_VECTOR_BYTES) {
             const vec factor = load(row);
-            UNROLL for (int k = 0; k < count; k++) sums[k] = muladd(load(x[k] + at), factor, sums[k]);
+            UNROLL for (int k = 0; k < count; k++)
+                sums[k] = muladd(load(x[k] + at), factor, sums[k]);
         }
         if (columns % LANES) {
             const vec factor = keep(tail, load(row));

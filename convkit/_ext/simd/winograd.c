@@ -55,7 +55,8 @@ INLINE vec plus(vec sum, const double factor, vec value) {
 INLINE vec apply(const int points, const int skipped, const vec *cells) {
     const int top = PAIRS - (skipped >= 0);
     vec sum = cells[2 * top];
-    UNROLL for (int i = 0; i < top; i++) sum = plus(sum, coefficient(points, skipped, i), cells[2 * i]);
+    UNROLL for (int i = 0; i < top; i++)
+        sum = plus(sum, coefficient(points, skipped, i), cells[2 * i]);
     return sum;
 }
 

@@ -61,9 +61,10 @@ def winograd_methods(problem: Problem, prepared: bool, algorithm: str) -> list[M
 
 def cheapest(methods: Iterable[_Estimate]) -> _Estimate | None:
     """None if no method's smallest box fits in the scratch."""
-    best, least = None, math.inf
+    best: _Estimate | None = None
+    least = math.inf
     for method in sorted(methods, key=lambda method: method.floor):
-        if method.floor < least and method.choice().cycles < least:
+        if (best is None or method.may_beat(best)) and method.choice().cycles < least:
             best, least = method, method.choice().cycles
     return best
 

@@ -78,13 +78,14 @@ class Choice(NamedTuple):
 
 def search(
     sizes: Shape,
+    start: Shape,
     units: Shape,
     task: Callable[[Shape], tuple[float, float]],
     threads: int,
     most_bytes: int,
     repeats: int,
 ) -> Choice:
-    """Cut `sizes` into blocks of whole `units`, by halving whichever costs least.
+    """Cut `sizes` into blocks of whole `units`, from `start` on, by halving whichever costs least.
 
     `task` gives the cycles and the scratch bytes of one block. The whole is done `repeats` times.
     """
@@ -98,9 +99,9 @@ def search(
             work = work / tasks * pieces(tasks, threads) + 0.08 * cycles
         return work, held <= most_bytes, blocks
 
-    cycles, fits, blocks = judged(sizes)
+    cycles, fits, blocks = judged(start)
     best = Choice(cycles if fits else math.inf, blocks)
-    while best.cycles > NOT_WORTH_A_SEARCH and cycles < 1.1 * best.cycles:
+    while best.cycles > NOT_WORTH_A_SEARCH and cycles < 1.03 * best.cycles:
         halved = [
             judged((*blocks[:a], round_up(pieces(block, 2), unit), *blocks[a + 1 :]))
             for a, (block, unit) in enumerate(zip(blocks, units))

@@ -107,6 +107,10 @@ class ByPixels(DirectMethod):
         if self.terms <= 32:  # short sums wait on their stores, which favour few planes at a time
             self.filter_block = min(self.filter_block, 2 + self.panel // self.lanes)
 
+    @property
+    def floor(self) -> float:
+        return super().floor * (1.06 if self.sizes[-1] > 2 else 1.3)
+
     def in_place(self, blocks: Shape) -> bool:
         """The last vector of a row then overlaps the one before, which must not be added twice."""
         columns, a = self.count(blocks, INNER), self.inner[-1]
@@ -200,6 +204,10 @@ class ByFilters(DirectMethod):
         self.filter_block = self.panel * (4 if abs(problem.filter_step) <= 16 else 1)
         if self.depth < self.terms:  # x is staged again for each block
             self.filter_block = 8 * self.panel
+
+    @property
+    def floor(self) -> float:
+        return super().floor * round_up(self.sizes[-1], self.lanes) / self.sizes[-1]
 
     def packs_ahead(self, blocks: Shape) -> bool:
         """Otherwise each task packs what it needs, straight into the first-level cache."""

@@ -1,5 +1,6 @@
 """What the ways of solving a `Problem` have in common."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 
@@ -7,6 +8,7 @@ from convkit._args.basic import Shape
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.convolution import costs, operands
 from convkit._backends.cpu.convolution.problem import BODY, Problem
+from convkit._backends.cpu.convolution.tiling import round_up
 from convkit._ext.direct import Direct
 from convkit._ext.winograd import Winograd
 
@@ -60,10 +62,28 @@ class Estimate(ABC):
     def task(self, blocks: Shape) -> tuple[float, float]:
         """The cycles and the scratch bytes of one block."""
 
+    def may_beat(self, other: "Estimate") -> bool:
+        """A quick look, at the other's blocks, that saves most searches."""
+        cycles, blocks = other.choice()
+        if self.floor >= cycles:
+            return False
+        if cycles == math.inf or self.sizes != other.sizes:
+            return True
+        blocks = tuple(map(min, self.sizes, map(round_up, blocks, self.units)))
+        tasks = self.repeats * math.prod(self.sizes) / math.prod(blocks)
+        return self.task(blocks)[0] * tasks < 1.15 * cycles
+
     def choice(self, threads: int = 1) -> costs.Choice:
         if threads not in self._choices:
+            start = self.choice().blocks if threads > 1 else self.sizes
             self._choices[threads] = costs.search(
-                self.sizes, self.units, self.task, threads, self.machine.scratch, self.repeats
+                self.sizes,
+                start,
+                self.units,
+                self.task,
+                threads,
+                self.machine.scratch,
+                self.repeats,
             )
         return self._choices[threads]
 

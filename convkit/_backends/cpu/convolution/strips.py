@@ -155,6 +155,12 @@ class LanewiseStrips(_StripMethod):
         self.assign([GROUP], self.body[:1])
         self.chain(self.body[0], 1)
 
+    @property
+    def floor(self) -> float:
+        """A little lower where x suits this method, so that it is tried first."""
+        groups, suits = self.sizes[GROUP], abs(self.problem.lines[GROUP].x_step) <= 16
+        return super().floor * round_up(groups, self.lanes) / groups * (0.99 if suits else 1.01)
+
     def task(self, blocks: Shape) -> tuple[float, float]:
         cycles, held = super().task(blocks)
         if not self.prepared:
