@@ -32,14 +32,15 @@ fresh_clone() {
 
 # Install the requirements of these extras and dependency groups, without building convkit again.
 install_requirements() {
-    python - "$@" >"$work/requirements.txt" <<'PYTHON'
+    local listed=$work/requirements-$$.txt
+    python - "$@" >"$listed" <<'PYTHON'
 import sys, tomllib
 with open("pyproject.toml", "rb") as file:
     project = tomllib.load(file)
 lists = project["project"]["optional-dependencies"] | project["dependency-groups"]
 print(*(line for name in sys.argv[1:] for line in lists[name]), sep="\n")
 PYTHON
-    pip install -q -c "$root/.ci/constraints.txt" -r "$work/requirements.txt"
+    pip install -q -c "$root/.ci/constraints.txt" -r "$listed"
 }
 
 # The shared environment, with the other libraries and every tool.
@@ -53,8 +54,9 @@ use_full_environment() {
 need() {
     command -v "$1" >/dev/null && return
     shift
-    apt-get update -qq || echo "Some package lists did not update." >&2
-    DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" >/dev/null
+    flock "$work/apt" apt-get update -qq || echo "Some package lists did not update." >&2
+    DEBIAN_FRONTEND=noninteractive flock "$work/apt" \
+        apt-get install -qq -y --no-install-recommends "$@" >/dev/null
 }
 
 # build_variant NAME MESON_OPTION...: build convkit into $work/NAME/site, for PYTHONPATH.

@@ -46,6 +46,15 @@ def threaded(no_grain):
         yield
 
 
+def pytest_collection_modifyitems(items):
+    """CONVKIT_MOST_EXAMPLES shortens the Hypothesis tests, for emulators and sanitizers."""
+    most = int(os.environ.get("CONVKIT_MOST_EXAMPLES", "0"))
+    for test in {getattr(item, "function", None) for item in items} if most else ():
+        own = getattr(test, "_hypothesis_internal_use_settings", None)
+        if own and own.max_examples > most:
+            test._hypothesis_internal_use_settings = settings(own, max_examples=most)
+
+
 def _refuse_skip(report):
     """Under CONVKIT_NO_SKIPS=1, which CI sets, a skip is a failure."""
     strict = os.environ.get("CONVKIT_NO_SKIPS") == "1"

@@ -54,7 +54,7 @@ foreach name : modules
       '-Xboundscheck=False', '-Xwraparound=False', '-Xcdivision=True',
       '-Xinitializedcheck=False', '-Xauto_pickle=False',
     ],
-    c_args: ['-O2', '-fno-strict-aliasing']
+    c_args: [optimisation, '-fno-strict-aliasing']
       + (get_option('emulate_avx512') ? ['-DCK_EMULATE_AVX512'] : []),
     include_directories: include_directories('.'),
     # Only `runtime` holds the kernels and talks to OpenMP; the others call it.

@@ -39,12 +39,15 @@ typed_sources = [
   'overlap.c',
 ]
 
+# Sanitizers multiply the code, and optimising it fully would take many minutes.
+optimisation = get_option('b_sanitize') == 'none' ? '-O2' : '-O1'
+
 kernel_libraries = []
 foreach name, isa : instruction_sets
   # Contraction is off so that a sum rounds alike wherever it is inlined. The kernels ask
   # for fused multiply-adds by name.
   flags = isa[2] + [
-    '-O2', '-ftree-vectorize', '-ffp-contract=off', '-fno-math-errno', '-fno-strict-aliasing',
+    optimisation, '-ftree-vectorize', '-ffp-contract=off', '-fno-math-errno', '-fno-strict-aliasing',
     '-DCK_ISA=' + name, '-DCK_VECTOR_BYTES=@0@'.format(isa[0]), '-DCK_REGISTERS=@0@'.format(isa[1]),
   ] + cc.get_supported_arguments('-fvect-cost-model=dynamic')
   if untyped_sources.length() > 0
