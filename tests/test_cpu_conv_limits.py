@@ -1,5 +1,7 @@
 """The CPU convolutions at the edges of their range: empty, huge, sparse and many-dimensional."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from conv_cases import DIRECT_KERNELS, planning
@@ -94,6 +96,18 @@ def test_filters_of_planes_and_long_signals(
     options = options | {"axes": axes, "padding": "same", "padding_mode": mode}
     with planning(kernel=kernel):
         assert_same(ck.correlate(x, w, **options), reference.correlate(x, w, **options))
+
+
+@pytest.mark.parametrize("dtype, flip", [("f4", True), ("c8", False)])
+def test_a_weight_gradient_makes_no_copy_of_itself(dtype, flip):
+    dy, x = np.ones((1, 256, 1, 1), dtype), small_integers(RNG, (1, 256, 3, 3), dtype)
+    with planning(block_bytes=1 << 18):
+        tracemalloc.start()
+        dw = ck.conv_grad_weight(dy, x, 3, flip=flip)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 1.5 * dw.nbytes
+    assert_same(dw[-1], (x[0, :, ::-1, ::-1] if flip else x[0]).conj())
 
 
 @pytest.mark.slow

@@ -113,6 +113,13 @@ def test_a_long_margin_folds_back_without_wrapping_or_rounding():
     assert_accurate(got, np.full((1, 2), 80_002 * float(np.float32(0.1))))
 
 
+@pytest.mark.parametrize("mode", ["wrap", "reflect", "symmetric"])
+def test_a_margin_of_many_periods_folds_back_without_rounding(mode):
+    dy, w = np.full((1, 10_002), 0.1, "f4"), np.ones((1, 1, 1), "f4")
+    got = ck.conv_grad_input(dy, w, (1, 2), padding=5000, padding_mode=mode)
+    assert_accurate(got, np.full((1, 2), 5001 * float(dy[0, 0])))
+
+
 @pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "u4"])
 def test_a_narrow_result_wraps(dtype):
     rng = np.random.default_rng(0)

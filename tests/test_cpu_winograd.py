@@ -117,6 +117,31 @@ def test_explain_says_why_winograd_is_not_used(w_shape, dtype, options, reason):
     assert reason in text.partition("Not Winograd, because")[2]
 
 
+@pytest.mark.parametrize("dilation", [2, 10**9, 2**32])
+def test_a_dilation_that_leaves_nothing_to_share_is_summed_directly(dilation):
+    x, w = np.ones((1, 16, 1, 1, 4), "f4"), np.ones((16, 16, 3, 3, 3), "f4")
+    options = {"dilation": (dilation, dilation, 1), "padding": "same", "algorithm": "winograd"}
+    assert ck.conv(x, w, **options)[0, 0, 0, 0].tolist() == [32, 48, 48, 32]
+    assert ck.conv_grad_weight(x, x, 3, **options)[0, 0, 1, 1].tolist() == [3, 4, 3]
+
+
+def test_integers_are_exact_under_auto_even_with_a_float_result():
+    rng = np.random.default_rng(0)
+    x, w = rng.integers(0, 256, (32, 40, 40), "u1"), rng.integers(-9, 9, (32, 32, 3, 3), "i1")
+    np.testing.assert_array_equal(ck.conv(x, w, dtype="f4"), reference.conv(x, w))
+
+
+def test_a_prepared_conv_keeps_few_packings():
+    rng = np.random.default_rng(0)
+    w = normal(rng, (16, 16, 3, 3), "f4")
+    layer = ck.PreparedConv(w, algorithm="winograd")
+    x = normal(rng, (16, 12, 12), "f4")
+    for count in (4, 5, 6, 7, 8, 4):
+        with planning(points=count):
+            assert_accurate(layer(x), reference.conv(widened(x), w))
+    assert len(layer._packed) == 4
+
+
 def test_auto_picks_winograd_for_many_channels():
     text = ck.PreparedConv(np.ones((64, 64, 3, 3), "f4")).explain((2, 64, 50, 50))
     assert "Algorithm: Winograd F(" in text

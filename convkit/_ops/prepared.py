@@ -104,13 +104,12 @@ class PreparedConv:
         `input_dtype` defaults to that of the weights.
         """
         w_type = self._signature[1]
-        if input_dtype is None:
-            input_dtype = w_type if isinstance(w_type, np.dtype) else self._w.dtype
-        x_type = np.dtype(numpy_dtype(input_dtype))
+        w_type = w_type if isinstance(w_type, np.dtype) else np.dtype(numpy_dtype(self._w.dtype))
+        x_type = w_type if input_dtype is None else np.dtype(numpy_dtype(input_dtype))
         spec = forward_spec(
             given_shape(input_shape), x_type, self._signature, self._dtype, self._options
         )
-        return cpu.explain_conv(spec, x_type)
+        return cpu.explain_conv(spec, x_type, w_type)
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in zip(_OPTIONS, self._options))

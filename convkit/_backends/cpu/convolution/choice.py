@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from convkit._args.conv import WINOGRAD_AXES, WINOGRAD_TAPS
+from convkit._args.dtypes import DType
 from convkit._backends.cpu.convolution import transforms
 from convkit._backends.cpu.convolution.direct import ByFilters, ByPixels
 from convkit._backends.cpu.convolution.method import Estimate, Method
@@ -19,9 +20,10 @@ _Estimate = TypeVar("_Estimate", bound=Estimate)
 _MOST_STRIP_FILTERS = 4
 
 
-def algorithm_of(spec: ConvSpec) -> str:
-    """Integers are often summed as floats, but never transformed."""
-    return spec.algorithm if spec.dtype.kind in "fc" else "direct"
+def algorithm_of(spec: ConvSpec, *operands: DType) -> str:
+    """Integers are often summed as floats, but transformed only on request."""
+    whole = all(dtype.kind in "biu" for dtype in operands)
+    return "direct" if whole and spec.algorithm == "auto" else spec.algorithm
 
 
 def why_not_winograd(problem: Problem, algorithm: str) -> str | None:
@@ -33,7 +35,7 @@ def why_not_winograd(problem: Problem, algorithm: str) -> str | None:
         return "it needs stride 1"
     if not 1 <= len(lines) <= WINOGRAD_AXES or max(line.taps for line in lines) > WINOGRAD_TAPS:
         return f"it needs 2 to {WINOGRAD_TAPS} taps on 1 to {WINOGRAD_AXES} axes"
-    if any(line.dilation >= line.windows > 1 for line in lines):
+    if any(line.dilation >= max(line.windows, 2) for line in lines):
         return "the dilation leaves no windows that share a cell"
     few = min(problem.lines[CHANNEL].taps, problem.run) < transforms.FEWEST_CHANNELS
     if few and algorithm == "auto":

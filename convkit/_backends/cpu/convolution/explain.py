@@ -21,7 +21,7 @@ def _title(method: Method) -> str:
     return method.name if isinstance(method, WinogradMethod) else f"direct, on {method.name}"
 
 
-def explain_conv(spec: ConvSpec, x_dtype: DType) -> str:
+def explain_conv(spec: ConvSpec, x_dtype: DType, w_dtype: DType) -> str:
     heading = f"Input {spec.image_shape} of {x_dtype}, result {spec.shape} of {spec.dtype}."
     if not math.prod(spec.shape) * spec.channels:
         return f"{heading}\nThere is nothing to multiply, so no kernel runs."
@@ -30,7 +30,10 @@ def explain_conv(spec: ConvSpec, x_dtype: DType) -> str:
     dtype = operands.FLOAT32 if exact else operands.float_arithmetic(spec.dtype, terms)
     x = Image.of(spec, contiguous_strides(spec.image_shape, x_dtype), x_dtype)
     y = Image.of(spec, contiguous_strides(spec.shape, spec.dtype), spec.dtype)
-    problem, algorithm = forward_problem(spec, x, y, dtype), choice.algorithm_of(spec)
+    problem, algorithm = (
+        forward_problem(spec, x, y, dtype),
+        choice.algorithm_of(spec, x_dtype, w_dtype),
+    )
     method = choice.choose(problem, True, algorithm)
     threads = runtime.thread_count(chosen_threads.get(), method.choice().cycles)
     blocks = method.choice(threads).blocks
@@ -47,8 +50,12 @@ def explain_conv(spec: ConvSpec, x_dtype: DType) -> str:
             figure = f"{cycles:,.0f}" if cycles < math.inf else "too large"
             lines.append(f"  {figure:>15}  {_title(other)}")
     obstacle = (
-        "integer sums must be exact" if exact else choice.why_not_winograd(problem, algorithm)
+        "integer sums must be exact"
+        if algorithm != spec.algorithm
+        else choice.why_not_winograd(problem, algorithm)
     )
+    if not obstacle and algorithm == "winograd" and not isinstance(method, WinogradMethod):
+        obstacle = "the channels of one tile do not fit in the scratch"
     if obstacle:
         lines.append(f"Not Winograd, because {obstacle}.")
     widening = ", or wider if the values need it" if exact else ""

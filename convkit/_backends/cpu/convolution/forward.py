@@ -23,6 +23,17 @@ from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
 from convkit._ext.runtime import isa_index, thread_count
 
+_MOST_PACKINGS = 4  # each size of input may want its own, and Winograd's are large
+
+
+def _keep(packed: dict[Any, Any], key: tuple[Any, ...], matrices: Matrices) -> Matrices:
+    """Other threads may be using `packed` too."""
+    ours = [old for old in list(packed) if isinstance(old, tuple) and old[0] == "cpu"]
+    for old in ours[: 1 - _MOST_PACKINGS]:
+        packed.pop(old, None)
+    packed[key] = matrices
+    return matrices
+
 
 class Solver:
     """Runs one problem by its best method, and directly if Winograd's meets a NaN."""
@@ -47,10 +58,8 @@ class Solver:
             if packed is None:
                 w, bias = plan.pack(*matrices(), threads)
             else:
-                key = (plan.packing, problem.dtype, problem.terms, problem.filters)
-                if key not in packed:
-                    packed[key] = plan.pack(*matrices(), threads)
-                w, bias = packed[key]
+                key = ("cpu", plan.packing, problem.dtype, problem.terms, problem.filters)
+                w, bias = packed.get(key) or _keep(packed, key, plan.pack(*matrices(), threads))
             if plan.run(x, w, bias, self.fill, y, threads) is not False:
                 return
             method = choose(problem, method.prepared, "direct")
@@ -61,13 +70,20 @@ def few_lines(array: NDArray) -> NDArray:
     return np.ascontiguousarray(array) if BODY + array.ndim - 1 > MOST_LINES else array
 
 
-def _solver(spec: ConvSpec, x: NDArray, dtype: DType, prepared: bool, local: bool) -> Solver:
+def _solver(
+    spec: ConvSpec, x: NDArray, w: NDArray, dtype: DType, prepared: bool, local: bool
+) -> Solver:
     key = (x.strides, x.dtype, dtype, prepared, isa_index(), machine.current)
     solver = spec.plans.get(key)
     if solver is None:
         y = Image.of(spec, contiguous_strides(spec.shape, spec.dtype), spec.dtype)
         problem = forward_problem(spec, Image.of(spec, x.strides, x.dtype), y, dtype, local)
-        solver = Solver(problem, prepared, algorithm_of(spec), operands.fill_parts(spec, dtype))
+        solver = Solver(
+            problem,
+            prepared,
+            algorithm_of(spec, x.dtype, w.dtype),
+            operands.fill_parts(spec, dtype),
+        )
         remember(spec, key, solver)
     return solver
 
@@ -110,7 +126,7 @@ def _forward(
         )
         return matrix, None if bias is None else operands.bias_matrix(bias, dtype, spec.dtype)
 
-    _solver(spec, x, dtype, packed is not None, local).run(x, y, matrices, packed)
+    _solver(spec, x, w, dtype, packed is not None, local).run(x, y, matrices, packed)
 
 
 def flipped(w: NDArray, ndim: int) -> NDArray:

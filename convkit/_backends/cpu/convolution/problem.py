@@ -182,8 +182,10 @@ def make_problem(
 
 
 def forward_problem(
-    spec: ConvSpec, x: Image, y: Image, dtype: DType, local: bool = False
+    spec: ConvSpec, x: Image, y: Image, dtype: DType, local: bool = False, part: Shape = ()
 ) -> Problem:
+    """`part`, if given, is a number of groups and of filters in each: fewer than the spec's."""
+    groups, filters = part or (spec.groups, spec.filters // spec.groups)
     spatial = [
         Line(a.windows, a.kernel, a.stride, a.dilation, a.low, a.kept.start, a.kept.stop, *steps)
         for a, *steps in zip(spec.geometry._axes, x.spatial, y.spatial)
@@ -193,9 +195,9 @@ def forward_problem(
         y,
         spec.batch,
         spatial,
-        groups=spec.groups,
+        groups=groups,
         channels=spec.channels // spec.groups,
-        filters=spec.filters // spec.groups,
+        filters=filters,
         dtype=dtype,
         mode=spec.mode,
         complex_fill=bool(spec.fill.imag),

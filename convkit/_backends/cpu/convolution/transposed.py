@@ -80,10 +80,10 @@ class _Part:
 
 
 def _parts(
-    spec: ConvSpec, y: NDArray, x: NDArray, regions: tuple[range, ...], dtype: DType
+    spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, regions: tuple[range, ...], dtype: DType
 ) -> Iterator[_Part]:
     source, target = Image.of(spec, y.strides, y.dtype), Image.of(spec, x.strides, x.dtype)
-    axes = spec.geometry._axes
+    axes, algorithm = spec.geometry._axes, algorithm_of(spec, y.dtype, w.dtype)
     for phases in itertools.product(*map(_phases, axes, regions)):
         lines = [
             one.line._replace(x_step=y_step, y_step=x_step * axis.stride * (one.line.windows > 1))
@@ -101,7 +101,7 @@ def _parts(
             dtype=dtype,
             phases=tuple(tiling.grid_offsets(starts).tolist()),
         )
-        yield _Part(phases, Solver(problem, False, algorithm_of(spec), np.zeros(2, dtype)))
+        yield _Part(phases, Solver(problem, False, algorithm, np.zeros(2, dtype)))
 
 
 def _spread(
@@ -117,7 +117,7 @@ def _spread(
     key = (y.strides, y.dtype, x.shape, x.strides, regions, dtype, isa_index(), machine.current)
     planned = spec.plans.get(key)
     if planned is None:
-        parts = list(_parts(spec, y, x, regions, dtype))
+        parts = list(_parts(spec, y, w, x, regions, dtype))
         planned = parts, sum(part.cells for part in parts) < math.prod(map(len, regions))
         remember(spec, key, planned)
     parts, has_gaps = planned
@@ -149,6 +149,8 @@ def _channels_last(spec: ConvSpec, array: NDArray) -> NDArray:
 def _fold_margins(spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, dtype: DType) -> None:
     """Compute the padded result in blocks, and add each padded cell to the one that it copies."""
     axes, wide, batch = spec.geometry._axes, accumulator(spec.dtype), len(spec.batch)
+    if wide.kind in "fc" and any(axis.padded > 32 * len(axis.kept) for axis in axes):
+        wide = np.promote_types(wide, np.float64)  # each cell then adds up many copies
     whole = [*([range(n)] for n in spec.batch), *map(margins.padded_cells, axes)]
     cells = machine.current.block_bytes // (spec.channels * wide.itemsize)
     x[...] = 0

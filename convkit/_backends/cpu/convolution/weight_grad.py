@@ -4,12 +4,13 @@ import functools
 
 import numpy as np
 
-from convkit._args.dtypes import NDArray
-from convkit._backends.cpu.convolution import machine, operands, transforms
+from convkit._args.basic import Shape
+from convkit._args.dtypes import DType, NDArray
+from convkit._backends.cpu.convolution import machine, margins, operands, transforms
 from convkit._backends.cpu.convolution.choice import algorithm_of, cheapest, why_not_winograd
-from convkit._backends.cpu.convolution.forward import few_lines, flipped, remember
+from convkit._backends.cpu.convolution.forward import few_lines, remember
 from convkit._backends.cpu.convolution.gradient_methods import Dots, Gradient, Panels, Tiled
-from convkit._backends.cpu.convolution.problem import PART, Image, Problem, forward_problem
+from convkit._backends.cpu.convolution.problem import Image, Problem, forward_problem
 from convkit._backends.cpu.memory import empty
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
@@ -52,12 +53,51 @@ def _join_parts(dw: NDArray, sums: NDArray, conjugate: bool) -> None:
     """From the real sums, of (groups, part of dy, filters, part of x, terms)."""
     dw[...] = 0
     for dy_part, x_part in np.ndindex(sums.shape[1], sums.shape[3]):
-        product = sums[:, dy_part, :, x_part].reshape(dw.shape)
+        product = sums[:, dy_part, :, x_part]
         part = dw.real if dy_part == x_part else dw.imag
         if x_part and dy_part != conjugate:
             part -= product
         else:
             part += product
+
+
+def _method(spec: ConvSpec, x: NDArray, dy: NDArray, dtype: DType, part: Shape) -> Gradient:
+    key = (x.strides, x.dtype, dy.strides, dy.dtype, dtype, part, isa_index(), machine.current)
+    method = spec.plans.get(key)
+    if method is None:
+        source, result = (Image.of(spec, array.strides, array.dtype) for array in (x, dy))
+        problem = forward_problem(spec, source, result, dtype, part=part)
+        method = choose_gradient(problem, algorithm_of(spec, x.dtype, dy.dtype))
+        remember(spec, key, method)
+    return method
+
+
+def _from_channel(spec: ConvSpec, array: NDArray, first: int) -> NDArray:
+    before = array.ndim - 1 if spec.channels_last else len(spec.batch)
+    return array[(slice(None),) * before + (slice(first, None),)]
+
+
+def _complex_sums(spec: ConvSpec, x: NDArray, dy: NDArray, dw: NDArray, dtype: DType) -> None:
+    """The real sums take up to twice the room of the result, so they are made in blocks."""
+    groups, filters, terms = dw.shape
+    x_parts, dy_parts = (1 + (array.dtype.kind == "c") for array in (x, dy))
+    rows = machine.current.block_bytes // (x_parts * dy_parts * terms * dtype.itemsize)
+    for some, own in margins.blocks([[range(groups)], [range(filters)]], rows):
+        sums = empty((len(some), dy_parts, len(own), x_parts, terms), dtype)
+        _sums(
+            _method(spec, x, dy, dtype, (len(some), len(own))),
+            _from_channel(spec, x, some.start * spec.channels // groups),
+            _from_channel(spec, dy, some.start * filters + own.start),
+            sums.reshape(len(some), -1, x_parts * terms),
+        )
+        with np.errstate(all="ignore"):
+            _join_parts(dw[some.start : some.stop, own.start : own.stop], sums, spec.conjugate)
+
+
+def _reverse_rows(kernels: NDArray) -> None:
+    rows = max(1, machine.current.block_bytes // kernels[0].nbytes)
+    for first in range(0, len(kernels), rows):
+        kernels[first : first + rows] = kernels[first : first + rows, ::-1].copy()
 
 
 def conv_grad_weight(
@@ -72,25 +112,11 @@ def conv_grad_weight(
         dtype = operands.float_arithmetic(spec.dtype)
     else:
         dtype = operands.integer_arithmetic(x, operands.largest(dy) * (dy.size // spec.filters))
-    key = (x.strides, x.dtype, dy.strides, dy.dtype, dtype, isa_index(), machine.current)
-    method = spec.plans.get(key)
-    if method is None:
-        source, result = (Image.of(spec, array.strides, array.dtype) for array in (x, dy))
-        method = choose_gradient(forward_problem(spec, source, result, dtype), algorithm_of(spec))
-        remember(spec, key, method)
-
-    problem = method.problem
-    shape = (spec.groups, problem.filters, problem.terms)
-    if spec.dtype.kind != "c" and not spec.flip:
-        _sums(method, x, dy, dw.reshape(shape))
-        return dw
-    sums = empty(shape, dtype if spec.dtype.kind == "c" else spec.dtype)
-    _sums(method, x, dy, sums)
-    target = flipped(dw, spec.geometry.ndim) if spec.flip else dw
+    matrix = dw.reshape(spec.groups, spec.filters // spec.groups, -1)
     if spec.dtype.kind == "c":
-        parts = sums.reshape(spec.groups, -1, problem.run, problem.lines[PART].taps, dw[0].size)
-        with np.errstate(all="ignore"):
-            _join_parts(target, parts, spec.conjugate)
+        _complex_sums(spec, x, dy, matrix, dtype)
     else:
-        target[...] = sums.reshape(dw.shape)
+        _sums(_method(spec, x, dy, dtype, ()), x, dy, matrix)
+    if spec.flip:
+        _reverse_rows(dw.reshape(len(dw) * dw.shape[1], -1))
     return dw
