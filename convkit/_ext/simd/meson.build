@@ -39,14 +39,17 @@ typed_sources = [
   'overlap.c',
 ]
 
-# Sanitizers multiply the code, and optimising it fully would take many minutes.
-optimisation = get_option('b_sanitize') == 'none' ? '-O2' : '-O1'
+# Sanitizers multiply the unrolled code, which would take many minutes to compile. So they get
+# less optimisation, and the kernels leave their pointers to ASan alone.
+sanitized = get_option('b_sanitize') != 'none'
+optimisation = sanitized ? '-O1' : '-O2'
+fewer_checks = sanitized ? ['-fno-sanitize=pointer-overflow,null,alignment,object-size'] : []
 
 kernel_libraries = []
 foreach name, isa : instruction_sets
   # Contraction is off so that a sum rounds alike wherever it is inlined. The kernels ask
   # for fused multiply-adds by name.
-  flags = isa[2] + [
+  flags = isa[2] + fewer_checks + [
     optimisation, '-ftree-vectorize', '-ffp-contract=off', '-fno-math-errno', '-fno-strict-aliasing',
     '-DCK_ISA=' + name, '-DCK_VECTOR_BYTES=@0@'.format(isa[0]), '-DCK_REGISTERS=@0@'.format(isa[1]),
   ] + cc.get_supported_arguments('-fvect-cost-model=dynamic')
