@@ -85,6 +85,23 @@ def test_torch_may_be_imported_before_or_after(order):
 
 
 @linux
+def test_im2col_leaves_no_spinning_worker_if_openmp_was_loaded_first():
+    code = """
+        import ctypes, os, time
+        ctypes.CDLL("libgomp.so.1")
+        import numpy, convkit
+        x = numpy.arange(2**20, dtype="f4").reshape(16, 256, 256)
+        before = len(os.listdir("/proc/self/task"))
+        with convkit.config(threads=3):
+            columns = convkit.im2col(x, (3, 3))
+        time.sleep(0.2)  # a thread that has ended stays listed for a moment
+        print(len(os.listdir("/proc/self/task")) - before)
+        print(numpy.array_equal(columns, convkit.reference.im2col(x, (3, 3))))
+    """
+    assert run_python(code).split() == ["0", "True"]
+
+
+@linux
 @pytest.mark.parametrize(
     ("variables", "prelude"),
     [

@@ -366,4 +366,6 @@ cdef int gather_all(Gather* g, char* to, int threads) noexcept nogil:
         share = min(tuning.block_bytes, share)
         cut(&job, roles, total, share, share)
     job.tasks = 1 if threads == 1 else min(job.blocks, threads * TASKS_PER_THREAD)
-    return runtime.run_tasks(run_task, &job, job.tasks, threads, scratch + CK_SPREAD_SLACK)
+    return runtime.run_tasks_before_blas(
+        run_task, &job, job.tasks, threads, scratch + CK_SPREAD_SLACK
+    )

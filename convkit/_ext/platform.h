@@ -16,16 +16,6 @@
 #define omp_get_num_procs() 1
 #endif
 
-/* libgomp can dismiss its idle workers. Older ones lack the call, hence the weak symbol. */
-#if defined(_OPENMP) && defined(__linux__) && !defined(__clang__)
-#pragma weak omp_pause_resource_all
-static inline void ck_dismiss_workers(void) {
-    if (omp_pause_resource_all) omp_pause_resource_all(omp_pause_soft);
-}
-#else
-static inline void ck_dismiss_workers(void) {}
-#endif
-
 static inline double ck_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -108,6 +98,40 @@ static inline char *ck_scratch(size_t bytes) {
     if (posix_memalign(&arena->block, 64, bytes ? bytes : 1)) arena->block = NULL;
     arena->bytes = bytes;
     return arena->block;
+}
+
+typedef struct {
+    void (*function)(void *job, Py_ssize_t task, char *scratch);
+    void *job;
+    Py_ssize_t next, count;
+    size_t scratch_bytes;
+} ck_queue;
+
+/* A thread without scratch leaves the tasks to the others. */
+static void *ck_drain(void *given) {
+    ck_queue *queue = given;
+    char *scratch = ck_scratch(queue->scratch_bytes);
+    while (scratch) {
+        const Py_ssize_t task = __atomic_fetch_add(&queue->next, 1, __ATOMIC_RELAXED);
+        if (task >= queue->count) break;
+        queue->function(queue->job, task, scratch);
+    }
+    return NULL;
+}
+
+/* Runs the tasks on this thread and on a few more that end with them. Returns -1 if none could. */
+static inline int ck_run_on_new_threads(void (*function)(void *, Py_ssize_t, char *), void *job,
+                                        Py_ssize_t count, int threads, size_t scratch_bytes) {
+    enum { MOST = 7 }; /* about as many as it takes to fill the memory bus */
+    ck_queue queue = {function, job, 0, count, scratch_bytes};
+    pthread_t helpers[MOST];
+    int started = 0;
+    while (started < threads - 1 && started < MOST &&
+           !pthread_create(&helpers[started], NULL, ck_drain, &queue))
+        started++;
+    ck_drain(&queue);
+    while (started) pthread_join(helpers[--started], NULL);
+    return queue.next < count ? -1 : 0;
 }
 
 #endif

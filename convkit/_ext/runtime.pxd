@@ -22,6 +22,12 @@ cdef int run_tasks(
     task_fn function, void* job, Py_ssize_t count, int threads, size_t scratch_bytes
 ) noexcept nogil
 
+# The same, for work that a BLAS call is likely to follow. If another library loaded OpenMP first,
+# its idle workers spin for milliseconds and would starve that call, so passing threads stand in.
+cdef int run_tasks_before_blas(
+    task_fn function, void* job, Py_ssize_t count, int threads, size_t scratch_bytes
+) noexcept nogil
+
 # Kernel tables of the current instruction set. `type` is CK_F32, CK_F64 or CK_I64.
 cdef const ck_products* products(int type) noexcept nogil
 cdef const ck_strips* strip_kernels(int type) noexcept nogil

@@ -13,7 +13,7 @@ cdef extern from "platform.h" nogil:
     int omp_get_num_procs()
     int pthread_atfork(void (*)() noexcept nogil, void (*)() noexcept nogil,
                        void (*)() noexcept nogil)
-    void ck_dismiss_workers()
+    int ck_run_on_new_threads(task_fn, void*, Py_ssize_t, int, size_t)
     double ck_seconds()
     int ck_best_isa()
     long ck_cache_bytes(int level)
@@ -33,7 +33,7 @@ cdef extern from "simd/tables.h" nogil:
 
 # Waking a sleeping worker costs about this many cycles, so each thread must get more.
 cdef double grain = 150e3
-# Dismissing the workers and hiring new ones takes about a tenth of these seconds.
+# Calls that are fewer seconds apart leave no time for BLAS to run between them.
 cdef double LONG_PAUSE = 5e-4
 cdef int MOST_THREADS = 1024
 
@@ -41,10 +41,7 @@ cdef int isa = ck_best_isa()
 cdef int cpu_quota = 0
 cdef bint in_forked_child = False
 cdef bint workers_spin_long = False
-# When the last parallel call ended, and whether a long pause came before it. Both are hints, so
-# threads may race on them.
-cdef double last_end = 0
-cdef bint after_pause = False
+cdef double last_end = 0  # only a hint, so threads may race on it
 
 
 cdef void after_fork() noexcept nogil:
@@ -72,7 +69,6 @@ cdef int team_size(int requested, double cycles) noexcept nogil:
 cdef int run_tasks(
     task_fn function, void* job, Py_ssize_t count, int threads, size_t scratch_bytes
 ) noexcept nogil:
-    global last_end, after_pause
     cdef Py_ssize_t task
     cdef Py_ssize_t missed = 0
     cdef char* scratch
@@ -84,7 +80,6 @@ cdef int run_tasks(
             function(job, task, scratch)
         return 0
     threads = <int>min(<Py_ssize_t>threads, count)
-    after_pause = workers_spin_long and ck_seconds() - last_end > LONG_PAUSE
     with parallel(num_threads=threads):
         scratch = ck_scratch(scratch_bytes)
         for task in prange(count, schedule="dynamic"):
@@ -92,21 +87,22 @@ cdef int run_tasks(
                 missed += 1
             else:
                 function(job, task, scratch)
-    last_end = ck_seconds()
     return -1 if missed else 0
 
 
-def make_way():
-    """Keep idle workers from starving the BLAS call that is likely to follow.
-
-    If another library loaded OpenMP first, they spin for milliseconds and cannot be told not to.
-    So they are dismissed, unless calls come so fast that nothing else can be running between.
-    """
-    global after_pause
-    if after_pause:
-        after_pause = False
-        with nogil:
-            ck_dismiss_workers()
+cdef int run_tasks_before_blas(
+    task_fn function, void* job, Py_ssize_t count, int threads, size_t scratch_bytes
+) noexcept nogil:
+    global last_end
+    cdef int status
+    if threads <= 1 or not workers_spin_long:
+        return run_tasks(function, job, count, threads, scratch_bytes)
+    if ck_seconds() - last_end > LONG_PAUSE:
+        status = ck_run_on_new_threads(function, job, count, threads, scratch_bytes)
+    else:
+        status = run_tasks(function, job, count, threads, scratch_bytes)
+    last_end = ck_seconds()
+    return status
 
 
 cdef const ck_products* products(int type) noexcept nogil:

@@ -6,7 +6,6 @@ from convkit._backends.cpu.memory import empty
 from convkit._backends.specs import Im2colSpec, PadSpec
 from convkit._config import chosen_threads
 from convkit._ext.lowering import plan_im2col, plan_pad
-from convkit._ext.runtime import make_way
 
 _ORDERS = ("CFO", "OCF", "OFC")  # as numbered in lowering.pxd
 
@@ -41,5 +40,4 @@ def im2col(spec: Im2colSpec, x: NDArray, out: NDArray | None = None) -> NDArray:
             spec.fill.tobytes(),
         )
     plan.run(x, out, chosen_threads.get())
-    make_way()
     return out

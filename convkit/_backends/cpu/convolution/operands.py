@@ -60,7 +60,7 @@ def fill_parts(spec: ConvSpec, dtype: DType) -> NDArray:
 
 
 def _copy(target: NDArray, source: NDArray) -> None:
-    if sum(n > 1 for n in source.shape) > MOST_LINES:
+    if source.ndim > MOST_LINES and sum(n > 1 for n in source.shape) > MOST_LINES:
         target[...] = source
     else:
         arrange(target, source, chosen_threads.get())
@@ -75,7 +75,8 @@ def weight_matrix(
     """
     outer, inner = w.shape[: lead + 1], w.shape[lead + 1 :]
     if y.kind != "c":
-        if w.dtype == dtype and w.flags.aligned and not lead and w[0, 0].flags.c_contiguous:
+        usable = not lead and w.strides[-1] >= 0 and w.dtype == dtype and w.flags.aligned
+        if usable and w[0, 0].flags.c_contiguous:
             return w.reshape(*w.shape[:2], -1)
         matrix = empty(w.shape, dtype)
         _copy(matrix, w)
