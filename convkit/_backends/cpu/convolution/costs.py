@@ -57,6 +57,27 @@ def storing(problem: Problem, blocks: Sequence[int], filters: int, inner: int, l
     return filters / run * (_move(extents, inner, problem.y_dtype.itemsize, lanes) + 100)
 
 
+def _stretches(extents: list[tuple[int, int]]) -> float:
+    """How many separate stretches of memory a box is."""
+    count, run = 1, 0
+    for step, cells in sorted((abs(step), cells) for cells, step in extents if cells > 1):
+        if step <= run + 2 * CACHE_LINE:
+            run += (cells - 1) * step
+        else:
+            count *= cells
+    return count
+
+
+def waiting(problem: Problem, blocks: Sequence[int]) -> float:
+    """Cycles until each stretch of x and y flows, if there is little arithmetic to hide them."""
+    if problem.filters > 4 and problem.terms > 32:
+        return 0
+    pairs = list(zip(blocks, problem.lines))
+    x = [((n - 1) * line.stride + line.taps, line.x_step) for n, line in pairs]
+    y = [(n, line.y_step) for n, line in pairs] + [(problem.run, problem.filter_step)]
+    return 200 * (_stretches(x) + _stretches(y))
+
+
 def spilling(machine: Machine, held: float, traffic: float) -> float:
     """Extra cycles for `traffic` bytes, when a task works on `held` bytes at a time."""
     beyond_l1 = min(1.0, max(0.0, held / machine.l1 - 0.75))

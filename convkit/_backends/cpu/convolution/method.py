@@ -62,6 +62,10 @@ class Estimate(ABC):
     def task(self, blocks: Shape) -> tuple[float, float]:
         """The cycles and the scratch bytes of one block."""
 
+    def _timed(self, blocks: Shape) -> tuple[float, float]:
+        cycles, held = self.task(blocks)
+        return cycles + costs.waiting(self.problem, blocks), held
+
     def may_beat(self, other: "Estimate") -> bool:
         """A quick look, at the other's blocks, that saves most searches."""
         cycles, blocks = other.choice()
@@ -71,7 +75,7 @@ class Estimate(ABC):
             return True
         blocks = tuple(map(min, self.sizes, map(round_up, blocks, self.units)))
         tasks = self.repeats * math.prod(self.sizes) / math.prod(blocks)
-        return self.task(blocks)[0] * tasks < 1.15 * cycles
+        return self._timed(blocks)[0] * tasks < 1.15 * cycles
 
     def choice(self, threads: int = 1) -> costs.Choice:
         if threads not in self._choices:
@@ -80,7 +84,7 @@ class Estimate(ABC):
                 self.sizes,
                 start,
                 self.units,
-                self.task,
+                self._timed,
                 threads,
                 self.machine.scratch,
                 self.repeats,
