@@ -3,7 +3,7 @@
 import statistics
 import time
 
-ROUNDS = 3
+ROUNDS = 7
 
 
 def settle():
