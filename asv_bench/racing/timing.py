@@ -3,7 +3,7 @@
 import statistics
 import time
 
-ROUNDS = 7
+ROUNDS = 3
 
 
 def settle():
