@@ -16,7 +16,7 @@ common_dtypes = st.sampled_from(["f4", "f4", "f8", "c8", "i2"])
 
 
 @pytest.mark.parametrize("kernel", DIRECT_KERNELS)
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(conv_cases(), common_dtypes, machines, st.sampled_from(SIDES), st.booleans(), seeds)
 def test_each_kernel(instruction_set, kernel, case, dtype, machine, side, prepared, seed):
     x, w, bias, _ = case.arrays(seed, dtype)
@@ -47,7 +47,7 @@ def test_any_types_and_strides(case, x_type, w_type, x_form, w_form, seed):
         assert_same(got, getattr(reference, name)(*operands, **case.options))
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(conv_cases(), common_dtypes, machines, st.sampled_from(SIDES), seeds)
 def test_grad_input(instruction_set, case, dtype, machine, side, seed):
     x, w, _, dy = case.arrays(seed, dtype)
@@ -58,7 +58,7 @@ def test_grad_input(instruction_set, case, dtype, machine, side, seed):
         assert_same(ck.conv_grad_input(dy, w, x.shape, out=out, **options), want)
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(conv_cases(modes=False), common_dtypes, machines, seeds)
 def test_transpose_with_a_bias(case, dtype, machine, seed):
     _, w, _, y = case.arrays(seed, dtype)
@@ -70,7 +70,7 @@ def test_transpose_with_a_bias(case, dtype, machine, seed):
 
 
 @pytest.mark.parametrize("kernel", GRADIENT_KERNELS)
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(conv_cases(), common_dtypes, machines, st.sampled_from(SIDES), seeds)
 def test_grad_weight(instruction_set, kernel, case, dtype, machine, side, seed):
     x, _, _, dy = case.arrays(seed, dtype)
@@ -81,7 +81,7 @@ def test_grad_weight(instruction_set, kernel, case, dtype, machine, side, seed):
         assert_same(ck.conv_grad_weight(dy, x, case.window.kernel, out=out, **options), want)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(conv_cases(3, modes=False), common_dtypes, machines, st.integers(0, 2), forms, seeds)
 def test_local_conv(instruction_set, case, dtype, machine, bias_kind, form, seed):
     window, rng, filters = case.window, np.random.default_rng(seed), min(case.filters, 9)

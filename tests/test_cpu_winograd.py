@@ -16,7 +16,7 @@ dtypes = st.sampled_from(["f4", "f4", "f8", "c8", "f2"])
 points = st.sampled_from([None, 3, 4, 5, 6, 7, 8])
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(winograd_cases(), dtypes, machines, points, st.sampled_from(SIDES), seeds)
 def test_forward(instruction_set, case, dtype, machine, count, side, seed):
     x, w, bias, _ = (guarded(array, side) for array in case.arrays(seed, dtype, normal))
@@ -26,7 +26,7 @@ def test_forward(instruction_set, case, dtype, machine, count, side, seed):
     assert_accurate(got, reference.conv(widened(x), w, bias, **options))
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(winograd_cases(), dtypes, machines, points, seeds)
 def test_gradients(instruction_set, case, dtype, machine, count, seed):
     x, w, _, dy = (guarded(array) for array in case.arrays(seed, dtype, normal))

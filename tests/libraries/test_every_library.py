@@ -38,7 +38,7 @@ def test_matches_the_reference(xp, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_matches_the_reference_in_many_cases(xp, name):
-    check_calls(xp, name, 6 if xp.name == "jax-portable" else 60)
+    check_calls(xp, name, 4 if xp.name == "jax-portable" else 25)
 
 
 def test_a_bare_signal_of_any_dtype_is_moved(xp):

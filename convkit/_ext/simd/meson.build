@@ -58,8 +58,11 @@ foreach name, isa : instruction_sets
       name, untyped_sources, c_args: flags, gnu_symbol_visibility: 'hidden')
   endif
   foreach type : ['F32', 'F64', 'I64']
+    # Few calls reach these builds, and optimising them fully would lengthen every install.
+    seldom = type == 'I64' or (name == 'baseline' and instruction_sets.has_key('avx2'))
     kernel_libraries += static_library(
-      name + '_' + type, typed_sources, c_args: flags + ['-DCK_TYPE_' + type],
+      name + '_' + type, typed_sources,
+      c_args: flags + ['-DCK_TYPE_' + type] + (seldom ? ['-O1'] : []),
       gnu_symbol_visibility: 'hidden')
   endforeach
 endforeach
