@@ -15,7 +15,7 @@ SUM, MAX, ARGMAX = range(3)  # as in _ext/simd/pool.h
 FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 # The engine has room for this many axes, besides one for the parts of a complex number.
 _MOST_AXES = 11
-_MOST_PLANS = 64  # for one spec
+_MOST_PLANS = 32  # for one spec: inputs of ever new strides must not pile them up
 LEAST_PREFETCHED_BYTES = 1 << 20
 
 _Plan = TypeVar("_Plan")

@@ -57,8 +57,7 @@ def direct_methods(problem: Problem, prepared: bool) -> list[Method]:
 def winograd_methods(problem: Problem, prepared: bool, algorithm: str) -> list[Method]:
     if why_not_winograd(problem, algorithm):
         return []
-    most = transforms.MOST_POINTS[len(transforms.tapped_lines(problem))]
-    return [WinogradMethod(problem, prepared, n) for n in transforms.point_choices(problem, most)]
+    return [WinogradMethod(problem, prepared, n) for n in transforms.point_choices(problem)]
 
 
 def cheapest(methods: Iterable[_Estimate]) -> _Estimate | None:

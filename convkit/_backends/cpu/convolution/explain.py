@@ -12,6 +12,7 @@ from convkit._backends.cpu.convolution.problem import (
     forward_problem,
 )
 from convkit._backends.cpu.convolution.winograd import WinogradMethod
+from convkit._backends.cpu.pool_plan import FLOAT32
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
 from convkit._ext import runtime
@@ -27,7 +28,7 @@ def explain_conv(spec: ConvSpec, x_dtype: DType, w_dtype: DType) -> str:
         return f"{heading}\nThere is nothing to multiply, so no kernel runs."
     exact = spec.dtype.kind not in "fc"
     terms = spec.channels // spec.groups * math.prod(spec.geometry.kernel_size)
-    dtype = operands.FLOAT32 if exact else operands.float_arithmetic(spec.dtype, terms)
+    dtype = FLOAT32 if exact else operands.float_arithmetic(spec.dtype, terms)
     x = Image.of(spec, contiguous_strides(spec.image_shape, x_dtype), x_dtype)
     y = Image.of(spec, contiguous_strides(spec.shape, spec.dtype), spec.dtype)
     problem, algorithm = (

@@ -19,6 +19,7 @@ from convkit._backends.cpu.convolution.problem import (
     forward_problem,
 )
 from convkit._backends.cpu.memory import empty
+from convkit._backends.cpu.pool_plan import keep_plan
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
 from convkit._ext.runtime import isa_index, thread_count
@@ -84,14 +85,8 @@ def _solver(
             algorithm_of(spec, x.dtype, w.dtype),
             operands.fill_parts(spec, dtype),
         )
-        remember(spec, key, solver)
+        keep_plan(spec, key, solver)
     return solver
-
-
-def remember(spec: ConvSpec, key: Any, plan: Any) -> None:
-    if len(spec.plans) >= 32:  # inputs of ever new strides must not pile up plans
-        spec.plans.clear()
-    spec.plans[key] = plan
 
 
 def arithmetic(

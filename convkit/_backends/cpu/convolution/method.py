@@ -29,7 +29,7 @@ class Plan:
 
 
 class PanelPlan(Plan):
-    def __init__(self, driver: Direct | Winograd, panel: int) -> None:
+    def __init__(self, driver: Direct, panel: int) -> None:
         super().__init__(driver)
         self.panel, self.packing = panel, ("panels", panel)
 

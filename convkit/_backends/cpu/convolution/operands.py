@@ -7,11 +7,11 @@ import numpy as np
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu.convolution.problem import MOST_LINES
 from convkit._backends.cpu.memory import empty
+from convkit._backends.cpu.pool_plan import FLOAT32, FLOAT64, INT64, summing_type
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
 from convkit._ext.arrange import arrange
 
-FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 # Whole numbers up to these sum exactly, and convert to integers in vector registers.
 _EXACT = ((FLOAT32, 1 << 24), (FLOAT64, 1 << 51))
 # Past this many terms, even a sum of partial sums can round too much in float32.
@@ -20,8 +20,7 @@ _BIAS_SLACK = 64  # kernels read whole panels
 
 
 def float_arithmetic(result: DType, terms: int = 1) -> DType:
-    narrow = result.itemsize <= (8 if result.kind == "c" else 4)
-    return FLOAT32 if narrow and terms <= _LONGEST_FLOAT32_SUM else FLOAT64
+    return summing_type(result) if terms <= _LONGEST_FLOAT32_SUM else FLOAT64
 
 
 def largest(array: NDArray | None) -> int:

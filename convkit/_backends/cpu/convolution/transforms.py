@@ -15,7 +15,6 @@ from convkit._backends.cpu.convolution.tiling import Axis, Cut, pieces, round_up
 # The most points on each axis, by the number of axes. On normal float32 data these give relative
 # errors of up to 1e-6, 5e-6 and 3e-6. Eight points on three axes would give 4e-5.
 MOST_POINTS = {1: 8, 2: 8, 3: 6}
-MOST_GRADIENT_POINTS = {1: 8, 2: 8, 3: 6}
 # Fewer channels in a group save too little, and average away too little of the rounding.
 FEWEST_CHANNELS = 16
 # A larger dilation is split into its phases even along the last axis.
@@ -33,9 +32,10 @@ def tile_count(line: Line, points: int) -> int:
     return phases * pieces(pieces(line.windows, line.dilation), points - line.taps + 1)
 
 
-def point_choices(problem: Problem, most: int) -> Iterator[Shape]:
+def point_choices(problem: Problem) -> Iterator[Shape]:
     """Points for each tapped line: those with the fewest products, under ever lower limits."""
     lines = [problem.lines[a] for a in tapped_lines(problem)]
+    most = MOST_POINTS[len(lines)]
     if problem.machine.points:
         yield tuple(max(min(problem.machine.points, most), line.taps + 1) for line in lines)
         return

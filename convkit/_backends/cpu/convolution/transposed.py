@@ -21,11 +21,11 @@ from convkit._backends.cpu.convolution.forward import (
     arithmetic,
     few_lines,
     flipped,
-    remember,
 )
 from convkit._backends.cpu.convolution.method import Matrices
 from convkit._backends.cpu.convolution.problem import Image, Line, make_problem
 from convkit._backends.cpu.memory import empty
+from convkit._backends.cpu.pool_plan import keep_plan
 from convkit._backends.specs import ConvSpec
 from convkit._ext.runtime import isa_index
 from convkit.geometry._axis import Axis
@@ -119,7 +119,7 @@ def _spread(
     if planned is None:
         parts = list(_parts(spec, y, w, x, regions, dtype))
         planned = parts, sum(part.cells for part in parts) < math.prod(map(len, regions))
-        remember(spec, key, planned)
+        keep_plan(spec, key, planned)
     parts, has_gaps = planned
     if has_gaps:
         operands.write_bias(spec, x, bias)

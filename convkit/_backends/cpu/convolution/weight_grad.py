@@ -8,10 +8,11 @@ from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu.convolution import machine, margins, operands, transforms
 from convkit._backends.cpu.convolution.choice import algorithm_of, cheapest, why_not_winograd
-from convkit._backends.cpu.convolution.forward import few_lines, remember
+from convkit._backends.cpu.convolution.forward import few_lines
 from convkit._backends.cpu.convolution.gradient_methods import Dots, Gradient, Panels, Tiled
 from convkit._backends.cpu.convolution.problem import Image, Problem, forward_problem
 from convkit._backends.cpu.memory import empty
+from convkit._backends.cpu.pool_plan import keep_plan
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
 from convkit._ext.runtime import isa_index, thread_count
@@ -24,8 +25,7 @@ _ZEROS = np.zeros(2)  # in every arithmetic type
 def choose_gradient(problem: Problem, algorithm: str) -> Gradient:
     fast: list[Gradient] = []
     if not why_not_winograd(problem, algorithm):
-        most = transforms.MOST_GRADIENT_POINTS[len(transforms.tapped_lines(problem))]
-        fast += [Tiled(problem, points) for points in transforms.point_choices(problem, most)]
+        fast += [Tiled(problem, points) for points in transforms.point_choices(problem)]
     if algorithm == "winograd" and (best := cheapest(fast)):
         return best
     plain: list[Gradient] = [Dots(problem), Panels(problem)]
@@ -68,7 +68,7 @@ def _method(spec: ConvSpec, x: NDArray, dy: NDArray, dtype: DType, part: Shape) 
         source, result = (Image.of(spec, array.strides, array.dtype) for array in (x, dy))
         problem = forward_problem(spec, source, result, dtype, part=part)
         method = choose_gradient(problem, algorithm_of(spec, x.dtype, dy.dtype))
-        remember(spec, key, method)
+        keep_plan(spec, key, method)
     return method
 
 
