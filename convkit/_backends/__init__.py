@@ -1,1 +1,1 @@
-"""One subpackage for each kind of array. Each is a module that satisfies `protocol.Backend`."""
+"""One subpackage for each kind of array. Each serves the table of `operations` by `protocol`."""

@@ -6,31 +6,34 @@ from typing import Any
 from numpy import ndarray
 
 from convkit._args.basic import Array
+from convkit._backends.operations import Signature
 from convkit._config import chosen_backend
 from convkit._dispatch.route import NUMPY_ROUTE, Route
 from convkit._dispatch.select import known_routers, select
 
+_ONE_ARRAY = Signature()
 
-def dispatch(
-    names: tuple[str, ...], operands: tuple[Any, ...], required: int = 1
-) -> tuple[Route, Sequence[Array]]:
+
+def dispatch(signature: Signature, operands: tuple[Any, ...]) -> tuple[Route, Sequence[Array]]:
     """Choose the route for `operands`, and convert them to the arrays its backend takes.
 
-    The first operand is the data. Those after the first `required` may be None, and stay so.
+    `signature` is usually a row of the table of operations. Optional operands stay None.
     """
     kind, wanted = type(operands[0]), chosen_backend.get()
-    for position, operand in enumerate(operands):
+    count = 0
+    for operand in operands:
+        count += 1  # noqa: SIM113 (`enumerate` would show in the time of a tiny call)
         if type(operand) is kind:
             if kind is ndarray and operand.dtype.hasobject:
                 break
-        elif operand is not None or position < required:
+        elif operand is not None or count <= signature.required:
             break
     else:  # Arrays of one type, the usual case, need no search for their library.
         if kind is ndarray and wanted is None:
             return NUMPY_ROUTE, operands
         if router := known_routers.get(kind):
-            return router(names, operands, 0, wanted)
-    return select(names, operands, required, wanted)
+            return router(signature.names, operands, 0, wanted)
+    return select(signature, operands, wanted)
 
 
 def backend_of(x: Array) -> str:
@@ -45,4 +48,4 @@ def backend_of(x: Array) -> str:
     >>> ck.backend_of([1, 2, 3])
     'cpu'
     """
-    return dispatch(("x",), (x,))[0].name
+    return dispatch(_ONE_ARRAY, (x,))[0].name

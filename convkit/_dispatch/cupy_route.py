@@ -11,8 +11,12 @@ from convkit._args.out import check_distinct_cells
 from convkit._backends import cuda
 from convkit._backends.cuda.device import is_aligned, load_cupy, may_overlap
 from convkit._backends.cuda.gather import aligned
+from convkit._backends.cuda.library import CupyLibrary
+from convkit._backends.protocol import Compiled
 from convkit._backends.specs import Spec
 from convkit._dispatch.route import Route
+
+_BACKEND = Compiled(cuda, CupyLibrary)
 
 
 class CupyRoute(Route):
@@ -22,7 +26,7 @@ class CupyRoute(Route):
     """
 
     def __init__(self, device_id: int) -> None:
-        super().__init__("cuda", cuda)
+        super().__init__("cuda", _BACKEND)
         self.device_id = device_id
         self.cupy = load_cupy()
 

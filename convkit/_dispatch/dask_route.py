@@ -12,6 +12,7 @@ from dask.system import CPU_COUNT
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import NDArray, as_numpy
 from convkit._backends.dask import Graphs
+from convkit._backends.operations import OPERATIONS
 from convkit._backends.specs import Spec
 from convkit._config import chosen_threads
 from convkit._dispatch import foreign
@@ -19,17 +20,15 @@ from convkit._dispatch.libraries import CUPY, NUMPY, describe, library_of
 from convkit._dispatch.route import Route
 from convkit._dispatch.select import select
 
-_WEIGHTED = {"conv", "local_conv", "conv_transpose", "mapped_conv", "mapped_conv_grad_input"}
-_NAMES = {"col2im": ("cols", "weights"), "max_unpool": ("y", "indices")}
 
-
-def _apply(threads: int, method: str, spec: Spec, *blocks: Array) -> Any:
+def _apply(threads: int, name: str, spec: Spec, *blocks: Array) -> Any:
     """Serve one block. Whatever `config` is in force where the graph runs has no say."""
-    names = ("x", "w", "bias", "") if method in _WEIGHTED else _NAMES.get(method, ("dy", "x"))
-    route, arrays = select(names[: len(blocks)] if blocks[1:] else ("x",), blocks, 1, None)
+    operation = OPERATIONS[name]
+    named = len(operation.names)
+    route, arrays = select(operation, blocks[:named], None)
     token = chosen_threads.set(threads)
     try:
-        return route.run(getattr(route.backend, method), spec, None, *arrays)
+        return route.run(route.backend[operation], spec, None, *arrays, *blocks[named:])
     finally:
         chosen_threads.reset(token)
 
@@ -75,7 +74,7 @@ class _DaskRoute(Route):
         return super().run(kernel, spec, None, *operands)
 
 
-_ROUTE = _DaskRoute("dask", Graphs(_runner))  # type: ignore[arg-type]
+_ROUTE = _DaskRoute("dask", Graphs(_runner))
 
 
 def route_for(

@@ -3,12 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-import array_api_compat as compat
-import numpy as np
-
 from convkit._args.basic import Array
-from convkit._args.dtypes import DType, NDArray
-from convkit._backends.portable.library import Library
+from convkit._backends.portable.library import NumpyLibrary
 from convkit._backends.specs import Spec
 from convkit._dispatch import portable_route
 from convkit._dispatch.cupy_route import CupyRoute
@@ -16,20 +12,9 @@ from convkit._dispatch.foreign import wrong_backend
 from convkit._dispatch.route import NUMPY_ROUTE, Route, check_out
 
 
-class _NumpyLibrary(Library):
-    """Takes every dtype, as `pad` and `im2col` must."""
-
-    def dtype(self, dtype: DType) -> Any:
-        return dtype
-
-    def constant(self, values: NDArray, dtype: Any) -> Array:
-        return np.asarray(values, dtype)
-
-    def own(self, array: Array) -> Array:
-        return np.array(array, order="C")
-
-
 class _PortableNumpy(portable_route.PortableRoute):
+    library: NumpyLibrary
+
     def parse_dtype(self, dtype: Any) -> Any:
         return dtype
 
@@ -40,9 +25,7 @@ class _PortableNumpy(portable_route.PortableRoute):
         return True
 
     def delivered(self, result: Array, spec: Spec) -> Array:
-        # NumPy's functions may change the byte order, and nothing else about the type.
-        dtype = spec.dtype if np.can_cast(result.dtype, spec.dtype, "equiv") else None
-        return np.array(result, dtype, order="C").reshape(spec.final_shape)
+        return self.library.result(result, spec).reshape(spec.final_shape)
 
 
 def numpy_route_for(
@@ -52,8 +35,7 @@ def numpy_route_for(
         return NUMPY_ROUTE, operands
     if wanted != "portable":
         raise wrong_backend(wanted, names[lead], "a NumPy array", "'cpu' or 'portable'")
-    library = _NumpyLibrary(compat.array_namespace(operands[lead]), "cpu")
-    return _PortableNumpy(library, operands, lead), operands
+    return _PortableNumpy(NumpyLibrary(), operands, lead), operands
 
 
 def cupy_route_for(

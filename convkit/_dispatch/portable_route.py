@@ -23,7 +23,7 @@ class PortableRoute(foreign.ForeignRoute):
     """Keeps to the array-API standard; torch, JAX and NumPy override what differs."""
 
     def __init__(self, library: Library, operands: Sequence[Array], lead: int) -> None:
-        super().__init__("portable", Portable(library))  # type: ignore[arg-type]
+        super().__init__("portable", Portable(library))
         self.library = library
         self.like = operands[lead]
         self.narrow = foreign.narrow_of([a.dtype for a in operands if a is not None])

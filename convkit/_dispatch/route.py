@@ -9,7 +9,8 @@ from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType, NDArray, Operand, weak_type
 from convkit._args.out import writable_numpy
 from convkit._backends import cpu
-from convkit._backends.protocol import Backend
+from convkit._backends.portable.library import NumpyLibrary
+from convkit._backends.protocol import Backend, Compiled
 from convkit._backends.specs import Spec
 
 
@@ -95,7 +96,7 @@ class Route:
         )
 
 
-NUMPY_ROUTE = Route("cpu", cpu)
+NUMPY_ROUTE = Route("cpu", Compiled(cpu, NumpyLibrary))
 
 
 def check_out(shape: Shape, dtype: DType, spec: Spec) -> None:

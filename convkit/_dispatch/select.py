@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 
 from convkit._args.basic import Array
 from convkit._args.dtypes import NDArray, as_numpy
+from convkit._backends.operations import Signature
 from convkit._dispatch.libraries import CUPY, DASK, JAX, NUMPY, TORCH, describe, library_of
 from convkit._dispatch.route import Route
 
-_WEIGHTS = frozenset({"w", "bias", "kernel", "weights"})
 _MODULES = {TORCH: "torch_route", JAX: "jax_route", DASK: "dask_route"}
 _MOST_TYPES = 64
 
@@ -54,27 +54,25 @@ def _host_array(operand: Any, name: str) -> NDArray:
 
 
 def select(
-    names: tuple[str, ...], operands: tuple[Any, ...], required: int, wanted: str | None
+    signature: Signature, operands: tuple[Any, ...], wanted: str | None
 ) -> tuple[Route, Sequence[Array]]:
     """`dispatch`, with the choice of backend as an argument."""
-    arrays = list(operands)
+    names, arrays = signature.names, list(operands)
     library, lead = None, 0
     for position, operand in enumerate(operands):
         if operand is None:
-            if position < required:
+            if position < signature.required:
                 raise TypeError(f"{names[position]} must be an array, but got None.")
             continue
-        own = library_of(operand)
+        own, is_weights = library_of(operand), position >= len(signature.data)
         if own == NUMPY:
             arrays[position] = _host_array(operand, names[position])
-            if names[position] in _WEIGHTS:
+            if is_weights:
                 continue
         if library is None:
             library, lead = own, position
         elif own != library and not (
-            library == DASK
-            and names[position] in _WEIGHTS
-            and own == library_of(operands[lead]._meta)
+            library == DASK and is_weights and own == library_of(operands[lead]._meta)
         ):
             raise TypeError(
                 f"{names[lead]} is {describe(operands[lead])}, but {names[position]} is "

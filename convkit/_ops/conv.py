@@ -8,6 +8,7 @@ from convkit._args import padding as padding_args
 from convkit._args.basic import Array, Ints, Shape
 from convkit._args.layout import split_axes
 from convkit._args.padding import Padding
+from convkit._backends.operations import CONV, LOCAL_CONV
 from convkit._backends.specs import ConvSpec
 from convkit._dispatch import dispatch
 from convkit._dispatch.route import Route
@@ -128,7 +129,7 @@ def conv(
            [-1, -1, -1]])
     """
     given = (w, bias)
-    route, (x, w, bias) = dispatch(("x", "w", "bias"), (x, w, bias), 2)
+    route, (x, w, bias) = dispatch(CONV, (x, w, bias))
     spec = forward_spec(
         tuple(x.shape),
         route.dtype_of(x),
@@ -136,7 +137,7 @@ def conv(
         route.parse_dtype(dtype),
         (stride, padding, dilation, layout, groups, algorithm, padding_mode, fill_value, flip),
     )
-    return route.run(route.backend.conv, spec, out, x, w, bias, None)
+    return route.run(route.backend[CONV], spec, out, x, w, bias, None)
 
 
 @Memo
@@ -186,11 +187,11 @@ def local_conv(
     array([[  21, 3200]])
     """
     given = (w, bias)
-    route, (x, w, bias) = dispatch(("x", "w", "bias"), (x, w, bias), 2)
+    route, (x, w, bias) = dispatch(LOCAL_CONV, (x, w, bias))
     spec = _local_spec(
         tuple(x.shape),
         route.dtype_of(x),
         weights_signature(route, given, w, bias),
         (stride, padding, dilation, layout),
     )
-    return route.run(route.backend.local_conv, spec, None, x, w, bias)
+    return route.run(route.backend[LOCAL_CONV], spec, None, x, w, bias)

@@ -8,6 +8,7 @@ from convkit._args import padding as padding_args
 from convkit._args.basic import Array, Ints, Shape
 from convkit._args.layout import Axes
 from convkit._args.padding import Padding
+from convkit._backends.operations import CONVOLVE, CORRELATE, Operation
 from convkit._backends.specs import ConvSpec
 from convkit._dispatch import dispatch
 from convkit._ext.memo import Memo
@@ -70,22 +71,28 @@ def _filter(
 
 
 def _apply(
-    x: Array, given: Array, axes: Any, dtype: Any, out: Array, options: tuple[Any, ...]
+    operation: Operation,
+    x: Array,
+    given: Array,
+    axes: Any,
+    dtype: Any,
+    out: Array,
+    options: tuple[Any, ...],
 ) -> Array:
-    route, (x, kernel) = dispatch(("x", "kernel"), (x, given), 2)
+    route, (x, kernel) = dispatch(operation, (x, given))
     types = (route.dtype_of(x), route.weight_type(given, kernel), route.parse_dtype(dtype))
     spec, kernel_axes, x_axes = _filter(tuple(x.shape), types, tuple(kernel.shape), axes, options)
     w = route.reshape(route.permute(kernel, kernel_axes), (1, 1, *spec.geometry.kernel_size))
     if x_axes is None:
         x = route.reshape(x, spec.image_shape)
-        return route.run(route.backend.conv, spec, out, x, w, None, None)
+        return route.run(route.backend[operation], spec, out, x, w, None, None)
 
     back = tuple(map(x_axes.index, range(len(x_axes))))
     shape = tuple(spec.final_shape[axis] for axis in back)
 
     def transposed(_: ConvSpec, x: Array, w: Array, out: Array = None) -> Array:
         x = route.reshape(route.permute(x, x_axes), spec.image_shape)
-        y = route.reshape(route.backend.conv(spec, x, w, None, None), spec.final_shape)
+        y = route.reshape(route.backend[operation](spec, x, w, None, None), spec.final_shape)
         if out is None:
             return route.permute(y, back)
         out[...] = route.permute(y, back)
@@ -130,7 +137,7 @@ def correlate(
     array([ 3,  8, 12,  7])
     """
     options = (stride, padding, dilation, padding_mode, fill_value, False)
-    return _apply(x, kernel, axes, dtype, out, options)
+    return _apply(CORRELATE, x, kernel, axes, dtype, out, options)
 
 
 def convolve(
@@ -155,4 +162,4 @@ def convolve(
     array([ 1, 12, 23, 30])
     """
     options = (stride, padding, dilation, padding_mode, fill_value, True)
-    return _apply(x, kernel, axes, dtype, out, options)
+    return _apply(CONVOLVE, x, kernel, axes, dtype, out, options)

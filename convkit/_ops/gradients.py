@@ -9,6 +9,7 @@ from convkit._args.basic import Array, Ints, Shape
 from convkit._args.dtypes import DType
 from convkit._args.layout import split_axes
 from convkit._args.padding import Padding
+from convkit._backends.operations import CONV_GRAD_INPUT, CONV_GRAD_WEIGHT, CONV_TRANSPOSE
 from convkit._backends.specs import ConvSpec
 from convkit._dispatch import dispatch
 from convkit._ext.memo import Memo
@@ -78,7 +79,7 @@ def conv_transpose(
     array([[  1,  10, 102,  20, 200]])
     """
     given = (w, bias)
-    route, (x, w, bias) = dispatch(("x", "w", "bias"), (x, w, bias), 2)
+    route, (x, w, bias) = dispatch(CONV_TRANSPOSE, (x, w, bias))
     spec = _transpose_spec(
         tuple(x.shape),
         route.dtype_of(x),
@@ -86,7 +87,7 @@ def conv_transpose(
         route.parse_dtype(dtype),
         (layout, groups, algorithm, stride, padding, dilation, output_padding, output_shape),
     )
-    return route.run(route.backend.conv_transpose, spec, out, x, w, bias)
+    return route.run(route.backend[CONV_TRANSPOSE], spec, out, x, w, bias)
 
 
 @Memo
@@ -146,13 +147,13 @@ def conv_grad_input(
     array([[ 1, 11, 10]])
     """
     given = w
-    route, (dy, w) = dispatch(("dy", "w"), (dy, w), 2)
+    route, (dy, w) = dispatch(CONV_GRAD_INPUT, (dy, w))
     spec = _grad_input_spec(
         (tuple(dy.shape), tuple(w.shape), input_shape),
         (route.dtype_of(dy), route.weight_type(given, w), route.parse_dtype(dtype)),
         (groups, algorithm, padding_mode, flip, stride, padding, dilation, layout),
     )
-    return route.run(route.backend.conv_transpose, spec, out, dy, w, None)
+    return route.run(route.backend[CONV_GRAD_INPUT], spec, out, dy, w, None)
 
 
 @Memo
@@ -214,10 +215,10 @@ def conv_grad_weight(
     >>> ck.conv_grad_weight([[1, 1]], [[1, 2, 4]], (2,))
     array([[[3, 6]]])
     """
-    route, (dy, x) = dispatch(("dy", "x"), (dy, x), 2)
+    route, (dy, x) = dispatch(CONV_GRAD_WEIGHT, (dy, x))
     spec = _grad_weight_spec(
         (tuple(dy.shape), tuple(x.shape), kernel_size),
         (route.dtype_of(dy), route.dtype_of(x), route.parse_dtype(dtype)),
         (groups, algorithm, padding_mode, flip, stride, padding, dilation, layout),
     )
-    return route.run(route.backend.conv_grad_weight, spec, out, dy, x)
+    return route.run(route.backend[CONV_GRAD_WEIGHT], spec, out, dy, x)

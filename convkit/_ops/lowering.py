@@ -11,6 +11,7 @@ from convkit._args.basic import Array, Ints, Shape
 from convkit._args.dtypes import DType, NDArray, Operand
 from convkit._args.layout import Axes, column_order, volume_kernel, volume_layout
 from convkit._args.padding import Padding
+from convkit._backends.operations import COL2IM, IM2COL
 from convkit._backends.specs import Col2imSpec, Im2colSpec
 from convkit._dispatch import dispatch
 from convkit._ext.memo import Memo
@@ -109,12 +110,12 @@ def im2col(
            [2, 3, 4],
            [4, 5, 0]])
     """
-    route, (x,) = dispatch(("x",), (x,))
+    route, (x,) = dispatch(IM2COL, (x,))
     window = (kernel_size, stride, padding, dilation, layout, ceil_mode)
     spec = _im2col_spec(
         tuple(x.shape), route.dtype_of(x), window, order, flatten, padding_mode, fill_value
     )
-    return route.run(route.backend.im2col, spec, out, route.reshape(x, spec.image_shape))
+    return route.run(route.backend[IM2COL], spec, out, route.reshape(x, spec.image_shape))
 
 
 def _check_covered(g: Geometry) -> None:
@@ -248,7 +249,7 @@ def col2im(
     array([1., 3., 8.])
     """
     given = weights
-    route, (cols, weights) = dispatch(("cols", "weights"), (cols, weights))
+    route, (cols, weights) = dispatch(COL2IM, (cols, weights))
     spec = _col2im_spec(
         tuple(cols.shape),
         (route.dtype_of(cols), route.weight_type(given, weights), route.parse_dtype(dtype)),
@@ -266,7 +267,7 @@ def col2im(
     if weights is not None and spec.fill is None and 0 not in spec.shape:
         _check_weights(spec.geometry, route.peek(weights))
     cols = route.reshape(cols, spec.columns_shape)
-    return route.run(route.backend.col2im, spec, out, cols, weights, update=spec.accumulate)
+    return route.run(route.backend[COL2IM], spec, out, cols, weights, update=spec.accumulate)
 
 
 def vol2col(

@@ -7,6 +7,15 @@ from convkit._args import basic, dtypes
 from convkit._args import mapped as mapped_args
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType
+from convkit._backends.operations import (
+    MAPPED_AVG_POOL,
+    MAPPED_AVG_POOL_GRAD,
+    MAPPED_CONV,
+    MAPPED_CONV_GRAD_INPUT,
+    MAPPED_CONV_GRAD_WEIGHT,
+    MAPPED_MAX_POOL,
+    MAPPED_MAX_POOL_GRAD,
+)
 from convkit._backends.specs import MappedSpec
 from convkit._dispatch import dispatch
 from convkit.geometry import ConvolveGeometry
@@ -77,10 +86,10 @@ def conv(x: Array, w: Array, g: ConvolveGeometry) -> Array:
     array([  3, 320])
     """
     given = w
-    route, (x, w) = dispatch(("x", "w"), (x, w), 2)
+    route, (x, w) = dispatch(MAPPED_CONV, (x, w))
     shapes = tuple(x.shape), tuple(w.shape)
     spec = _spec(g, _conv_spec, shapes, route.dtype_of(x), route.weight_type(given, w))
-    return route.run(route.backend.mapped_conv, spec, None, x, w)
+    return route.run(route.backend[MAPPED_CONV], spec, None, x, w)
 
 
 def _grad_input_spec(
@@ -104,10 +113,10 @@ def conv_grad_input(dy: Array, w: Array, g: ConvolveGeometry) -> Array:
     array([  1,  12, 100])
     """
     given = w
-    route, (dy, w) = dispatch(("dy", "w"), (dy, w), 2)
+    route, (dy, w) = dispatch(MAPPED_CONV_GRAD_INPUT, (dy, w))
     shapes = tuple(dy.shape), tuple(w.shape)
     spec = _spec(g, _grad_input_spec, shapes, route.dtype_of(dy), route.weight_type(given, w))
-    return route.run(route.backend.mapped_conv_grad_input, spec, None, dy, w)
+    return route.run(route.backend[MAPPED_CONV_GRAD_INPUT], spec, None, dy, w)
 
 
 def _grad_weight_spec(
@@ -131,10 +140,10 @@ def conv_grad_weight(dy: Array, x: Array, g: ConvolveGeometry) -> Array:
     array([[ 1,  2],
            [20, 30]])
     """
-    route, (dy, x) = dispatch(("dy", "x"), (dy, x), 2)
+    route, (dy, x) = dispatch(MAPPED_CONV_GRAD_WEIGHT, (dy, x))
     shapes = tuple(dy.shape), tuple(x.shape)
     spec = _spec(g, _grad_weight_spec, shapes, route.dtype_of(dy), route.dtype_of(x))
-    return route.run(route.backend.mapped_conv_grad_weight, spec, None, dy, x)
+    return route.run(route.backend[MAPPED_CONV_GRAD_WEIGHT], spec, None, dy, x)
 
 
 def _max_spec(g: ConvolveGeometry, shape: Shape, x: DType) -> MappedSpec:
@@ -156,9 +165,9 @@ def max_pool(x: Array, g: ConvolveGeometry) -> Array:
     >>> ck.mapped.max_pool([[1, 5, 2], [4, 3, 6]], g)
     array([[4, 5, 6]])
     """
-    route, (x,) = dispatch(("x",), (x,))
+    route, (x,) = dispatch(MAPPED_MAX_POOL, (x,))
     spec = _spec(g, _max_spec, tuple(x.shape), route.dtype_of(x))
-    return route.run(route.backend.mapped_max_pool, spec, None, x)
+    return route.run(route.backend[MAPPED_MAX_POOL], spec, None, x)
 
 
 def _avg_spec(g: ConvolveGeometry, shape: Shape, x: DType, include: bool) -> MappedSpec:
@@ -176,10 +185,10 @@ def avg_pool(x: Array, g: ConvolveGeometry, count_include_pad: bool = False) -> 
     >>> ck.mapped.avg_pool([2, 4, 9], ck.ConvolveGeometry((3,), (3,), auto_pad=True))
     array([3. , 5. , 6.5])
     """
-    route, (x,) = dispatch(("x",), (x,))
+    route, (x,) = dispatch(MAPPED_AVG_POOL, (x,))
     include = basic.flag(count_include_pad, "count_include_pad")
     spec = _spec(g, _avg_spec, tuple(x.shape), route.dtype_of(x), include)
-    return route.run(route.backend.mapped_avg_pool, spec, None, x)
+    return route.run(route.backend[MAPPED_AVG_POOL], spec, None, x)
 
 
 def _max_grad_spec(
@@ -201,10 +210,10 @@ def max_pool_grad(dy: Array, x: Array, g: ConvolveGeometry) -> Array:
     >>> ck.mapped.max_pool_grad([10, 20], [1, 5, 2], ck.ConvolveGeometry((3,), (2,)))
     array([ 0, 30,  0])
     """
-    route, (dy, x) = dispatch(("dy", "x"), (dy, x), 2)
+    route, (dy, x) = dispatch(MAPPED_MAX_POOL_GRAD, (dy, x))
     shapes = tuple(dy.shape), tuple(x.shape)
     spec = _spec(g, _max_grad_spec, shapes, route.dtype_of(dy), route.dtype_of(x))
-    return route.run(route.backend.mapped_max_pool_grad, spec, None, dy, x)
+    return route.run(route.backend[MAPPED_MAX_POOL_GRAD], spec, None, dy, x)
 
 
 def _avg_grad_spec(g: ConvolveGeometry, shape: Shape, dy: DType, include: bool) -> MappedSpec:
@@ -220,7 +229,7 @@ def avg_pool_grad(dy: Array, g: ConvolveGeometry, count_include_pad: bool = Fals
     >>> ck.mapped.avg_pool_grad([2, 4], ck.ConvolveGeometry((3,), (2,)))
     array([1., 3., 2.])
     """
-    route, (dy,) = dispatch(("dy",), (dy,))
+    route, (dy,) = dispatch(MAPPED_AVG_POOL_GRAD, (dy,))
     include = basic.flag(count_include_pad, "count_include_pad")
     spec = _spec(g, _avg_grad_spec, tuple(dy.shape), route.dtype_of(dy), include)
-    return route.run(route.backend.mapped_avg_pool_grad, spec, None, dy)
+    return route.run(route.backend[MAPPED_AVG_POOL_GRAD], spec, None, dy)

@@ -5,6 +5,7 @@ from typing import Any
 from convkit._args import padding
 from convkit._args.basic import MAX_SIZE, Array, Ints, Shape, axis_numbers
 from convkit._args.dtypes import DType, fill_cell
+from convkit._backends.operations import PAD
 from convkit._backends.specs import PadSpec
 from convkit._dispatch import dispatch
 from convkit._ext.memo import Memo
@@ -71,6 +72,6 @@ def pad(
     >>> ck.pad([[1, 2, 3]], (-1, 2), axes=-1)
     array([[2, 3, 0, 0]])
     """
-    route, (x,) = dispatch(("x",), (x,))
+    route, (x,) = dispatch(PAD, (x,))
     spec = _spec(tuple(x.shape), route.dtype_of(x), pad_width, mode, constant_values, axes)
-    return route.run(route.backend.pad, spec, out, x)
+    return route.run(route.backend[PAD], spec, out, x)

@@ -7,6 +7,7 @@ from convkit._args.basic import Array, Ints, Shape
 from convkit._args.dtypes import DType
 from convkit._args.layout import split_axes
 from convkit._args.padding import Padding
+from convkit._backends.operations import AVG_POOL_GRAD, MAX_POOL_GRAD, MAX_UNPOOL
 from convkit._backends.specs import PoolSpec, UnpoolSpec
 from convkit._dispatch import dispatch
 from convkit._ext.memo import Memo
@@ -64,7 +65,7 @@ def max_unpool(
     >>> ck.max_unpool([3, 4], [0, 2], (5,), spatial_ndim=1)
     array([3, 0, 4, 0, 0])
     """
-    route, (y, indices) = dispatch(("y", "indices"), (y, indices), 2)
+    route, (y, indices) = dispatch(MAX_UNPOOL, (y, indices))
     spec = _unpool_spec(
         (tuple(y.shape), tuple(indices.shape), input_shape),
         (route.dtype_of(y), route.dtype_of(indices)),
@@ -72,7 +73,7 @@ def max_unpool(
         layout,
     )
     y, indices = route.reshape(y, spec.pooled_shape), route.reshape(indices, spec.pooled_shape)
-    return route.run(route.backend.max_unpool, spec, None, y, indices)
+    return route.run(route.backend[MAX_UNPOOL], spec, None, y, indices)
 
 
 def _gradient_spec(
@@ -131,7 +132,7 @@ def max_pool_grad(
     >>> ck.max_pool_grad([10, 20], [1, 5, 2], 2, stride=1)
     array([ 0, 30,  0])
     """
-    route, (dy, x) = dispatch(("dy", "x"), (dy, x), 2)
+    route, (dy, x) = dispatch(MAX_POOL_GRAD, (dy, x))
     spec, pooled = _max_grad_spec(
         tuple(dy.shape),
         tuple(x.shape),
@@ -139,7 +140,7 @@ def max_pool_grad(
         (kernel_size, stride, padding, dilation, layout, ceil_mode),
     )
     dy, x = route.reshape(dy, pooled), route.reshape(x, spec.image_shape)
-    return route.run(route.backend.max_pool_grad, spec, None, dy, x)
+    return route.run(route.backend[MAX_POOL_GRAD], spec, None, dy, x)
 
 
 def avg_pool_grad(
@@ -165,9 +166,9 @@ def avg_pool_grad(
     >>> ck.avg_pool_grad([2, 4], (3,), 2, stride=1)
     array([1., 3., 2.])
     """
-    route, (dy,) = dispatch(("dy",), (dy,))
+    route, (dy,) = dispatch(AVG_POOL_GRAD, (dy,))
     window = (kernel_size, stride, padding, dilation, layout, ceil_mode)
     spec, pooled = _avg_grad_spec(
         tuple(dy.shape), input_shape, route.dtype_of(dy), window, count_include_pad, divisor
     )
-    return route.run(route.backend.avg_pool_grad, spec, None, route.reshape(dy, pooled))
+    return route.run(route.backend[AVG_POOL_GRAD], spec, None, route.reshape(dy, pooled))

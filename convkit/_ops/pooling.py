@@ -7,6 +7,13 @@ from convkit._args.basic import Array, Ints, Shape
 from convkit._args.dtypes import DType
 from convkit._args.layout import Axes, split_axes, window_rank
 from convkit._args.padding import Padding
+from convkit._backends.operations import (
+    ADAPTIVE_AVG_POOL,
+    ADAPTIVE_MAX_POOL,
+    AVG_POOL,
+    LP_POOL,
+    MAX_POOL,
+)
 from convkit._backends.specs import AdaptiveSpec, PoolSpec
 from convkit._dispatch import dispatch
 from convkit._ext.memo import Memo
@@ -90,10 +97,10 @@ def max_pool(
     >>> ck.max_pool([3, 1, 4, 4], 2, return_indices=True)
     (array([3, 4]), array([0, 2]))
     """
-    route, (x,) = dispatch(("x",), (x,))
+    route, (x,) = dispatch(MAX_POOL, (x,))
     window = (kernel_size, stride, padding, dilation, layout, ceil_mode)
     spec = _max_spec(tuple(x.shape), route.dtype_of(x), window, return_indices)
-    return route.run(route.backend.max_pool, spec, None, route.reshape(x, spec.image_shape))
+    return route.run(route.backend[MAX_POOL], spec, None, route.reshape(x, spec.image_shape))
 
 
 def avg_pool(
@@ -125,10 +132,10 @@ def avg_pool(
     >>> ck.avg_pool([1, 2, 3, 4, 5], 2, ceil_mode=True)
     array([1.5, 3.5, 5. ])
     """
-    route, (x,) = dispatch(("x",), (x,))
+    route, (x,) = dispatch(AVG_POOL, (x,))
     window = (kernel_size, stride, padding, dilation, layout, ceil_mode)
     spec = _avg_spec(tuple(x.shape), route.dtype_of(x), window, count_include_pad, divisor)
-    return route.run(route.backend.avg_pool, spec, None, route.reshape(x, spec.image_shape))
+    return route.run(route.backend[AVG_POOL], spec, None, route.reshape(x, spec.image_shape))
 
 
 def lp_pool(
@@ -152,10 +159,10 @@ def lp_pool(
     >>> ck.lp_pool([3, -4, 5, 12], 2)
     array([ 5., 13.])
     """
-    route, (x,) = dispatch(("x",), (x,))
+    route, (x,) = dispatch(LP_POOL, (x,))
     window = (kernel_size, stride, padding, dilation, layout, ceil_mode)
     spec = _lp_spec(tuple(x.shape), route.dtype_of(x), window, p)
-    return route.run(route.backend.lp_pool, spec, None, route.reshape(x, spec.image_shape))
+    return route.run(route.backend[LP_POOL], spec, None, route.reshape(x, spec.image_shape))
 
 
 @Memo
@@ -188,10 +195,10 @@ def adaptive_avg_pool(x: Array, output_size: Ints, *, layout: str = "channels_fi
     >>> ck.adaptive_avg_pool([1, 2, 3, 4, 5], 2)
     array([2., 4.])
     """
-    route, (x,) = dispatch(("x",), (x,))
+    route, (x,) = dispatch(ADAPTIVE_AVG_POOL, (x,))
     spec = _adaptive_spec(tuple(x.shape), route.dtype_of(x), output_size, layout, True, False)
     x = route.reshape(x, spec.image_shape)
-    return route.run(route.backend.adaptive_avg_pool, spec, None, x)
+    return route.run(route.backend[ADAPTIVE_AVG_POOL], spec, None, x)
 
 
 def adaptive_max_pool(
@@ -205,9 +212,9 @@ def adaptive_max_pool(
     >>> ck.adaptive_max_pool([1, 5, 3, 4, 2], 2)
     array([5, 4])
     """
-    route, (x,) = dispatch(("x",), (x,))
+    route, (x,) = dispatch(ADAPTIVE_MAX_POOL, (x,))
     spec = _adaptive_spec(
         tuple(x.shape), route.dtype_of(x), output_size, layout, False, return_indices
     )
     x = route.reshape(x, spec.image_shape)
-    return route.run(route.backend.adaptive_max_pool, spec, None, x)
+    return route.run(route.backend[ADAPTIVE_MAX_POOL], spec, None, x)

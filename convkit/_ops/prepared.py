@@ -13,11 +13,13 @@ from convkit._args.basic import Array, Ints
 from convkit._args.layout import is_channels_last
 from convkit._args.padding import Padding
 from convkit._backends import cpu
+from convkit._backends.operations import CONV, Signature
 from convkit._dispatch import dispatch
 from convkit._dispatch.libraries import numpy_dtype
 from convkit._ops.conv import forward_spec, weights_signature
 from convkit._ops.window import given_shape
 
+_WEIGHTS = Signature(data=(), weights=CONV.weights, optional=CONV.optional)
 _OPTIONS = (
     "stride",
     "padding",
@@ -62,7 +64,7 @@ class PreparedConv:
         flip: bool = False,
     ) -> None:
         given = (w, bias)
-        route, (w, bias) = dispatch(("w", "bias"), given)
+        route, (w, bias) = dispatch(_WEIGHTS, given)
         self._signature = weights_signature(route, given, w, bias)
         shape, w_type, bias_shape, bias_type = self._signature
         kernel = conv_args.kernel_of(shape)
@@ -91,12 +93,12 @@ class PreparedConv:
 
     def __call__(self, x: Array, out: Array = None) -> Array:
         """Convolve `x`. If `out` is given, it is written and returned."""
-        route, (x, w, bias) = dispatch(("x", "w", "bias"), (x, self._w, self._bias), 2)
+        route, (x, w, bias) = dispatch(CONV, (x, self._w, self._bias))
         dtype = route.parse_dtype(self._given_dtype)
         spec = forward_spec(
             tuple(x.shape), route.dtype_of(x), self._signature, dtype, self._options
         )
-        return route.run(route.backend.conv, spec, out, x, w, bias, self._packed)
+        return route.run(route.backend[CONV], spec, out, x, w, bias, self._packed)
 
     def explain(self, input_shape: Ints, input_dtype: Any = None) -> str:
         """Say which CPU algorithm a contiguous input of `input_shape` gets, and why.

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,15 +11,11 @@ from convkit import Geometry, reference
 from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
 from convkit._args.padding import MODES
+from convkit._backends.operations import OPERATIONS, Cases, Operation
+from convkit._backends.specs import AdaptiveSpec, PoolSpec, UnpoolSpec
 from convkit.testing._choices import Choices
 
-FUNCTIONS = (
-    *("im2col", "col2im", "vol2col", "col2vol", "pad"),
-    *("conv", "conv_transpose", "conv_grad_input", "conv_grad_weight", "local_conv"),
-    *("correlate", "convolve"),
-    *("max_pool", "avg_pool", "lp_pool", "adaptive_avg_pool", "adaptive_max_pool"),
-    *("max_unpool", "max_pool_grad", "avg_pool_grad"),
-)
+FUNCTIONS = tuple(name for name, operation in OPERATIONS.items() if operation.cases)
 # Not a keyword: allows pads that crop, and pads that leave a pool's window no input cell.
 ANY_PADDING = "any_padding"
 
@@ -61,14 +57,17 @@ def keywords_of(name: str) -> list[str]:
 class _Builder:
     """Draws a geometry and the plain keywords. Each family's method adds the operands."""
 
-    def __init__(self, name: str, choices: Choices, rank: int, dtype: DType, options: set[str]):
-        self.name, self.pick, self.dtype, self.options = name, choices.pick, dtype, options
+    def __init__(
+        self, operation: Operation, choices: Choices, rank: int, dtype: DType, options: set[str]
+    ):
+        self.operation, self.pick = operation, choices.pick
+        self.dtype, self.options = dtype, options
         self.keywords = {key: self.pick(key, _PLAIN[key]) for key in _PLAIN if key in options}
         sizes, kernel, stride, pads, dilation = zip(*(self._axis(i, rank) for i in range(rank)))
         window = {"stride": stride, "padding": pads, "dilation": dilation}
         self.ceil_mode = self.keywords.get("ceil_mode", False)
         self.g = Geometry(sizes, kernel, **window, ceil_mode=self.ceil_mode)
-        if "stride" in keywords_of(name):
+        if "stride" in keywords_of(operation.name):
             self.keywords = {**window, **self.keywords}
         self.groups = self.keywords.get("groups", 1)
         self.batch = self.pick("batch", (1, 2, 3))
@@ -84,7 +83,8 @@ class _Builder:
         low, high = (self.pick(side, amounts, axis, usual=5) for side in ("low", "high"))
         slack = self.pick("slack", range(max(3, 72 // rank**2)), axis, usual=6)
         size = max(1, dilation * (kernel - 1) + 1 - low - high) + slack
-        if "pool" in self.name and ANY_PADDING not in self.options:
+        pools = issubclass(self.operation.spec, PoolSpec | AdaptiveSpec | UnpoolSpec)
+        if pools and ANY_PADDING not in self.options:
             # Libraries disagree about a window with no input cell. These limits leave none.
             low, high = (min(amount, dilation * (kernel - 1)) for amount in (low, high))
             size = max(dilation, dilation * (kernel - 1) + 1 - low - high) + slack
@@ -131,8 +131,10 @@ class _Builder:
         return {"x": self.array(self._some_axes()), "kernel": self.array(self.g.kernel_size)}
 
     def windows(self) -> dict[str, Any]:
-        size = "output_size" if "adaptive" in self.name else "kernel_size"
-        return {"x": self.array(self.x_shape), size: self.g.kernel_size}
+        return {"x": self.array(self.x_shape), "kernel_size": self.g.kernel_size}
+
+    def bins(self) -> dict[str, Any]:
+        return {"x": self.array(self.x_shape), "output_size": self.g.kernel_size}
 
     def columns(self) -> dict[str, Any]:
         g, keywords = self.g, self.keywords
@@ -151,21 +153,21 @@ class _Builder:
         }
 
     def convolution(self) -> dict[str, Any]:
-        g, name = self.g, self.name
+        g, cases = self.g, self.operation.cases
         filters = self.groups * self.pick("filters", range(1, 18), usual=3)
         y_shape = self.image(filters, g.output_shape)
         w_shape = (filters, self.channels // self.groups, *g.kernel_size)
-        if name == "conv_grad_input":
+        if cases is Cases.INPUT_GRADIENT:
             return {
                 "dy": self.array(y_shape),
                 "w": self.array(w_shape),
                 "input_shape": self.x_shape,
             }
-        if name == "conv_grad_weight":
+        if cases is Cases.WEIGHT_GRADIENT:
             return {"dy": self.array(y_shape), **self.windows()}
-        if name == "local_conv":
+        if cases is Cases.LOCAL_CONVOLUTION:
             w_shape = (filters, *g.output_shape, *w_shape[1:])
-        transposed = name == "conv_transpose"
+        transposed = cases is Cases.TRANSPOSED_CONVOLUTION
         operands = {
             "x": self.array(y_shape if transposed else self.x_shape),
             "w": self.array(w_shape),
@@ -181,7 +183,7 @@ class _Builder:
 
     def pool_gradient(self) -> dict[str, Any]:
         dy = self.array(self.image(self.channels, self.g.output_shape))
-        if self.name == "max_pool_grad":
+        if "x" in self.operation.data:
             return {"dy": dy, **self.windows()}
         return {"dy": dy, "input_shape": self.x_shape, "kernel_size": self.g.kernel_size}
 
@@ -204,16 +206,19 @@ class _Builder:
         return {"y": y.astype(self.dtype), "indices": indices, "input_shape": shape}
 
 
-_FAMILIES = {
-    "pad": _Builder.pad,
-    "max_unpool": _Builder.unpool,
-    **dict.fromkeys(("col2im", "col2vol"), _Builder.columns),
-    **dict.fromkeys(("correlate", "convolve"), _Builder.filter),
-    **dict.fromkeys(("max_pool_grad", "avg_pool_grad"), _Builder.pool_gradient),
-    **dict.fromkeys(
-        ("conv", "conv_transpose", "conv_grad_input", "conv_grad_weight", "local_conv"),
-        _Builder.convolution,
-    ),
+_FAMILIES: dict[Cases | None, Callable[[_Builder], dict[str, Any]]] = {
+    Cases.PAD: _Builder.pad,
+    Cases.FILTER: _Builder.filter,
+    Cases.WINDOWS: _Builder.windows,
+    Cases.BINS: _Builder.bins,
+    Cases.COLUMNS: _Builder.columns,
+    Cases.CONVOLUTION: _Builder.convolution,
+    Cases.LOCAL_CONVOLUTION: _Builder.convolution,
+    Cases.TRANSPOSED_CONVOLUTION: _Builder.convolution,
+    Cases.INPUT_GRADIENT: _Builder.convolution,
+    Cases.WEIGHT_GRADIENT: _Builder.convolution,
+    Cases.POOL_GRADIENT: _Builder.pool_gradient,
+    Cases.UNPOOL: _Builder.unpool,
 }
 
 
@@ -225,10 +230,11 @@ def build(
     options: Collection[str],
 ) -> Case:
     """The call that these choices stand for. The reference may still refuse it."""
-    rank = 3 if "vol" in name else choices.pick("rank", ranks)
+    operation = OPERATIONS[name]
+    rank = operation.rank or choices.pick("rank", ranks)
     dtype = choices.pick("input type", dtypes)
-    builder = _Builder(name, choices, rank, dtype, set(options))
-    positional = _FAMILIES.get(name, _Builder.windows)(builder)
+    builder = _Builder(operation, choices, rank, dtype, set(options))
+    positional = _FAMILIES[operation.cases](builder)
     builder.offer("dtype", np.result_type(dtype, np.float64).name)
     keywords = builder.keywords
     if "out" in options or keywords.get("accumulate"):

@@ -11,13 +11,12 @@ import numpy as np
 from convkit import reference
 from convkit._args import basic
 from convkit._args.dtypes import NDArray
+from convkit._backends.operations import OPERATIONS
 from convkit.testing import _cases
 from convkit.testing._cases import Case
 from convkit.testing._choices import Choices, Record, shrink
 
 _RTOL = {"float16": 1e-3, "float32": 1e-5, "float64": 1e-13}
-# These only move or select values, so they have no rounding to excuse.
-_EXACT = ("im2col", "vol2col", "pad", "max_pool", "adaptive_max_pool", "max_unpool")
 
 
 class _Expected(NamedTuple):
@@ -46,7 +45,7 @@ def _expect(name: str, case: Case, rtol: float | None) -> _Expected:
     function = getattr(reference, name)
     arrays = _several(_call(function, case)[0])
     if rtol is None:
-        inexact = arrays[0].dtype.kind in "fc" and name not in _EXACT
+        inexact = arrays[0].dtype.kind in "fc" and not OPERATIONS[name].exact
         rtol = _RTOL[np.finfo(arrays[0].dtype).dtype.name] if inexact else 0
     if not rtol:
         return _Expected(case, arrays, 0)

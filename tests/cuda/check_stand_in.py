@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import cupy
 import numpy as np
@@ -13,6 +14,7 @@ from strategies import assert_same, in_form
 
 import convkit as ck
 from benchmarks import workloads
+from convkit._backends import cuda
 from convkit._backends.cuda import device
 from racing import contest, gpu
 from racing.peers import Entry
@@ -71,6 +73,17 @@ def test_the_gpu_plugin_sends_numpy_calls_to_the_device(monkeypatch):
     assert names == ["gemm", "max_pool"]
     assert_same(out, Y)
     assert_same(indices, ck.reference.max_pool(X, (2,), return_indices=True)[1])
+
+
+def test_an_operation_with_no_kernel_runs_portable_code_on_aligned_cells(monkeypatch):
+    # A crop needs nothing of the array API, which the stand-in lacks, but slices and a copy.
+    xp = SimpleNamespace(array=lambda array, dtype, order: array.astype(dtype, order=order))
+    monkeypatch.setitem(sys.modules, "array_api_compat.cupy", xp)
+    monkeypatch.delattr(cuda, "pad")
+    with recorded_launches() as names:
+        assert_same(ck.pad(upload(X), -1, axes=-1).get(), X[..., 1:-1])
+    assert names == []
+    assert_same(ck.pad(upload(in_form(X, "unaligned")), -1, axes=-1).get(), X[..., 1:-1])
 
 
 def test_the_gpu_race_compares_answers_and_judges_each_row():

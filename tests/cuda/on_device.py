@@ -35,8 +35,8 @@ def _on_device(name):
 
 
 def redirect(patch):
-    backend = SimpleNamespace(**{name: _on_device(name) for name in cuda.__all__})
-    patch.setattr(NUMPY_ROUTE, "backend", backend)
+    functions = SimpleNamespace(**{name: _on_device(name) for name in cuda.__all__})
+    patch.setattr(NUMPY_ROUTE.backend, "functions", functions)
 
 
 def pytest_addoption(parser):

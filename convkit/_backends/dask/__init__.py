@@ -4,24 +4,23 @@ from collections.abc import Callable
 
 from convkit._args.basic import Array
 from convkit._backends.dask import adjoint, forward, planes
-from convkit._backends.dask.job import Job
+from convkit._backends.dask.builder import GraphBuilder
 from convkit._backends.dask.tasks import Apply
-from convkit._backends.specs import Spec
+from convkit._backends.operations import Operation, Split
 
-
-class _Method:
-    """A method of the protocol, which builds its graph with `function`."""
-
-    def __init__(self, function: Callable[..., Array]) -> None:
-        self.function = function
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, backend: "Graphs", owner: type) -> Callable[..., Array]:
-        return lambda spec, *operands: self.function(
-            Job(backend.runner, self.name, spec), *operands
-        )
+_GRAPHS: dict[Split, Callable[..., Array]] = {
+    Split.PADDING: forward.pad,
+    Split.WINDOWS: forward.pool,
+    Split.COLUMNS: forward.im2col,
+    Split.GROUPS: forward.conv,
+    Split.LOCAL_GROUPS: forward.conv,
+    Split.SUM: forward.conv_grad_weight,
+    Split.COVERING_COLUMNS: adjoint.col2im,
+    Split.COVERING_GROUPS: adjoint.conv_transpose,
+    Split.PLANES: planes.planewise,
+    Split.BATCH: planes.batchwise,
+    Split.NONE: planes.refuse,
+}
 
 
 class Graphs:
@@ -30,30 +29,6 @@ class Graphs:
     def __init__(self, runner: Callable[[int], Apply]) -> None:
         self.runner = runner
 
-    pad = _Method(forward.pad)
-    im2col = _Method(forward.im2col)
-    conv = _Method(forward.conv)
-    local_conv = _Method(forward.conv)
-    conv_grad_weight = _Method(forward.conv_grad_weight)
-    max_pool = _Method(forward.pool)
-    avg_pool = _Method(forward.pool)
-    lp_pool = _Method(forward.pool)
-    col2im = _Method(adjoint.col2im)
-    conv_transpose = _Method(adjoint.conv_transpose)
-    adaptive_max_pool = _Method(planes.planewise)
-    adaptive_avg_pool = _Method(planes.planewise)
-    max_unpool = _Method(planes.planewise)
-    max_pool_grad = _Method(planes.planewise)
-    avg_pool_grad = _Method(planes.planewise)
-    mapped_conv = _Method(planes.mapped)
-    mapped_conv_grad_input = _Method(planes.mapped)
-    mapped_max_pool = _Method(planes.mapped)
-    mapped_avg_pool = _Method(planes.mapped)
-    mapped_max_pool_grad = _Method(planes.mapped)
-    mapped_avg_pool_grad = _Method(planes.mapped)
-
-    def mapped_conv_grad_weight(self, spec: Spec, dy: Array, x: Array) -> Array:
-        raise TypeError(
-            "mapped.conv_grad_weight cannot stay lazy on Dask arrays. Compute dy and x first, or "
-            "call it on each part of the batch and add the results."
-        )
+    def __getitem__(self, operation: Operation) -> Callable[..., Array]:
+        graph = _GRAPHS[operation.split]
+        return lambda spec, *operands: graph(GraphBuilder(self.runner, operation, spec), *operands)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from convkit._args.basic import Array, Shape
+from convkit._backends.dask.builder import GraphBuilder, group_parts, lengths, picked, taken_apart
 from convkit._backends.dask.graph import Block
-from convkit._backends.dask.job import Job, group_parts, lengths, picked, taken_apart
 from convkit._backends.dask.pieces import Piece, adjoint_pieces, spans
 from convkit._backends.dask.planes import check_whole
 from convkit._backends.dask.tasks import Call, arranged, local_geometry
@@ -15,13 +15,15 @@ from convkit._backends.specs import Col2imSpec, ConvSpec
 class _Image:
     """The result of an adjoint, cut to follow the `chunks` of its windows."""
 
-    def __init__(self, job: Job[Any], batch: Sequence[Shape], chunks: Sequence[Shape]) -> None:
-        self.job, g = job, job.spec.geometry
+    def __init__(
+        self, builder: GraphBuilder[Any], batch: Sequence[Shape], chunks: Sequence[Shape]
+    ) -> None:
+        self.builder, g, mode = builder, builder.spec.geometry, builder.spec.mode
         self.batch = [spans(axis) for axis in batch]
-        folds = job.spec.mode != "constant" and any(max(pads) > 0 for pads in g.pads)
+        folds = mode != "constant" and any(max(pads) > 0 for pads in g.pads)
         self.whole = folds or any(a.overhang and a.high < 0 for a in g._axes)
         if self.whole:
-            reason = f"padding_mode={job.spec.mode!r}" if folds else "ceil_mode and a negative pad"
+            reason = f"padding_mode={mode!r}" if folds else "ceil_mode and a negative pad"
             check_whole(f"With {reason}, this function", chunks)
             self.pieces = [
                 [Piece(range(a.size), (range(a.windows),), a.size, (a.low, a.high))]
@@ -32,24 +34,24 @@ class _Image:
 
     def parts(self, channels: Sequence[range]) -> Any:
         spatial = [[piece.result for piece in axis] for axis in self.pieces]
-        return arranged(self.job.spec, self.batch, channels, spatial)
+        return arranged(self.builder.spec, self.batch, channels, spatial)
 
     def call(
         self, batch: Sequence[range], channels: range, pieces: Sequence[Piece], **changes: Any
     ) -> Call:
-        spec = self.job.spec
+        spec = self.builder.spec
         if not self.whole:
             changes.update(geometry=local_geometry(spec.geometry, pieces), mode="constant")
         shape = arranged(spec, lengths(batch), len(channels), [piece.size for piece in pieces])
-        return self.job.call(
+        return self.builder.call(
             shape, image_shape=shape, batch=lengths(batch), channels=len(channels), **changes
         )
 
 
-def conv_transpose(job: Job[ConvSpec], y: Array, w: Array, bias: Array) -> Array:
-    spec = job.spec
+def conv_transpose(builder: GraphBuilder[ConvSpec], y: Array, w: Array, bias: Array) -> Array:
+    spec = builder.spec
     batch_chunks, channel_chunks, chunks = taken_apart(spec, y.chunks)
-    image, groups = _Image(job, batch_chunks, chunks), group_parts(spec, channel_chunks)
+    image, groups = _Image(builder, batch_chunks, chunks), group_parts(spec, channel_chunks)
 
     def block_at(index: Shape) -> Block:
         b, c, s = taken_apart(spec, index)
@@ -59,14 +61,14 @@ def conv_transpose(job: Job[ConvSpec], y: Array, w: Array, bias: Array) -> Array
         reads = arranged(spec, batch, filters, [piece.reads for piece in pieces])
         return call, [reads, [filters, *[None] * (w.ndim - 1)], [channels]]
 
-    return job.build([y, w, bias], image.parts([part.channels for part in groups]), block_at)
+    return builder.build([y, w, bias], image.parts([part.channels for part in groups]), block_at)
 
 
-def col2im(job: Job[Col2imSpec], cols: Array, weights: Array) -> Array:
-    spec = job.spec
+def col2im(builder: GraphBuilder[Col2imSpec], cols: Array, weights: Array) -> Array:
+    spec = builder.spec
     n, kernel = len(spec.batch), spec.geometry.kernel_size
     letters = "".join(letter * (1 if letter == "C" else len(kernel)) for letter in spec.order)
-    image = _Image(job, cols.chunks[:n], cols.chunks[n + letters.index("O") :][: len(kernel)])
+    image = _Image(builder, cols.chunks[:n], cols.chunks[n + letters.index("O") :][: len(kernel)])
     channels = spans(cols.chunks[n + letters.index("C")])
 
     def block_at(index: Shape) -> Block:
@@ -77,4 +79,4 @@ def col2im(job: Job[Col2imSpec], cols: Array, weights: Array) -> Array:
         call = image.call(batch, channels[c], pieces, columns_shape=lengths(reads))
         return call, [reads, [None] * len(kernel)]
 
-    return job.build([cols, weights], image.parts(channels), block_at)
+    return builder.build([cols, weights], image.parts(channels), block_at)

@@ -7,33 +7,34 @@ from typing import Any
 
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import accumulator
+from convkit._backends.dask.builder import GraphBuilder, group_parts, lengths, picked, taken_apart
 from convkit._backends.dask.graph import Block
-from convkit._backends.dask.job import Job, group_parts, lengths, picked, taken_apart
 from convkit._backends.dask.pieces import Piece, forward_pieces, spans
 from convkit._backends.dask.tasks import WindowCall, arranged, local_geometry, with_leading_axes
+from convkit._backends.operations import Split
 from convkit._backends.specs import ConvSpec, Im2colSpec, PadSpec, PoolSpec
 from convkit.geometry._axis import Axis
 
 
-def pad(job: Job[PadSpec], x: Array) -> Array:
-    spec = job.spec
+def pad(builder: GraphBuilder[PadSpec], x: Array) -> Array:
+    spec = builder.spec
     axes = [Axis(n, 1, 1, 1, *pads, m) for n, pads, m in zip(x.shape, spec.pads, spec.shape)]
     pieces = [forward_pieces(a, chunks, spec.mode) for a, chunks in zip(axes, x.chunks)]
 
     def block_at(index: Shape) -> Block:
         chosen = picked(pieces, index)
         pads = tuple(piece.pads for piece in chosen)
-        call = job.call([len(piece.result) for piece in chosen], pads=pads, mode="constant")
+        call = builder.call([len(piece.result) for piece in chosen], pads=pads, mode="constant")
         return WindowCall(call, 0, 0, axes, chosen, spec.mode), [[p.reads for p in chosen]]
 
-    return job.build([x], [[piece.result for piece in axis] for axis in pieces], block_at)
+    return builder.build([x], [[piece.result for piece in axis] for axis in pieces], block_at)
 
 
 class _Image:
     """The input of a windowed call, cut into the regions that its result's blocks read."""
 
-    def __init__(self, job: Job[Any], x: Array) -> None:
-        self.job, self.spec = job, job.spec
+    def __init__(self, builder: GraphBuilder[Any], x: Array) -> None:
+        self.builder, self.spec = builder, builder.spec
         self.mode = getattr(self.spec, "mode", "constant")
         batch, self.channel_chunks, spatial = taken_apart(self.spec, x.chunks)
         self.batch = [spans(chunks) for chunks in batch]
@@ -62,7 +63,7 @@ class _Image:
         if self.mode != "constant":
             changes["mode"] = "constant"
         g = local_geometry(spec.geometry, local)
-        call = self.job.call(
+        call = self.builder.call(
             shape,
             geometry=g,
             batch=lengths(batch),
@@ -79,8 +80,8 @@ class _Image:
         )
 
 
-def pool(job: Job[PoolSpec], x: Array) -> Array:
-    spec, image = job.spec, _Image(job, x)
+def pool(builder: GraphBuilder[PoolSpec], x: Array) -> Array:
+    spec, image = builder.spec, _Image(builder, x)
     channels = spans(image.channel_chunks)
     parts = arranged(spec, image.batch, channels, image.windows)
 
@@ -90,11 +91,11 @@ def pool(job: Job[PoolSpec], x: Array) -> Array:
         call, reads = image.block(lengths(picked(parts, index)), region)
         return call, [reads]
 
-    return job.build([x], parts, block_at)
+    return builder.build([x], parts, block_at)
 
 
-def im2col(job: Job[Im2colSpec], x: Array) -> Array:
-    spec, image = job.spec, _Image(job, x)
+def im2col(builder: GraphBuilder[Im2colSpec], x: Array) -> Array:
+    spec, image = builder.spec, _Image(builder, x)
     n, ndim = len(spec.batch), spec.geometry.ndim
     channels = spans(image.channel_chunks)
     taps = [[range(k)] for k in spec.geometry.kernel_size]
@@ -108,12 +109,13 @@ def im2col(job: Job[Im2colSpec], x: Array) -> Array:
         call, reads = image.block(lengths(picked(parts, index)), region)
         return call, [reads]
 
-    return job.build([x], parts, block_at)
+    return builder.build([x], parts, block_at)
 
 
-def conv(job: Job[ConvSpec], x: Array, w: Array, bias: Array, packed: Any = None) -> Array:
+def conv(builder: GraphBuilder[ConvSpec], x: Array, w: Array, bias: Array, *packed: Any) -> Array:
     """Serves `local_conv` too, whose weights and bias may have the output's axes."""
-    spec, image = job.spec, _Image(job, x)
+    spec, image = builder.spec, _Image(builder, x)
+    local = builder.operation.split is Split.LOCAL_GROUPS
     groups = group_parts(spec, image.channel_chunks)
     parts = arranged(spec, image.batch, [part.filters for part in groups], image.windows)
 
@@ -123,18 +125,19 @@ def conv(job: Job[ConvSpec], x: Array, w: Array, bias: Array, packed: Any = None
         region = picked(image.batch, b), channels, picked(image.pieces, s)
         shape = lengths(picked(parts, index))
         call, reads = image.block(shape, region, groups=number, filters=len(filters))
-        leading = [filters, *picked(image.windows, s)] if job.method == "local_conv" else [filters]
+        leading = [filters, *picked(image.windows, s)] if local else [filters]
         weights = [*leading, *[None] * (w.ndim - len(leading))]
         return call, [reads, weights, leading[: getattr(bias, "ndim", 0)], ()]
 
-    return job.build([x, w, bias, *[None] * (job.method == "conv")], parts, block_at)
+    # Packed weights stay out of the graph: each block packs its own.
+    return builder.build([x, w, bias, *[None] * len(packed)], parts, block_at)
 
 
-def conv_grad_weight(job: Job[ConvSpec], dy: Array, x: Array) -> Array:
+def conv_grad_weight(builder: GraphBuilder[ConvSpec], dy: Array, x: Array) -> Array:
     """Every block gives a term of the sum, on leading axes of its own."""
-    dtype = job.spec.dtype
-    spec = job.spec = dataclasses.replace(job.spec, dtype=accumulator(dtype))
-    image = _Image(job, x)
+    dtype = builder.spec.dtype
+    spec = builder.spec = dataclasses.replace(builder.spec, dtype=accumulator(dtype))
+    image = _Image(builder, x)
     groups = group_parts(spec, image.channel_chunks)
     terms = [[range(1)] * len(axis) for axis in (*image.batch, *image.windows)]
     parts = [*terms, [part.filters for part in groups], *([range(n)] for n in spec.shape[1:])]
@@ -147,4 +150,4 @@ def conv_grad_weight(job: Job[ConvSpec], dy: Array, x: Array) -> Array:
         dy_reads = arranged(spec, batch, filters, picked(image.windows, s))
         return functools.partial(with_leading_axes, len(terms), call), [dy_reads, reads]
 
-    return job.build([dy, x], parts, block_at).sum(axis=tuple(range(len(terms)))).astype(dtype)
+    return builder.build([dy, x], parts, block_at).sum(axis=tuple(range(len(terms)))).astype(dtype)

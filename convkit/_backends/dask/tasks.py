@@ -13,7 +13,7 @@ from convkit._backends.specs import ImageSpec, Spec
 from convkit.geometry import Geometry
 from convkit.geometry._axis import Axis
 
-# apply(method, spec, *blocks) calls that method of the blocks' own backend. It must pickle.
+# apply(name, spec, *blocks) runs that operation on the blocks' own backend. It must pickle.
 Apply: TypeAlias = Callable[..., Any]
 
 
@@ -34,17 +34,17 @@ def local_geometry(g: Geometry, pieces: Sequence[Piece]) -> Geometry:
 
 @dataclass(frozen=True)
 class Call:
-    """A method of the backend protocol, with the spec of the whole call and a block's changes."""
+    """An operation, by name, with the spec of the whole call and a block's changes."""
 
     apply: Apply
-    method: str
+    name: str
     spec: Spec
     changes: dict[str, Any]
 
     def __call__(self, *blocks: Array) -> Any:
         # The spec is made here, so that what a backend keeps on it never enters the graph.
         spec = dataclasses.replace(self.spec, final_shape=self.changes["shape"], **self.changes)
-        return self.apply(self.method, spec, *blocks)
+        return self.apply(self.name, spec, *blocks)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from convkit._args.basic import Array
+from convkit._backends.operations import Operation
 from convkit._backends.portable import convolution, lowering, mapped, pooling
 from convkit._backends.portable.library import Library
 from convkit._backends.specs import Spec
@@ -17,10 +18,13 @@ def _method(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 class Portable:
-    """The backend protocol on one library. No method takes an `out`: the route writes it."""
+    """The backend protocol on one library. No method takes an `out`: its caller writes that."""
 
     def __init__(self, library: Library) -> None:
         self.library = library
+
+    def __getitem__(self, operation: Operation) -> Callable[..., Array]:
+        return getattr(self, operation.function)
 
     def conv(self, spec: Spec, x: Array, w: Array, bias: Array, packed: Any) -> Array:
         return self.library.call(convolution.conv, spec, (x, w, bias))

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+import array_api_compat as compat
 import numpy as np
 
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType, NDArray, accumulator
 from convkit._backends.specs import Spec
+from convkit._config import check_memory
 
 NARROWER = {
     np.dtype(wide): np.dtype(narrow)
@@ -106,3 +108,33 @@ class Library:
     def own(self, array: Array) -> Array:
         """A result that shares no memory with an operand."""
         return self.xp.asarray(array, copy=True)
+
+
+class NumpyLike(Library):
+    """A library that has NumPy's dtypes and `array`. It takes every dtype, as `pad` must."""
+
+    def dtype(self, dtype: DType) -> Any:
+        return dtype
+
+    def own(self, array: Array) -> Array:
+        return self.xp.array(array, order="C")
+
+    def check_room(self, spec: Spec) -> None:
+        """Refuse a result too large to allocate, where the library would not in time."""
+
+    def result(self, array: Array, spec: Spec) -> Array:
+        """What portable code returned, C-contiguous and with memory of its own."""
+        # NumPy's functions may change the byte order, and nothing else about the type.
+        dtype = spec.dtype if np.can_cast(array.dtype, spec.dtype, "equiv") else None
+        return self.xp.array(array, dtype, order="C")
+
+
+class NumpyLibrary(NumpyLike):
+    def __init__(self) -> None:
+        super().__init__(compat.array_namespace(np.empty(0)), "cpu")
+
+    def constant(self, values: NDArray, dtype: Any) -> Array:
+        return np.asarray(values, dtype)
+
+    def check_room(self, spec: Spec) -> None:
+        check_memory(spec.final_shape, spec.dtype)

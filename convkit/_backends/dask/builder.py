@@ -14,16 +14,17 @@ from convkit._args.basic import Array, Shape
 from convkit._backends.dask import graph
 from convkit._backends.dask.pieces import between
 from convkit._backends.dask.tasks import Apply, Call
+from convkit._backends.operations import Operation
 from convkit._backends.specs import ConvSpec, ImageSpec, Spec
 
 S = TypeVar("S", bound=Spec)
 
 
-class Job(Generic[S]):
+class GraphBuilder(Generic[S]):
     """One call of the backend. `runner(blocks)` gives the `Apply` for a graph of that size."""
 
-    def __init__(self, runner: Callable[[int], Apply], method: str, spec: S) -> None:
-        self.runner, self.method = runner, method
+    def __init__(self, runner: Callable[[int], Apply], operation: Operation, spec: S) -> None:
+        self.runner, self.operation = runner, operation
         self.spec = dataclasses.replace(spec)  # without its plans, which need not pickle
 
     def build(
@@ -38,13 +39,13 @@ class Job(Generic[S]):
             a if a is None or isinstance(a, da.Array) else da.from_array(a.copy(), chunks=-1)
             for a in operands
         ]
-        name = f"{self.method}-{tokenize(self.spec, self.apply, arrays)}"
+        name = f"{self.operation.name}-{tokenize(self.spec, self.apply, arrays)}"
         dtypes = [self.spec.dtype, *[np.dtype(np.int64)] * getattr(self.spec, "indices", False)]
         return graph.build(name, arrays, parts, dtypes, block_at)
 
     def call(self, shape: Sequence[int], **changes: Any) -> Call:
         """One block's call, for use in `block_at`."""
-        return Call(self.apply, self.method, self.spec, {"shape": tuple(shape), **changes})
+        return Call(self.apply, self.operation.name, self.spec, {"shape": tuple(shape), **changes})
 
 
 def taken_apart(spec: ImageSpec, items: Sequence[Any]) -> tuple[Any, Any, Any]:
