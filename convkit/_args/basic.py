@@ -15,6 +15,15 @@ MAX_SPATIAL_AXES = 8
 MAX_SIZE = 2**63 - 1
 
 
+def ceil_div(count: int, size: int) -> int:
+    """How many pieces of `size` it takes to hold `count`."""
+    return -(-count // size)
+
+
+def round_up(count: int, unit: int) -> int:
+    return ceil_div(count, unit) * unit
+
+
 def is_sequence(value: object) -> bool:
     """Whether `value` is a tuple, list, range or array with at least one axis."""
     return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0

@@ -17,6 +17,7 @@ from convkit._dispatch import dispatch
 from convkit._ext.memo import Memo
 from convkit._ops.window import given_shape, image_fields, resolve_window
 from convkit.geometry import Geometry
+from convkit.geometry._weights import weightless_cell
 
 _COVER = "Cut the patches with padding='cover', or pass fill_value."
 
@@ -181,14 +182,8 @@ def _check_weights(g: Geometry, weights: NDArray | None) -> None:
     """Refuse weights under which some cell's mean would be divided by zero."""
     if weights is None or (weights > 0).all():
         return
-    totals, labels = weights.astype(np.float64), []
-    for axis in g._axes:
-        label, taps = axis.tap_classes()
-        totals = np.tensordot(totals, taps, (0, 1))
-        labels.append(label)
-    if not totals.all():
-        worst = np.argwhere(totals == 0)[0]
-        cell = tuple(int(np.argmax(label == c)) for label, c in zip(labels, worst))
+    cell = weightless_cell(g._axes, weights)
+    if cell is not None:
         raise ValueError(
             f"The weights of the windows over cell {cell} sum to zero, so it has no mean. Use "
             f"positive weights. Or: {_COVER}"

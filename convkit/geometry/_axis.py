@@ -8,6 +8,9 @@ import numpy as np
 from convkit._args.dtypes import NDArray
 from convkit.geometry._rules import span_of
 
+# Keeps the temporaries of `Axis.readers` small.
+_CELLS_AT_ONCE = 1 << 14
+
 
 def fold_indices(cells: NDArray, n: int, low: int, high: int, mode: str) -> NDArray:
     """The input cell that each position of the padded axis copies; -1 for fill.
@@ -63,37 +66,31 @@ class Axis(NamedTuple):
         """The input cells that cropping leaves."""
         return range(max(-self.low, 0), self.size + min(self.high, 0))
 
-    def tap_windows(self, tap: int) -> range:
-        """The windows whose `tap` lands on the input, not on padding."""
-        shift, kept = tap * self.dilation - self.low, self.kept
-        first = max(0, -((shift - kept.start) // self.stride))
-        return range(first, max(first, min(self.windows, -((shift - kept.stop) // self.stride))))
+    @property
+    def tap_spacing(self) -> int:
+        """How far apart the taps that read one cell are."""
+        return self.stride // math.gcd(self.stride, self.dilation)
 
-    def tap_cells(self, tap: int) -> slice:
-        """The input cells that `tap` reads, one for each of `tap_windows`."""
-        windows = self.tap_windows(tap)
-        if not windows:
-            return slice(0, 0, 1)
-        start = windows.start * self.stride + tap * self.dilation - self.low
-        return slice(start, start + (len(windows) - 1) * self.stride + 1, self.stride)
+    def readers(self, cells: NDArray) -> tuple[NDArray, NDArray]:
+        """For each of the input's `cells`, the first tap that reads it (or 0), and how many do."""
+        common, s = math.gcd(self.stride, self.dilation), self.tap_spacing
+        d = self.dilation // common
+        # Taps land only on padded positions p * common, where j * s + t * d == p. The taps t that
+        # solve this are s apart. Their remainder is a product, which may need Python's integers.
+        p, between = np.divmod(cells + self.low, common)
+        p = p if s < 2**31 else p.astype(object)
+        first = np.maximum(-(((self.windows - 1) * s - p) // d), 0)
+        first += (p % s * pow(d, -1, s) - first) % s
+        counts = (np.minimum(p // d, self.kernel - 1) - first) // s + 1
+        read = (counts > 0) & (between == 0) & (cells < self.kept.stop)
+        return np.where(read, first, 0).astype(np.int64), np.where(read, counts, 0).astype(np.int64)
 
     def coverage(self) -> NDArray:
         """For each input cell, how many taps read it."""
-        common = math.gcd(self.stride, self.dilation)
-        s, d = self.stride // common, self.dilation // common
-        # Taps land only on padded positions p * common, where j * s + t * d == p. The taps t that
-        # solve this are s apart. Their remainder is a product, which may need Python's integers.
-        cells = self.kept[-(self.kept.start + self.low) % common :: common]
         counts = np.zeros(self.size, np.int64)
-        if not cells:
-            return counts
-        p = np.arange(len(cells), dtype=np.int64 if s < 2**31 else object)
-        p += (cells.start + self.low) // common
-        remainder = p % s * pow(d, -1, s) % s
-        before_first = np.maximum((p - (self.windows - 1) * s - 1) // d, -1)
-        last = np.minimum(p // d, self.kernel - 1)
-        solutions = (last - remainder) // s - (before_first - remainder) // s
-        counts[cells.start : self.kept.stop : common] = np.maximum(solutions, 0)
+        for start in range(0, self.size, _CELLS_AT_ONCE):
+            part = counts[start : start + _CELLS_AT_ONCE]
+            part[:] = self.readers(np.arange(start, start + len(part)))[1]
         return counts
 
     def first_unread(self) -> int | None:
@@ -112,22 +109,21 @@ class Axis(NamedTuple):
         counts = self._replace(size=self.size - beyond, high=self.high + beyond).coverage()
         return None if counts.all() else int(counts.argmin())
 
-    def tap_classes(self) -> tuple[NDArray, NDArray]:
+    def tap_classes(self) -> tuple[NDArray, NDArray, NDArray]:
         """Group the input cells by the set of taps that read them.
 
-        Returns each cell's class, and a bool matrix of (classes, taps).
+        Returns the first cell of each class, and its `readers`.
         """
-        # The taps that read a cell are evenly spaced, so the first and last name the set.
-        first, last = np.full(self.size, -1), np.full(self.size, -1)
-        for tap in range(self.kernel):
-            last[self.tap_cells(tap)] = tap
-            first[self.tap_cells(self.kernel - 1 - tap)] = self.kernel - 1 - tap
-        _, cells, labels = np.unique(
-            first * (self.kernel + 1) + last, return_index=True, return_inverse=True
-        )
-        taps, first, last = np.arange(self.kernel), first[cells, None], last[cells, None]
-        spacing = self.stride // math.gcd(self.stride, self.dilation)
-        return labels, (taps >= first) & (taps <= last) & ((taps - first) % spacing == 0)
+        # Away from both ends of the windows' reach the sets repeat with the stride, and outside
+        # it they are empty.
+        start, end = self.kept.start, min(self.reach - self.low, self.kept.stop)
+        period = min(self.stride, self.reach)
+        parts = ((0, 1), (start, start + self.span + period), (end - self.span, end + 1))
+        clipped = ((min(max(edge, 0), self.size) for edge in part) for part in parts)
+        cells = np.concatenate([np.arange(*part) for part in clipped])
+        first, counts = self.readers(cells)
+        _, chosen = np.unique(first * (self.kernel + 1) + counts, return_index=True)
+        return cells[chosen], first[chosen], counts[chosen]
 
     def window_counts(self, include_pad: bool) -> NDArray:
         """For each window, its taps on the input, or on the input and its padding."""

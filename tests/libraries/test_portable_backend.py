@@ -2,11 +2,11 @@
 
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
 from library_cases import FUNCTIONS, as_tuple, assert_close, random_call
+from memory_use import MIB, traced
 from strategies import FORMS, assert_same, in_form
 
 import convkit as ck
@@ -49,14 +49,18 @@ def test_out_may_be_strided_or_overlap_the_input(portable):
 
 def test_conv_does_not_build_the_column_matrix(portable):
     x, w = np.ones((8, 256, 256), "f4"), np.ones((2, 8, 7, 7), "f4")
-    tracemalloc.start()
-    try:
-        y = ck.conv(x, w)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    y, peak = traced(lambda: ck.conv(x, w))
     assert (y == w[0].size).all()
     assert peak < 49 * x.nbytes / 4
+
+
+def test_a_cell_under_thousands_of_taps_does_not_make_col2im_quadratic(portable):
+    # Half of the windows lie in the padding, and so on the first cell.
+    window = {"stride": 10, "padding": [(40_000, 0)], "padding_mode": "edge"}
+    cols = np.arange(8000.0)[None]
+    y, peak = traced(lambda: ck.col2im(cols, (40_000,), 1, **window))
+    assert_same(y, ck.reference.col2im(cols, (40_000,), 1, **window))
+    assert peak < 8 * MIB
 
 
 @pytest.mark.parametrize("backend", ["cuda", "dask"])

@@ -16,6 +16,7 @@ from convkit._backends.portable.library import Library
 FEW_TAPS = 16
 _BLOCK_CELLS = 1 << 21
 _MOST_BLOCKS = 128
+_MOST_SKEW = 4
 
 
 def taps_per_block(taps: int, cells_per_tap: int) -> int:
@@ -61,12 +62,35 @@ def gather(lib: Library, x: Array, axis: int, cells: NDArray, fill: NDArray | No
     if flat.min(initial=0) < 0:
         flat = np.where(flat < 0, x.shape[axis], flat)
         x = surround(lib, x, axis, 0, 1, None if fill is None else (fill, fill))
-    steps = np.diff(flat) if flat.size > 1 else np.ones(1, int)
-    if flat.size and steps[0] > 0 and (steps == steps[0]).all():
-        taken = cut(x, axis, int(flat[0]), flat.size, int(steps[0]))
+    step = int(flat[1] - flat[0]) if flat.size > 1 else 1
+    if flat.size and step > 0 and (np.diff(flat) == step).all():
+        taken = cut(x, axis, int(flat[0]), flat.size, step)
     else:
         taken = lib.take(x, lib.constant(flat, lib.index), x.ndim + axis)
     return lib.xp.reshape(taken, resized(x.shape, axis, *cells.shape))
+
+
+def _terms(cells: NDArray, size: int) -> tuple[list[NDArray], NDArray]:
+    """Tables in which a column lists the positions in `cells` that name one cell, then -1s.
+
+    Also returns each cell's column, counted through all the tables; -1 if nothing names it.
+    """
+    order = np.argsort(cells, kind="stable")
+    edges = np.searchsorted(cells[order], np.arange(size + 1))
+    counts = np.diff(edges)
+    tables, places, done = [], np.full(size, -1), 0
+    waiting = counts > 0
+    while waiting.any():
+        # A cell with far more terms than most, as "edge" makes, must not lengthen every column.
+        chosen = waiting & (counts <= _MOST_SKEW * counts.mean(where=waiting))
+        term = np.arange(counts.max(where=chosen, initial=1))[:, None]
+        table = order.take(edges[:-1][chosen] + term, mode="clip")
+        table[term >= counts[chosen]] = -1
+        tables.append(table)
+        places[chosen] = np.arange(done, done + table.shape[1])
+        done += table.shape[1]
+        waiting &= ~chosen
+    return tables or [np.full((1, 0), -1)], places
 
 
 def scatter_add(lib: Library, x: Array, axis: int, cells: NDArray, size: int) -> Array:
@@ -76,17 +100,9 @@ def scatter_add(lib: Library, x: Array, axis: int, cells: NDArray, size: int) ->
     """
     flat = cells.ravel()
     x = lib.xp.reshape(x, (*x.shape[: axis + 1 - cells.ndim], flat.size, *x.shape[axis:][1:]))
-    sources = np.flatnonzero(flat >= 0)
-    sources = sources[np.argsort(flat[sources], kind="stable")]
-    targets, starts, counts = np.unique(flat[sources], return_index=True, return_counts=True)
-    # Column j lists what is added into targets[j].
-    terms = np.full((counts.max(initial=1), targets.size), -1)
-    columns = np.repeat(np.arange(targets.size), counts)
-    terms[np.arange(sources.size) - starts[columns], columns] = sources
-    sums = lib.xp.sum(gather(lib, x, axis, terms), axis=axis - 1, dtype=x.dtype)
-    places = np.full(size, -1)
-    places[targets] = np.arange(targets.size)
-    return gather(lib, sums, axis, places)
+    tables, places = _terms(flat, size)
+    sums = [lib.xp.sum(gather(lib, x, axis, t), axis=axis - 1, dtype=x.dtype) for t in tables]
+    return gather(lib, lib.xp.concat(sums, axis=axis) if sums[1:] else sums[0], axis, places)
 
 
 def channels_first(lib: Library, x: Array, ndim: int, channels_last: bool) -> Array:

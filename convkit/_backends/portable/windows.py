@@ -155,12 +155,28 @@ def fold(lib: Library, x: Array, box: Sequence[Slide]) -> Array:
     """The adjoint of `unfold`."""
     ndim = len(box)
     for axis, s in reversed(list(enumerate(box, -ndim))):
-        if max(len(s.taps), s.stride) > cells.FEW_TAPS:
+        if max(len(s.taps), s.stride) <= cells.FEW_TAPS:
+            x = _interleave(lib, x, axis, s, ndim)
+        elif s.dilation == 1 and len(s.taps) <= cells.FEW_TAPS * s.stride:
+            x = _overlap_add(lib, cells.move_axis(lib, x, -1 - ndim, axis), axis, s)
+        else:
             x = cells.move_axis(lib, x, -1 - ndim, axis - 1)
             x = scatter_add(lib, x, axis, s.table(), s.length)
-        else:
-            x = _interleave(lib, x, axis, s, ndim)
     return x
+
+
+def _overlap_add(lib: Library, x: Array, axis: int, s: Slide) -> Array:
+    """Fold (windows, taps), which end at `axis`. A stride's worth of taps abut across windows."""
+    joined = resized(resized(x.shape, axis), axis, s.windows * s.stride)
+    total = None
+    for start in range(0, len(s.taps), s.stride):
+        count = min(s.stride, len(s.taps) - start)
+        part = surround(lib, cut(x, axis, start, count), axis, 0, s.stride - count)
+        low, used = s.taps[start], (s.windows - 1) * s.stride + count
+        part = cut(lib.xp.reshape(part, joined), axis, 0, used)
+        part = surround(lib, part, axis, low, s.length - low - used)
+        total = part if total is None else total + part
+    return total
 
 
 def _interleave(lib: Library, x: Array, axis: int, s: Slide, ndim: int) -> Array:
