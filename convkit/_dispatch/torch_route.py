@@ -99,6 +99,18 @@ class _Export:
         return to_dlpack(self.tensor)
 
 
+class _Writable:
+    """A host tensor for `numpy.asarray`, which gives a view that can be written.
+
+    Through DLPack that takes NumPy 2.2.5 and torch 2.9.
+    """
+
+    def __init__(self, tensor: Any) -> None:
+        self.view = np.from_dlpack(_Export(tensor))  # It keeps the memory alive.
+        interface = self.view.__array_interface__
+        self.__array_interface__ = {**interface, "data": (interface["data"][0], False)}
+
+
 def _check_out(route: foreign.ForeignRoute, out: Any, like: Any, spec: Spec) -> None:
     foreign.check_out_library(out, like)
     _check_dense(out, "out")
@@ -134,7 +146,7 @@ class _Bridge(foreign.Bridge):
         else:
             target = out
         if self.name == "cpu":
-            view = np.from_dlpack(target.detach())
+            view = np.asarray(_Writable(target))
             self.inner.run(kernel, spec, view, *operands, update=update)
         else:
             view = _device_view(target)

@@ -100,6 +100,23 @@ def test_out(backend, dtype):
                 ck.pad(x, 0, out=bad)
 
 
+@pytest.mark.parametrize("length", [0, 3])
+def test_out_is_written_where_dlpack_gives_only_read_only_views(length, monkeypatch):
+    # As it does before NumPy 2.2.5, and before torch 2.9.
+    from_dlpack = np.from_dlpack
+
+    def read_only(tensor):
+        view = from_dlpack(tensor)
+        view.flags.writeable = False
+        return view
+
+    monkeypatch.setattr(np, "from_dlpack", read_only)
+    x, out = torch.arange(1.0, length + 1), torch.zeros(length)
+    assert ck.pad(x, 0, out=out) is out
+    assert out.tolist() == x.tolist()
+    assert out.resize_(1000).shape == (1000,)
+
+
 def test_autograd_notices_that_out_was_written():
     saved = torch.ones(3)
     loss = (randn(3) * saved).sum()
