@@ -8,14 +8,13 @@ The peers come with the "race" extra. The exit status is 1 if any answers disagr
 """
 
 import argparse
-import fnmatch
 import importlib
 import json
 import os
 import sys
 from pathlib import Path
 
-from racing import peers
+from racing import peers, selection
 
 SECTIONS = (
     "rows",
@@ -34,14 +33,12 @@ def parse():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    selection.add_arguments(parser)
     add = parser.add_argument
-    add("patterns", nargs="*", default=["*"], help="rows to run, by name or shell pattern")
-    add("--workloads", type=Path, default=Path(__file__).with_name("workloads.jsonl"))
     listed = {"metavar": "NAME", "help": "any of: %(choices)s"}
     add("--sections", nargs="+", choices=(*SECTIONS, "all"), default=["rows"], **listed)
     add("--peers", nargs="*", choices=peers.NAMES, default=peers.NAMES, **listed)
     add("--threads", type=int, help="for every library; by default, all that convkit would use")
-    add("--seconds", type=float, default=1.0, help="time spent measuring one row (default 1)")
     add(
         "--first-import",
         choices=("torch", "convkit"),
@@ -81,16 +78,9 @@ def main():
     except ModuleNotFoundError as error:
         parser.error(f'{error}. Run `pip install ".[race]"`, or choose fewer --peers.')
     import convkit as ck
-    from benchmarks import workloads
     from racing import contest, machine, report, sections
 
-    rows = [
-        row
-        for row in workloads.load(args.workloads)
-        if any(fnmatch.fnmatch(row.name, pattern) for pattern in args.patterns)
-    ]
-    if not rows:
-        parser.error(f"no row of {args.workloads} matches {' or '.join(args.patterns)}")
+    rows = selection.chosen_rows(parser, args)
     records, tables = [], []
     with ck.config(threads=args.threads):
         facts = machine.describe(loaded)

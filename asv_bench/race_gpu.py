@@ -5,12 +5,11 @@ cuDNN algorithm. The exit status is 1 if any answers disagree.
 """
 
 import argparse
-import fnmatch
 import sys
 from pathlib import Path
 
-from benchmarks import workloads
 from convkit._backends.cuda import device
+from racing import selection
 
 
 def torch_entries(row, operands):
@@ -25,19 +24,10 @@ def torch_entries(row, operands):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("patterns", nargs="*", default=["*"], help="rows to run, by name or shell pattern")
-    add("--workloads", type=Path, default=Path(__file__).with_name("workloads.jsonl"))
-    add("--seconds", type=float, default=1.0, help="time spent measuring one row (default 1)")
-    add("--markdown", type=Path, help="write the table here")
+    selection.add_arguments(parser)
+    parser.add_argument("--markdown", type=Path, help="write the table here")
     args = parser.parse_args()
-    rows = [
-        row
-        for row in workloads.load(args.workloads)
-        if any(fnmatch.fnmatch(row.name, pattern) for pattern in args.patterns)
-    ]
-    if not rows:
-        parser.error(f"no row of {args.workloads} matches {' or '.join(args.patterns)}")
+    rows = selection.chosen_rows(parser, args)
     cards = device.describe()
     if cards.startswith("none"):
         sys.exit(f"The race needs a GPU, and found {cards}.")

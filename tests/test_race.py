@@ -1,5 +1,6 @@
 """The race's checks and arithmetic. Nothing here depends on a measured time."""
 
+import argparse
 import importlib
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,7 +12,13 @@ import pytest
 @pytest.fixture
 def racing(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent.parent / "asv_bench")
-    names = ("benchmarks.workloads", "racing.contest", "racing.peers", "racing.report")
+    names = (
+        "benchmarks.workloads",
+        "racing.contest",
+        "racing.peers",
+        "racing.report",
+        "racing.selection",
+    )
     return SimpleNamespace(**{name.split(".")[1]: importlib.import_module(name) for name in names})
 
 
@@ -29,6 +36,26 @@ def test_only_a_peer_that_agrees_is_timed(racing):
     for wrong in (lambda x: np.pad(x[0, 0], 1), lambda x: x, lambda x: np.full(25, np.nan)):
         with pytest.raises(racing.contest.Disagreement, match="border: numpy"):
             race_against(racing, wrong)
+
+
+def test_rows_are_chosen_by_pattern(racing, capsys):
+    parser = argparse.ArgumentParser()
+    racing.selection.add_arguments(parser)
+
+    def names(*patterns):
+        return [
+            row.name for row in racing.selection.chosen_rows(parser, parser.parse_args(patterns))
+        ]
+
+    every = [row.name for row in racing.workloads.load()]
+    assert names() == every
+    assert names(every[-1], "conv-3x3*") == [
+        *(n for n in every if n.startswith("conv-3x3")),
+        every[-1],
+    ]
+    with pytest.raises(SystemExit):
+        names("nothing")
+    assert "matches nothing" in capsys.readouterr().err
 
 
 def test_a_peer_that_fails_is_reported(racing):
