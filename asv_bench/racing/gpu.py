@@ -7,6 +7,7 @@ import cupy
 import numpy as np
 
 from benchmarks.workloads import CONVOLUTIONS
+from convkit._args.basic import ceil_div
 from racing import contest, timing
 from racing.report import Table, ms, verdict
 
@@ -22,7 +23,7 @@ def enlarged(row, least_bytes):
         depth = row.filters or row.channels
     windows = math.prod(row.spatial if row.op == "pad" else row.output)
     item = (math.prod(row.x[1:]) + depth * windows) * np.dtype(row.dtype).itemsize
-    return dataclasses.replace(row, x=(max(row.x[0], -(-least_bytes // item)), *row.x[1:]))
+    return dataclasses.replace(row, x=(max(row.x[0], ceil_div(least_bytes, item)), *row.x[1:]))
 
 
 def _seconds(call, repeats):

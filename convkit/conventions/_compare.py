@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from convkit._args.basic import Ints, Shape
+from convkit._args.basic import Ints, Shape, ceil_div
 from convkit._args.padding import Padding, Pads
 from convkit.geometry import Geometry
 from convkit.geometry._axis import Axis
@@ -48,7 +48,7 @@ def _ceil(a: Axis, low: int, high: int) -> int:
 
 def _ceil_dropping_any(a: Axis, low: int, high: int) -> int:
     """Drops a last window that starts past the input, even one that rounding down keeps."""
-    count = -((a.span - a.size - low - high) // a.stride) + 1
+    count = ceil_div(a.size + low + high - a.span, a.stride) + 1
     return count - ((count - 1) * a.stride >= a.size + low)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from convkit._args import basic, dtypes, pooling
-from convkit._args.basic import Array, Ints, Shape
+from convkit._args.basic import Array, Ints, Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray
 from convkit._args.layout import Axes, split_axes, window_rank
 from convkit._args.padding import Padding
@@ -16,7 +16,6 @@ from convkit.reference import _arrays as arrays
 from convkit.reference._windows import (
     PADDING,
     Windows,
-    ceil_divide,
     flat_sources,
     gather,
     place_windows,
@@ -139,7 +138,7 @@ def _bin_sources(spatial: Shape, bins: Shape) -> Iterator[NDArray]:
     tables = []
     for n, m in zip(spatial, bins):
         starts = np.array([j * n // m for j in range(m)])
-        stops = np.array([ceil_divide((j + 1) * n, m) for j in range(m)])
+        stops = np.array([ceil_div((j + 1) * n, m) for j in range(m)])
         cells = starts + np.arange((stops - starts).max())[:, None]
         tables.append(np.where(cells < stops, cells, PADDING))
     return flat_sources(spatial, tables)

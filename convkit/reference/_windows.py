@@ -14,7 +14,7 @@ import numpy as np
 
 from convkit._args import basic
 from convkit._args import padding as padding_args
-from convkit._args.basic import Shape
+from convkit._args.basic import Shape, ceil_div
 from convkit._args.dtypes import NDArray
 from convkit._args.layout import Axes, split_axes, window_rank
 from convkit._args.padding import Pads
@@ -23,15 +23,11 @@ from convkit._args.padding import Pads
 PADDING, OVERHANG = -1, -2
 
 
-def ceil_divide(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def axis_pads(padding: str | tuple[int, int], n: int, span: int, s: int) -> tuple[int, int]:
     """(low, high) on an axis of `n` cells."""
     if not isinstance(padding, str):
         return padding
-    total = max(0, (ceil_divide(n, s) - 1) * s + span - n)
+    total = max(0, (ceil_div(n, s) - 1) * s + span - n)
     extra = (n - 1) % s
     centred = (span - 1) // 2 - extra // 2
     return {
@@ -42,7 +38,7 @@ def axis_pads(padding: str | tuple[int, int], n: int, span: int, s: int) -> tupl
         "same_centered": (centred, span - 1 - extra - centred),
         "full": (span - 1, span - 1),
         "causal": (span - 1, 0),
-        "cover": (0, ceil_divide(max(n - span, 0), s) * s + span - n),
+        "cover": (0, ceil_div(max(n - span, 0), s) * s + span - n),
     }[padding]
 
 
@@ -51,7 +47,7 @@ def output_length(n: int, span: int, s: int, low: int, high: int, ceil_mode: boo
     whole = (n + low + high - span) // s + 1
     if not ceil_mode:
         return whole
-    count = ceil_divide(n + low + high - span, s) + 1
+    count = ceil_div(n + low + high - span, s) + 1
     if (count - 1) * s >= n + low:
         count -= 1
     return max(count, whole)

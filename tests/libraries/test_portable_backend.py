@@ -22,8 +22,8 @@ def portable():
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_paths_of_large_calls_are_right_on_small_ones(name, portable, monkeypatch):
     monkeypatch.setattr(cells, "FEW_TAPS", 1)
-    monkeypatch.setattr(cells, "_BLOCK_CELLS", 1)
-    monkeypatch.setattr(cells, "_MOST_BLOCKS", 3)
+    monkeypatch.setattr(cells, "_SUBKERNEL_CELLS", 1)
+    monkeypatch.setattr(cells, "_MOST_SUBKERNELS", 3)
     monkeypatch.setattr(convolution, "_LONGEST_SUM", 2)
     rng = np.random.default_rng(3)
     for form in FORMS:

@@ -11,7 +11,7 @@ from convkit._args.dtypes import DType, NDArray, real_dtype
 from convkit._backends.cuda import images, plan
 from convkit._backends.cuda.device import dense, empty
 from convkit._backends.cuda.gather import aligned, column_parts
-from convkit._backends.cuda.launch import Launch, blocks_for, ceil_div, remembered, scalar
+from convkit._backends.cuda.launch import Launch, blocks_for, remembered, scalar
 from convkit._backends.cuda.plan import View
 from convkit._backends.cuda.pooling import INDEX_TYPE, find_maxima
 from convkit._backends.specs import Col2imSpec, PoolSpec, WindowSpec
@@ -39,7 +39,7 @@ class _Adjoint(NamedTuple):
 
 def _most_terms(axis: Axis, mode: str) -> int:
     """A bound on the taps that read one cell."""
-    taps = min(axis.kernel, axis.windows, ceil_div(axis.span, axis.stride))
+    taps = min(axis.kernel, axis.windows(axis.span, axis.stride))
     if mode == "constant":
         return taps
     pads = max(axis.low, 0) + max(axis.high, 0)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from convkit._args.basic import Array, Shape
+from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import NDArray
 from convkit._backends.cuda import plan
 from convkit._backends.cuda.device import empty, is_aligned, resident
@@ -13,7 +13,6 @@ from convkit._backends.cuda.launch import (
     Launch,
     blocks_for,
     by_value,
-    ceil_div,
     remembered,
 )
 from convkit._backends.specs import Im2colSpec, PadSpec

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from convkit._args.basic import Array
+from convkit._args.basic import Array, ceil_div
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cuda.device import load_cupy
 
@@ -52,10 +52,6 @@ class Divisor(NamedTuple):
         value = max(self.value, 1)  # an empty axis is never divided by
         shift = (value - 1).bit_length()
         return value, (((1 << shift) - value) << bits) // value + 1, shift
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def by_value(data: bytes) -> NDArray:

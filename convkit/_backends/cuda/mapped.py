@@ -51,7 +51,7 @@ def _plan(spec: MappedSpec, kind: _Kind, x_type: DType, acc: DType) -> tuple[Lau
     launch = Launch(
         "mapped",
         (
-            [plan.box(1, shape, False) for shape in (sites, g.kernel_shape, uses)],
+            [plan.lattice(1, shape, False) for shape in (sites, g.kernel_shape, uses)],
             (Divisor(taps), total, batch * math.prod(uses), cells, rows, spec.count_include_pad),
             axes,
         ),

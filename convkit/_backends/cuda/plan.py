@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convkit._args.basic import Array, Shape
+from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import DType, accumulator
 from convkit._args.padding import MODES
-from convkit._backends.cuda.launch import Divisor, ceil_div
+from convkit._backends.cuda.launch import Divisor
 from convkit.geometry._axis import Axis
 
 # Plain sums of up to this many terms meet the accuracy bounds on any data.
@@ -96,8 +96,8 @@ def is_long(dtype: DType, terms: int) -> bool:
     return dtype.kind in "fc" and terms > SHORT_SUM
 
 
-def box(channels: int, sizes: Shape, channels_last: bool) -> list[Divisor]:
-    """A `Box`."""
+def lattice(channels: int, sizes: Shape, channels_last: bool) -> list[Divisor]:
+    """A `Lattice`."""
     inner, outer = (channels, 1) if channels_last else (1, channels)
     return [Divisor(n) for n in (inner, *sizes, outer)]
 
@@ -123,7 +123,7 @@ def tamed(axis: Axis) -> Axis:
 
 
 def window_axis(axis: Axis, mode: str = "constant") -> tuple[Any, ...]:
-    """An `Axis`."""
+    """A `WindowAxis`."""
     size, kernel, stride, dilation, low, high, windows = tamed(axis)
     return extent(size, low, high, mode), kernel, windows, Divisor(stride), Divisor(dilation)
 
@@ -167,4 +167,4 @@ def sweep(result: View, source: View, channels_last: bool) -> tuple[Sweep, View,
     batch, channels = views[0].shape[:2]
     gap = ceil_div(channels, lanes(len(spatial)))
     total = batch * gap * math.prod(spatial)
-    return Sweep(box(gap, tuple(spatial), last), total, channels, gap), views[0], views[1]
+    return Sweep(lattice(gap, tuple(spatial), last), total, channels, gap), views[0], views[1]

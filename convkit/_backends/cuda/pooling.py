@@ -9,7 +9,7 @@ from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType, real_dtype
 from convkit._backends.cuda import images, plan
 from convkit._backends.cuda.device import empty, resident, zeros
-from convkit._backends.cuda.launch import WARP, Launch, blocks_for, ceil_div, remembered, scalar
+from convkit._backends.cuda.launch import WARP, Launch, blocks_for, remembered, scalar
 from convkit._backends.cuda.plan import View
 from convkit._backends.specs import AdaptiveSpec, PoolSpec, UnpoolSpec
 from convkit.geometry._axis import Axis
@@ -24,7 +24,7 @@ def _axes(spec: PoolSpec | AdaptiveSpec) -> tuple[Axis, ...]:
         return spec.geometry._axes
     # The kernel finds the bins itself. It takes their number from the stride.
     return tuple(
-        Axis(n, min(n, ceil_div(n, m) + 1), m, 1, 0, 0, m)
+        Axis(n, min(n(n, m) + 1), m, 1, 0, 0, m)
         for n, m in zip(spec.spatial_shape, spec.output_size)
     )
 
@@ -140,7 +140,7 @@ def _unpool_plan(spec: UnpoolSpec, y: View, indices: View) -> list[Launch]:
     views = (y, indices, result)
 
     def over(kernel: str, shape: Shape) -> Launch:
-        sites, total = plan.box(spec.channels, shape[2:], spec.channels_last), math.prod(shape)
+        sites, total = plan.lattice(spec.channels, shape[2:], spec.channels_last), math.prod(shape)
         return Launch(
             kernel,
             (sites, total, [plan.steps(view) for view in views]),

@@ -3,11 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
-from convkit._args.basic import Array, Shape
+from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cuda import plan
 from convkit._backends.cuda.device import empty
-from convkit._backends.cuda.launch import THREADS, WARP, Divisor, Launch, blocks_for, ceil_div
+from convkit._backends.cuda.launch import THREADS, WARP, Divisor, Launch, blocks_for
 from convkit._backends.cuda.plan import View
 from convkit.geometry._axis import Axis
 
@@ -64,8 +64,8 @@ class Product(NamedTuple):
         views, still = (self.x, self.w, self.y), (0,) * len(self.axes)
         counts = (self.pixels, self.filters, self.groups, self.splits(split_terms))
         return [
-            plan.box(self.y.shape[1], self.y.shape[3:], self.items_last),
-            plan.box(self.w.shape[2], self.w.shape[3:], self.channels_last),
+            plan.lattice(self.y.shape[1], self.y.shape[3:], self.items_last),
+            plan.lattice(self.w.shape[2], self.w.shape[3:], self.channels_last),
             [Divisor(count) for count in counts],
             (self.terms, split_terms),
             [plan.window_axis(axis, self.mode) for axis in self.axes],
@@ -176,7 +176,7 @@ def _gemm(product: Product) -> Step:
 
 def _even_part(length: int, most: int) -> int:
     """The size of the fewest equal parts, of at most `most`, that cover `length`."""
-    return ceil_div(length, ceil_div(length, max(most, 1)))
+    return ceil_div(length(length, max(most, 1)))
 
 
 def _with_rows(product: Product) -> Product:
@@ -218,12 +218,12 @@ def _depthwise(product: Product, threads: int) -> Step | None:
     early_taps = (*(a.kernel for a in early), 1, 1)
     loads = (ceil_div(staged[0], _STRIP), staged[1])
     extra = (
-        plan.box(ceil_div(filters, depth), grid, last),
-        plan.box(1, early_taps, False),
+        plan.lattice(ceil_div(filters, depth), grid, last),
+        plan.lattice(1, early_taps, False),
         (tiles, math.prod(early_taps), depth, height, width),
-        plan.box(depth, (stacked, width), last),
-        plan.box(depth, loads, last),
-        plan.box(depth, (rows.kernel, columns.kernel), False),
+        plan.lattice(depth, (stacked, width), last),
+        plan.lattice(depth, loads, last),
+        plan.lattice(depth, (rows.kernel, columns.kernel), False),
         (depth * math.prod(loads), depth * taps, staged[0]),
         (0, 0, cells.steps[1:]),
         (math.prod(cells.shape), 0, pitch, 1, rows.kernel),

@@ -12,7 +12,7 @@ from convkit._backends.dask.tasks import Call, arranged, local_geometry
 from convkit._backends.specs import Col2imSpec, ConvSpec
 
 
-class _Image:
+class _AdjointResult:
     """The result of an adjoint, cut to follow the `chunks` of its windows."""
 
     def __init__(
@@ -51,7 +51,7 @@ class _Image:
 def conv_transpose(builder: GraphBuilder[ConvSpec], y: Array, w: Array, bias: Array) -> Array:
     spec = builder.spec
     batch_chunks, channel_chunks, chunks = taken_apart(spec, y.chunks)
-    image, groups = _Image(builder, batch_chunks, chunks), group_parts(spec, channel_chunks)
+    image, groups = _AdjointResult(builder, batch_chunks, chunks), group_parts(spec, channel_chunks)
 
     def block_at(index: Shape) -> Block:
         b, c, s = taken_apart(spec, index)
@@ -68,7 +68,9 @@ def col2im(builder: GraphBuilder[Col2imSpec], cols: Array, weights: Array) -> Ar
     spec = builder.spec
     n, kernel = len(spec.batch), spec.geometry.kernel_size
     letters = "".join(letter * (1 if letter == "C" else len(kernel)) for letter in spec.order)
-    image = _Image(builder, cols.chunks[:n], cols.chunks[n + letters.index("O") :][: len(kernel)])
+    image = _AdjointResult(
+        builder, cols.chunks[:n], cols.chunks[n + letters.index("O") :][: len(kernel)]
+    )
     channels = spans(cols.chunks[n + letters.index("C")])
 
     def block_at(index: Shape) -> Block:

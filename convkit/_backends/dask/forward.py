@@ -30,7 +30,7 @@ def pad(builder: GraphBuilder[PadSpec], x: Array) -> Array:
     return builder.build([x], [[piece.result for piece in axis] for axis in pieces], block_at)
 
 
-class _Image:
+class _ForwardInput:
     """The input of a windowed call, cut into the regions that its result's blocks read."""
 
     def __init__(self, builder: GraphBuilder[Any], x: Array) -> None:
@@ -81,7 +81,7 @@ class _Image:
 
 
 def pool(builder: GraphBuilder[PoolSpec], x: Array) -> Array:
-    spec, image = builder.spec, _Image(builder, x)
+    spec, image = builder.spec, _ForwardInput(builder, x)
     channels = spans(image.channel_chunks)
     parts = arranged(spec, image.batch, channels, image.windows)
 
@@ -95,7 +95,7 @@ def pool(builder: GraphBuilder[PoolSpec], x: Array) -> Array:
 
 
 def im2col(builder: GraphBuilder[Im2colSpec], x: Array) -> Array:
-    spec, image = builder.spec, _Image(builder, x)
+    spec, image = builder.spec, _ForwardInput(builder, x)
     n, ndim = len(spec.batch), spec.geometry.ndim
     channels = spans(image.channel_chunks)
     taps = [[range(k)] for k in spec.geometry.kernel_size]
@@ -114,7 +114,7 @@ def im2col(builder: GraphBuilder[Im2colSpec], x: Array) -> Array:
 
 def conv(builder: GraphBuilder[ConvSpec], x: Array, w: Array, bias: Array, *packed: Any) -> Array:
     """Serves `local_conv` too, whose weights and bias may have the output's axes."""
-    spec, image = builder.spec, _Image(builder, x)
+    spec, image = builder.spec, _ForwardInput(builder, x)
     local = builder.operation.split is Split.LOCAL_GROUPS
     groups = group_parts(spec, image.channel_chunks)
     parts = arranged(spec, image.batch, [part.filters for part in groups], image.windows)
@@ -137,7 +137,7 @@ def conv_grad_weight(builder: GraphBuilder[ConvSpec], dy: Array, x: Array) -> Ar
     """Every block gives a term of the sum, on leading axes of its own."""
     dtype = builder.spec.dtype
     spec = builder.spec = dataclasses.replace(builder.spec, dtype=accumulator(dtype))
-    image = _Image(builder, x)
+    image = _ForwardInput(builder, x)
     groups = group_parts(spec, image.channel_chunks)
     terms = [[range(1)] * len(axis) for axis in (*image.batch, *image.windows)]
     parts = [*terms, [part.filters for part in groups], *([range(n)] for n in spec.shape[1:])]

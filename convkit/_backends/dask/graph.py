@@ -18,31 +18,31 @@ from convkit._args.dtypes import DType
 Read: TypeAlias = range | tuple[range, ...] | None
 # What one block is: a picklable function, and the region of each operand to call it on.
 Block: TypeAlias = tuple[Callable[..., Any], Sequence[Sequence[Read]]]
-Box: TypeAlias = tuple[tuple[int, int], ...]
+Bounds: TypeAlias = tuple[tuple[int, int], ...]
 
 
-def _slices(box: Box) -> tuple[slice, ...]:
-    return tuple(slice(*ends) for ends in box)
+def _slices(bounds: Bounds) -> tuple[slice, ...]:
+    return tuple(slice(*ends) for ends in bounds)
 
 
-def _cut(box: Box, block: Array) -> Array:
+def _cut(bounds: Bounds, block: Array) -> Array:
     # A view of a halo would keep its whole block in memory.
-    part = block[_slices(box)]
+    part = block[_slices(bounds)]
     return part.copy() if 2 * part.size <= block.size else part
 
 
 @functools.lru_cache(1024)
-def _cutter(box: Box) -> Callable[[Array], Array]:
-    """Tasks share one function for each box, which keeps a pickled graph small."""
-    return functools.partial(_cut, box)
+def _cutter(bounds: Bounds) -> Callable[[Array], Array]:
+    """Tasks share one function for each cut, which keeps a pickled graph small."""
+    return functools.partial(_cut, bounds)
 
 
-def _join(shape: Shape, dtype: DType, boxes: Sequence[Box], parts: Sequence[Array]) -> Array:
+def _join(shape: Shape, dtype: DType, places: Sequence[Bounds], parts: Sequence[Array]) -> Array:
     if len(parts) == 1:
         return parts[0] if parts[0].dtype == dtype else parts[0].astype(dtype)
     joined = np.empty_like(parts[0], dtype, order="C", shape=shape)
-    for box, part in zip(boxes, parts):
-        joined[_slices(box)] = part
+    for bounds, part in zip(places, parts):
+        joined[_slices(bounds)] = part
     return joined
 
 
@@ -57,7 +57,7 @@ class _Source:
         self.array, self.name, self.tasks = array, name, tasks
         self.edges = [[0, *itertools.accumulate(chunks)] for chunks in array.chunks]
         self.whole = [[(0, length) for length in chunks] for chunks in array.chunks]
-        self.keys: dict[tuple[Shape, Box], Any] = {}
+        self.keys: dict[tuple[Shape, Bounds], Any] = {}
 
     def _segments(self, axis: int, read: Read) -> list[tuple[int, Any, Any]]:
         """Each chunk that `read` touches, its cells there, and their place once joined."""
@@ -73,25 +73,25 @@ class _Source:
                 start, place = start + count, place + count
         return segments or [(0, (0, 0), (0, 0))]
 
-    def _key(self, index: Shape, box: Box) -> Any:
+    def _key(self, index: Shape, bounds: Bounds) -> Any:
         block = (self.array.name, *index)
-        if box == tuple(map(operator.getitem, self.whole, index)):
+        if bounds == tuple(map(operator.getitem, self.whole, index)):
             return block
         # A halo is a task of its own, so that only the halo travels between workers.
-        key = self.keys.setdefault((index, box), (self.name, len(self.keys)))
-        self.tasks[key] = (_cutter(box), block)
+        key = self.keys.setdefault((index, bounds), (self.name, len(self.keys)))
+        self.tasks[key] = (_cutter(bounds), block)
         return key
 
     def region(self, reads: Sequence[Read]) -> tuple[Callable[..., Array], list[Any]]:
         """The keys of a region's parts, and the function that joins them."""
         axes = [self._segments(axis, read) for axis, read in enumerate(reads)]
-        keys, boxes = [], []
+        keys, places = [], []
         for segments in itertools.product(*axes):
-            index, box, place = zip(*segments) if segments else ((), (), ())
-            keys.append(self._key(index, box))
-            boxes.append(place)
+            index, bounds, place = zip(*segments) if segments else ((), (), ())
+            keys.append(self._key(index, bounds))
+            places.append(place)
         shape = tuple(segments[-1][2][1] for segments in axes)
-        return functools.partial(_join, shape, self.array.dtype, boxes), keys
+        return functools.partial(_join, shape, self.array.dtype, places), keys
 
 
 def build(

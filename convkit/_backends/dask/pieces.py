@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convkit._args.basic import ceil_div
 from convkit._args.dtypes import NDArray
 from convkit.geometry._axis import Axis, fold_indices
 
@@ -63,7 +64,7 @@ def _limited(parts: list[range], usual: int) -> Iterable[range]:
         if len(part) <= max(2 * usual, _SHORT):
             yield part
         else:
-            step = max(usual, -(-len(part) // _MOST_PARTS))
+            step = max(usual, ceil_div(len(part), _MOST_PARTS))
             yield from (part[start : start + step] for start in range(0, len(part), step))
 
 
@@ -99,10 +100,10 @@ def _forward_piece(a: Axis, windows: range, mode: str) -> Piece:
 def forward_pieces(a: Axis, chunks: Sequence[int], mode: str) -> list[Piece]:
     """Give each window to the chunk under its centre, so that "same" keeps the chunks."""
     shift = a.low - (a.span - 1) // 2
-    edges = [-(-(part.start + shift) // a.stride) for part in spans(chunks)[1:]]
+    edges = [ceil_div(part.start + shift, a.stride) for part in spans(chunks)[1:]]
     parts = between(edges, a.windows)
     if edges:
-        parts = list(_limited(parts, -(-max(chunks) // a.stride)))
+        parts = list(_limited(parts, ceil_div(max(chunks), a.stride)))
     return [_forward_piece(a, windows, mode) for windows in parts]
 
 
@@ -115,7 +116,7 @@ def adjoint_pieces(a: Axis, chunks: Sequence[int]) -> list[Piece]:
     pieces = []
     for cells in between((part.start * a.stride - shift for part in spans(chunks)[1:]), a.size):
         # A part that no window touches takes the nearest one, which its pads then keep clear.
-        first = _clip(-(-(cells.start + a.low - a.span + 1) // a.stride), 0, a.windows - 1)
+        first = _clip(ceil_div(cells.start + a.low - a.span + 1, a.stride), 0, a.windows - 1)
         last = _clip((cells.stop - 1 + a.low) // a.stride, first, a.windows - 1)
         low = cells.start + a.low - first * a.stride
         high = (last - first) * a.stride + a.span - low - len(cells)

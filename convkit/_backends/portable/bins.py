@@ -1,6 +1,6 @@
 """Reductions over the input cells of each window or adaptive bin, on one axis.
 
-A box's sum, norm and first maximum can all be taken an axis at a time, last axis first.
+A window's sum, norm and first maximum can all be taken an axis at a time, last axis first.
 """
 
 import math
@@ -35,7 +35,7 @@ class Bins(NamedTuple):
         taps, size = max(int(self.counts.max()), 1), 1
         if taps > cells.FEW_TAPS:
             cells_per_tap = math.prod(cells.resized(x.shape, self.axis, self.first.size))
-            size = cells.taps_per_block(taps, cells_per_tap)
+            size = cells.taps_per_subkernel(taps, cells_per_tap)
         for start in range(0, taps, size):
             tap = np.arange(start, min(start + size, taps))[:, None]
             table = self.first + np.minimum(tap, np.maximum(self.counts - 1, 0)) * self.step
@@ -68,7 +68,7 @@ def _sum_taps(lib: Library, taps: Array, axis: int) -> Array:
 
 
 def _members(lib: Library, x: Array, bins: Bins) -> Iterator[Array]:
-    """Blocks of (taps, bins) in place of the axis, with zeros past the end of a bin."""
+    """(taps, bins) in place of the axis, a few taps at a time. Zeros follow a bin's end."""
     if bins.counts.min() < max(bins.counts.max(), 1):
         x = cells.surround(lib, x, bins.axis, 0, 1)
     for table in bins.tables(x):

@@ -8,20 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from convkit._args.basic import Array, Shape
+from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import NDArray
 from convkit._backends.portable.library import Library
 
 # Up to this many taps on an axis get an operation each; more share one gather.
 FEW_TAPS = 16
-_BLOCK_CELLS = 1 << 21
-_MOST_BLOCKS = 128
+_SUBKERNEL_CELLS = 1 << 21
+_MOST_SUBKERNELS = 128
 _MOST_SKEW = 4
 
 
-def taps_per_block(taps: int, cells_per_tap: int) -> int:
+def taps_per_subkernel(taps: int, cells_per_tap: int) -> int:
     """How many taps to copy at once: few enough for memory, and enough for a short trace."""
-    return min(taps, max(1, _BLOCK_CELLS // max(cells_per_tap, 1), -(-taps // _MOST_BLOCKS)))
+    return min(
+        taps, max(1, _SUBKERNEL_CELLS // max(cells_per_tap, 1), ceil_div(taps, _MOST_SUBKERNELS))
+    )
 
 
 def resized(shape: Shape, axis: int, *lengths: int) -> Shape:

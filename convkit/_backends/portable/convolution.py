@@ -1,6 +1,6 @@
 """The convolutions, as matrix products over a few taps at a time.
 
-Images are worked on as (groups, channels of a group, batch, *spatial), so that each box of taps
+Images are worked on as (groups, channels of a group, batch, *spatial), so that each subkernel
 is one stack of products, with no broadcasting.
 """
 
@@ -67,17 +67,17 @@ def _window_count(spec: ConvSpec) -> int:
     return math.prod(spec.batch) * math.prod(spec.geometry.output_shape)
 
 
-def _boxes(spec: ConvSpec) -> Iterator[tuple[Slide, ...]]:
+def _subkernels(spec: ConvSpec) -> Iterator[tuple[Slide, ...]]:
     taps = math.prod(spec.geometry.kernel_size)
-    size = cells.taps_per_block(taps, spec.channels * _window_count(spec))
+    size = cells.taps_per_subkernel(taps, spec.channels * _window_count(spec))
     if spec.channels == spec.filters == spec.groups and taps <= _FUSED_TAPS:
         size = 1
-    return windows.blocks(windows.slides(spec.geometry), size)
+    return windows.subkernels(windows.slides(spec.geometry), size)
 
 
-def _matrix_shape(spec: ConvSpec, box: Sequence[Slide]) -> Shape:
-    """(groups, filters of a group, inputs that a filter has in `box`)."""
-    inputs = spec.channels // spec.groups * math.prod(windows.box_shape(box))
+def _matrix_shape(spec: ConvSpec, subkernel: Sequence[Slide]) -> Shape:
+    """(groups, filters of a group, inputs that a filter has in `subkernel`)."""
+    inputs = spec.channels // spec.groups * math.prod(windows.taps_shape(subkernel))
     return spec.groups, spec.filters // spec.groups, inputs
 
 
@@ -85,10 +85,10 @@ def _extended(lib: Library, spec: ConvSpec, x: Array) -> Array:
     return windows.extend(lib, _grouped(lib, spec, x), spec.geometry, spec.mode, spec.fill)
 
 
-def _columns(lib: Library, spec: ConvSpec, x: Array, box: Sequence[Slide]) -> Array:
+def _columns(lib: Library, spec: ConvSpec, x: Array, subkernel: Sequence[Slide]) -> Array:
     """(groups, inputs, batch * windows), from an extended image."""
-    groups, _, inputs = _matrix_shape(spec, box)
-    columns = cells.move_axis(lib, windows.unfold(lib, x, box), 2, 2 + len(box))
+    groups, _, inputs = _matrix_shape(spec, subkernel)
+    columns = cells.move_axis(lib, windows.unfold(lib, x, subkernel), 2, 2 + len(subkernel))
     return lib.xp.reshape(columns, (groups, inputs, _window_count(spec)))
 
 
@@ -102,9 +102,9 @@ def conv(lib: Library, spec: ConvSpec, x: Array, w: Array, bias: Array) -> Array
     x = _extended(lib, spec, x)
     w = _flipped(lib, spec, lib.cast(w, x.dtype))
     total = None
-    for box in _boxes(spec):
-        matrix = lib.xp.reshape(windows.box_of(w, box), _matrix_shape(spec, box))
-        term = product(lib, matrix, _columns(lib, spec, x, box))
+    for subkernel in _subkernels(spec):
+        matrix = lib.xp.reshape(windows.taps_of(w, subkernel), _matrix_shape(spec, subkernel))
+        term = product(lib, matrix, _columns(lib, spec, x, subkernel))
         total = term if total is None else total + term
     return _result(lib, spec, total, spec.filters, spec.geometry.output_shape, bias)
 
@@ -116,11 +116,16 @@ def conv_transpose(lib: Library, spec: ConvSpec, y: Array, w: Array, bias: Array
     if spec.conjugate:
         w = xp.conj(w)
     total = None
-    for box in _boxes(spec):
-        matrix = xp.reshape(windows.box_of(w, box), _matrix_shape(spec, box))
-        shape = (spec.channels, *windows.box_shape(box), math.prod(spec.batch), *g.output_shape)
+    for subkernel in _subkernels(spec):
+        matrix = xp.reshape(windows.taps_of(w, subkernel), _matrix_shape(spec, subkernel))
+        shape = (
+            spec.channels,
+            *windows.taps_shape(subkernel),
+            math.prod(spec.batch),
+            *g.output_shape,
+        )
         columns = xp.reshape(product(lib, xp.matrix_transpose(matrix), y), shape)
-        term = windows.fold(lib, cells.move_axis(lib, columns, 1 + g.ndim, 1), box)
+        term = windows.fold(lib, cells.move_axis(lib, columns, 1 + g.ndim, 1), subkernel)
         total = term if total is None else total + term
     image = windows.retract(lib, total, g, spec.mode)
     return _result(lib, spec, image, spec.channels, g.spatial_shape, bias)
@@ -132,10 +137,10 @@ def conv_grad_weight(lib: Library, spec: ConvSpec, dy: Array, x: Array) -> Array
     if spec.conjugate:
         x = xp.conj(x)
     parts = []
-    for box in _boxes(spec):
-        part = product(lib, dy, xp.matrix_transpose(_columns(lib, spec, x, box)))
-        parts.append(xp.reshape(part, (*spec.shape[:2], math.prod(windows.box_shape(box)))))
-    # Each box is a run of taps in C order.
+    for subkernel in _subkernels(spec):
+        part = product(lib, dy, xp.matrix_transpose(_columns(lib, spec, x, subkernel)))
+        parts.append(xp.reshape(part, (*spec.shape[:2], math.prod(windows.taps_shape(subkernel)))))
+    # Each subkernel is a run of taps in C order.
     w = xp.reshape(xp.concat(parts, axis=-1), spec.shape)
     return lib.finish(_flipped(lib, spec, w), spec.dtype)
 
@@ -146,10 +151,10 @@ def local_conv(lib: Library, spec: ConvSpec, x: Array, w: Array, bias: Array) ->
     w = lib.cast(w, x.dtype)
     batch, places = math.prod(spec.batch), math.prod(output)
     total = None
-    for box in _boxes(spec):
-        _, filters, inputs = _matrix_shape(spec, box)
-        matrices = xp.reshape(windows.box_of(w, box), (filters, places, inputs))
-        columns = xp.reshape(_columns(lib, spec, x, box), (inputs, batch, places))
+    for subkernel in _subkernels(spec):
+        _, filters, inputs = _matrix_shape(spec, subkernel)
+        matrices = xp.reshape(windows.taps_of(w, subkernel), (filters, places, inputs))
+        columns = xp.reshape(_columns(lib, spec, x, subkernel), (inputs, batch, places))
         term = product(
             lib, xp.permute_dims(matrices, (1, 0, 2)), xp.permute_dims(columns, (2, 0, 1))
         )

@@ -21,18 +21,18 @@ Label = tuple[str, int]
 
 
 class _Stack:
-    """The image, weights and output as stacks of matrices, for one box of taps."""
+    """The image, weights and output as stacks of matrices, for one subkernel."""
 
-    def __init__(self, lib: Library, spec: MappedSpec, box: Sequence[Slide]) -> None:
-        self.lib, self.spec, self.box = lib, spec, box
+    def __init__(self, lib: Library, spec: MappedSpec, subkernel: Sequence[Slide]) -> None:
+        self.lib, self.spec, self.subkernel = lib, spec, subkernel
         axes = spec.geometry.axes
         self.sizes: dict[Label, int] = {("b", 0): math.prod(spec.batch)}
         self.tables: list[NDArray] = []
-        for i, (a, slide) in enumerate(zip(axes, box)):
+        for i, (a, slide) in enumerate(zip(axes, subkernel)):
             groups = a.groups if a.maps % a.groups == 0 else a.maps
             lengths = (groups, a.maps // groups, a.windows, len(slide.taps))
             self.sizes.update({(letter, i): n for letter, n in zip("gmwt", lengths)})
-            table = windows.box_of(a.cells(), [slide])
+            table = windows.taps_of(a.cells(), [slide])
             self.tables.append(table.reshape(lengths)[:, 0].ravel())
 
         def each(letters: str) -> list[Label]:
@@ -82,9 +82,9 @@ class _Stack:
 def _stacks(lib: Library, spec: MappedSpec) -> Iterator[_Stack]:
     g = spec.geometry
     places = math.prod(spec.batch) * math.prod(a.groups * a.windows for a in g.axes)
-    size = cells.taps_per_block(math.prod(g.kernel_shape), places)
+    size = cells.taps_per_subkernel(math.prod(g.kernel_shape), places)
     whole = [Slide(range(a.kernel), a.stride, a.dilation, a.windows, a.size) for a in g.axes]
-    return (_Stack(lib, spec, box) for box in windows.blocks(whole, size))
+    return (_Stack(lib, spec, subkernel) for subkernel in windows.subkernels(whole, size))
 
 
 def _operands(lib: Library, spec: MappedSpec, first: Array, second: Array) -> tuple[Array, Array]:
@@ -96,7 +96,7 @@ def conv(lib: Library, spec: MappedSpec, x: Array, w: Array) -> Array:
     x, w = _operands(lib, spec, x, w)
     total = None
     for s in _stacks(lib, spec):
-        term = product(lib, s.stacked("w", windows.box_of(w, s.box)), s.columns(x))
+        term = product(lib, s.stacked("w", windows.taps_of(w, s.subkernel)), s.columns(x))
         total = term if total is None else total + term
     return lib.finish(s.unstacked("y", total, spec.shape), spec.dtype)
 
@@ -105,7 +105,7 @@ def conv_grad_input(lib: Library, spec: MappedSpec, dy: Array, w: Array) -> Arra
     dy, w = _operands(lib, spec, dy, w)
     total = None
     for s in _stacks(lib, spec):
-        matrices = lib.xp.matrix_transpose(s.stacked("w", windows.box_of(w, s.box)))
+        matrices = lib.xp.matrix_transpose(s.stacked("w", windows.taps_of(w, s.subkernel)))
         term = s.image(product(lib, matrices, s.stacked("y", dy)))
         total = term if total is None else total + term
     return lib.finish(total, spec.dtype)
@@ -116,5 +116,7 @@ def conv_grad_weight(lib: Library, spec: MappedSpec, dy: Array, x: Array) -> Arr
     parts = []
     for s in _stacks(lib, spec):
         part = product(lib, s.stacked("y", dy), lib.xp.matrix_transpose(s.columns(x)))
-        parts.append(s.unstacked("w", part, (spec.shape[0], math.prod(windows.box_shape(s.box)))))
+        parts.append(
+            s.unstacked("w", part, (spec.shape[0], math.prod(windows.taps_shape(s.subkernel))))
+        )
     return lib.finish(lib.xp.reshape(lib.xp.concat(parts, axis=-1), spec.shape), spec.dtype)

@@ -44,7 +44,7 @@ def _lowest(dtype: DType) -> NDArray:
 def _tournament(
     lib: Library, x: Array, axes: Sequence[Bins], dtype: DType
 ) -> tuple[Array, list[Array]]:
-    """Each box's maximum, and the winners of every round. Empty boxes hold any value."""
+    """Each bin's maximum, and the winners of every round. Empty bins hold any value."""
     rounds = []
     for b in axes:
         x = x if b.size else cells.surround(lib, x, b.axis, 0, 1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convkit._args.basic import Array, Shape
+from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import NDArray
 from convkit._backends.portable import cells
 from convkit._backends.portable.cells import cut, gather, resized, scatter_add, surround
@@ -116,8 +116,8 @@ def retract(lib: Library, x: Array, g: Geometry, mode: str) -> Array:
     return x
 
 
-def blocks(whole: Sequence[Slide], taps: int) -> Iterator[tuple[Slide, ...]]:
-    """Split the kernel, in C order, into boxes of at most `taps` taps."""
+def subkernels(whole: Sequence[Slide], taps: int) -> Iterator[tuple[Slide, ...]]:
+    """Split the kernel, in C order, into subkernels of at most `taps` taps."""
     parts: list[list[Slide]] = []
     for slide in reversed(whole):
         step = max(1, min(taps, len(slide.taps)))
@@ -126,20 +126,20 @@ def blocks(whole: Sequence[Slide], taps: int) -> Iterator[tuple[Slide, ...]]:
     return itertools.product(*parts)
 
 
-def box_shape(box: Sequence[Slide]) -> Shape:
-    return tuple(len(slide.taps) for slide in box)
+def taps_shape(subkernel: Sequence[Slide]) -> Shape:
+    return tuple(len(slide.taps) for slide in subkernel)
 
 
-def box_of(weights: Array, box: Sequence[Slide]) -> Array:
-    """The taps of `box`, from an array whose last axes are the kernel's."""
-    return weights[(..., *(slice(slide.taps.start, slide.taps.stop) for slide in box))]
+def taps_of(weights: Array, subkernel: Sequence[Slide]) -> Array:
+    """The taps of `subkernel`, from an array whose last axes are the kernel's."""
+    return weights[(..., *(slice(slide.taps.start, slide.taps.stop) for slide in subkernel))]
 
 
-def unfold(lib: Library, x: Array, box: Sequence[Slide]) -> Array:
+def unfold(lib: Library, x: Array, subkernel: Sequence[Slide]) -> Array:
     """(..., *extended) to (..., *taps, *windows)."""
-    ndim = len(box)
+    ndim = len(subkernel)
     # Leading axes go first: their cells move in long runs, and one tap only shrinks them.
-    for axis, s in enumerate(box, -ndim):
+    for axis, s in enumerate(subkernel, -ndim):
         if len(s.taps) > cells.FEW_TAPS:
             x = cells.move_axis(lib, gather(lib, x, axis, s.table()), axis - 1, -1 - ndim)
             continue
@@ -151,10 +151,10 @@ def unfold(lib: Library, x: Array, box: Sequence[Slide]) -> Array:
     return x
 
 
-def fold(lib: Library, x: Array, box: Sequence[Slide]) -> Array:
+def fold(lib: Library, x: Array, subkernel: Sequence[Slide]) -> Array:
     """The adjoint of `unfold`."""
-    ndim = len(box)
-    for axis, s in reversed(list(enumerate(box, -ndim))):
+    ndim = len(subkernel)
+    for axis, s in reversed(list(enumerate(subkernel, -ndim))):
         if max(len(s.taps), s.stride) <= cells.FEW_TAPS:
             x = _interleave(lib, x, axis, s, ndim)
         elif s.dilation == 1 and len(s.taps) <= cells.FEW_TAPS * s.stride:
@@ -181,7 +181,7 @@ def _overlap_add(lib: Library, x: Array, axis: int, s: Slide) -> Array:
 
 def _interleave(lib: Library, x: Array, axis: int, s: Slide, ndim: int) -> Array:
     """Fold one axis. A tap lands on one residue modulo the stride, in which it is contiguous."""
-    rows = -(-s.length // s.stride)
+    rows = ceil_div(s.length, s.stride)
     residues: list[list[Array]] = [[] for _ in range(s.stride)]
     for position, t in enumerate(s.taps):
         shift, residue = divmod(t * s.dilation, s.stride)

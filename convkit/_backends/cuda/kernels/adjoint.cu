@@ -7,7 +7,7 @@
 enum : int { TOTAL, MEAN, MAX_GRADIENT, AVERAGE_GRADIENT };
 
 struct Reader {
-    Axis axis;
+    WindowAxis axis;
     Index window_gap, tap_gap;  // a window this much earlier meets the cell this many taps later
     Index tap_step;             // in the columns; zero for a pool's dy, which has no taps
     Index weight_step, flat_step;
@@ -46,7 +46,7 @@ INLINE Run copies(const Extent& extent, Index cell, bool mirrored) {
 
 // Call visit(window, tap) for each tap that lands on a position.
 template <class Visit> INLINE void each_landing(const Reader& reader, Index position, Visit visit) {
-    const Axis& axis = reader.axis;
+    const WindowAxis& axis = reader.axis;
     Index from_start = position + axis.extent.lead;
     Index window = least(axis.windows - 1, axis.stride.quotient(from_start));
     Index gap = from_start - window * axis.stride.value;

@@ -14,10 +14,10 @@ constexpr int STRIP = 8;  // rows that a thread stages at a time
 // Throughout, a site's channel counts the filters of all groups.
 struct Plan {
     Product product;
-    Box<RANK> tiles, early_taps;  // the latter is 1 on the last two axes
+    Lattice<RANK> tiles, early_taps;  // the latter is 1 on the last two axes
     Index tile_count, early_count;
     Index depth, height, width;  // a tile's filters, rows and columns of results
-    Box<2> threads, strips, taps;
+    Lattice<2> threads, strips, taps;
     Index strip_count, tap_count, staged_rows;
     Steps<2> cells, weights;  // in shared memory
 };
@@ -27,7 +27,7 @@ depthwise(Plan plan, const In* __restrict__ x, const Acc* __restrict__ w,
           const Acc* __restrict__ bias, Out* __restrict__ y, Acc* /* never split */, Acc fill) {
     extern __shared__ Acc staged[];
     const Product& p = plan.product;
-    const Axis &rows = p.axes[ROW], &columns = p.axes[COLUMN];
+    const WindowAxis &rows = p.axes[ROW], &columns = p.axes[COLUMN];
     const Index last_filter = p.groups.value * p.filters.value - 1;
     const Site<2> own = plan.threads.locate(threadIdx.x);
 
@@ -42,7 +42,7 @@ depthwise(Plan plan, const In* __restrict__ x, const Acc* __restrict__ w,
             bool inside = true;
 #pragma unroll
             for (int a = 0; a < ROW; ++a) {
-                const Axis& axis = p.axes[a];
+                const WindowAxis& axis = p.axes[a];
                 Index cell = axis.extent.fold(axis.position(tile.at[a], early_tap.at[a]), MODE);
                 inside &= cell >= 0;
                 plane += cell * p.x.at[a];

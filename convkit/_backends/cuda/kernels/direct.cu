@@ -24,7 +24,7 @@ direct(Product p, const In* __restrict__ x, const Acc* __restrict__ w, const Acc
             bool inside = true;
 #pragma unroll
             for (int a = 0; a < RANK; ++a) {
-                const Axis& axis = p.axes[a];
+                const WindowAxis& axis = p.axes[a];
                 Index cell = axis.extent.fold(axis.position(pixel.at[a], term.at[a]), MODE);
                 inside &= cell >= 0;
                 source += cell * p.x.at[a];

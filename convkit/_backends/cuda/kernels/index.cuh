@@ -30,7 +30,7 @@ template <int N> struct Site {
 
 // Numbers the sites of an array in C order. The channel comes last if `inner` counts it, and
 // after the item if `outer` does; the other is 1.
-template <int N> struct Box {
+template <int N> struct Lattice {
     Divisor inner, size[N], outer;
 
     INLINE Site<N> locate(Index i) const {
@@ -87,7 +87,7 @@ struct Run {
     Index first, count, step;
 };
 
-struct Axis {
+struct WindowAxis {
     Extent extent;
     Index kernel, windows;
     Divisor stride, dilation;

@@ -5,7 +5,7 @@
 #define FOR_LANES(j) _Pragma("unroll") for (int j = 0; j < LANES; ++j)
 
 struct Sweep {
-    Box<RANK> sites;  // its channels are those of the first lane
+    Lattice<RANK> sites;  // its channels are those of the first lane
     Index total, channels, lane_gap;
 
     INLINE bool has(const Site<RANK>& site, int lane) const {

@@ -11,7 +11,7 @@
 enum : int { CONV, MAX, AVERAGE, CONV_GRADIENT, MAX_GRADIENT, AVERAGE_GRADIENT, WEIGHT_GRADIENT };
 
 struct MappedAxis {
-    Axis whole;  // with the taps of all groups
+    WindowAxis whole;  // with the taps of all groups
     Divisor windows, maps;
     Index kernel, groups, shared;
     Index x_step, y_step, kernel_step;  // the last is in weights, for a digit of the kernel number
@@ -20,7 +20,7 @@ struct MappedAxis {
 struct Plan {
     // For WEIGHT_GRADIENT, `cells` numbers the kernels, and `uses` the batch items and the windows
     // that share a kernel.
-    Box<RANK> cells, taps, uses;
+    Lattice<RANK> cells, taps, uses;
     Divisor tap_count;
     Index total, use_count, x_item, y_item, include_pad;
     MappedAxis axes[RANK];
@@ -42,7 +42,7 @@ struct Window {
             start[a] = axis.whole.position(window, skipped);
 
             // Count this group's taps as those of a window that starts where they do.
-            Axis group = axis.whole;
+            WindowAxis group = axis.whole;
             group.kernel = axis.kernel, group.extent.lead = -start[a];
             cells *= p.include_pad ? group.taps(0, -extent.lead, extent.end).count
                                    : group.taps(0, 0, extent.count).count;
@@ -55,7 +55,7 @@ struct Window {
         Index offset = plane;
 #pragma unroll
         for (int a = 0; a < RANK; ++a) {
-            const Axis& axis = p.axes[a].whole;
+            const WindowAxis& axis = p.axes[a].whole;
             Index cell = axis.extent.fold(start[a] + tap.at[a] * axis.dilation.value, CONSTANT);
             if (cell < 0) return -1;
             offset += cell * p.axes[a].x_step;

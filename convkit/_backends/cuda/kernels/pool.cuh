@@ -8,7 +8,7 @@ struct Plan {
     Sweep sweep;
     Steps<RANK> x, y;
     Index flat[RANK];  // the steps of a C-contiguous plane, for the indices
-    Axis axes[RANK];   // if ADAPTIVE, `stride` is the number of bins
+    WindowAxis axes[RANK];  // if ADAPTIVE, `stride` is the number of bins
     Index include_pad;
 };
 
@@ -19,7 +19,7 @@ struct Window {
     INLINE Window(const Plan& p, const Site<RANK>& site) {
 #pragma unroll
         for (int a = 0; a < RANK; ++a) {
-            const Axis& axis = p.axes[a];
+            const WindowAxis& axis = p.axes[a];
             if constexpr (ADAPTIVE) {
                 Index n = axis.extent.count, first = axis.stride.quotient(site.at[a] * n);
                 cells[a] = {first, axis.stride.quotient((site.at[a] + 1) * n - 1) + 1 - first, 1};

@@ -13,10 +13,10 @@
 
 struct Product {
     // In `pixels` the batch item takes the channel's place, so either can come first or last.
-    Box<RANK> pixels, terms;
+    Lattice<RANK> pixels, terms;
     Divisor pixel_count, filters, groups, splits;  // `filters` is per group
     Index term_count, split_terms;
-    Axis axes[RANK];
+    WindowAxis axes[RANK];
     Steps<RANK> x, w, y;  // w's item, and y's channel, is the filter
     Index x_group, w_group, y_group;
     Index w_window[RANK], bias_filter, bias_window[RANK];  // only local_conv varies by window

@@ -6,7 +6,7 @@
 #include "index.cuh"
 
 struct Plan {
-    Box<1> sites;  // of the values when claiming, and of the result when fetching
+    Lattice<1> sites;  // of the values when claiming, and of the result when fetching
     Index total;
     Steps<1> values, indices, result;  // the claims are laid out as the result is
 };
