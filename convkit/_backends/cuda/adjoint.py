@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convkit._args.basic import Array, Shape
+from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray, real_dtype
 from convkit._backends.cuda import images, plan
 from convkit._backends.cuda.device import dense, empty
@@ -39,7 +39,7 @@ class _Adjoint(NamedTuple):
 
 def _most_terms(axis: Axis, mode: str) -> int:
     """A bound on the taps that read one cell."""
-    taps = min(axis.kernel, axis.windows(axis.span, axis.stride))
+    taps = min(axis.kernel, axis.windows, ceil_div(axis.span, axis.stride))
     if mode == "constant":
         return taps
     pads = max(axis.low, 0) + max(axis.high, 0)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from convkit._args.basic import Array, Shape
+from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import DType, real_dtype
 from convkit._backends.cuda import images, plan
 from convkit._backends.cuda.device import empty, resident, zeros
@@ -24,7 +24,7 @@ def _axes(spec: PoolSpec | AdaptiveSpec) -> tuple[Axis, ...]:
         return spec.geometry._axes
     # The kernel finds the bins itself. It takes their number from the stride.
     return tuple(
-        Axis(n, min(n(n, m) + 1), m, 1, 0, 0, m)
+        Axis(n, min(n, ceil_div(n, m) + 1), m, 1, 0, 0, m)
         for n, m in zip(spec.spatial_shape, spec.output_size)
     )
 

@@ -176,7 +176,7 @@ def _gemm(product: Product) -> Step:
 
 def _even_part(length: int, most: int) -> int:
     """The size of the fewest equal parts, of at most `most`, that cover `length`."""
-    return ceil_div(length(length, max(most, 1)))
+    return ceil_div(length, ceil_div(length, max(most, 1)))
 
 
 def _with_rows(product: Product) -> Product:
