@@ -14,7 +14,14 @@ from convkit._ops.info import get_include, show_config
 from convkit._ops.lowering import col2im, col2vol, im2col, vol2col
 from convkit._ops.pad import pad
 from convkit._ops.pool_adjoints import avg_pool_grad, max_pool_grad, max_unpool
-from convkit._ops.pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, lp_pool, max_pool
+from convkit._ops.pooling import (
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    avg_pool,
+    lp_pool,
+    max_pool,
+    min_pool,
+)
 from convkit._ops.prepared import PreparedConv
 from convkit.geometry import ConvolveGeometry, Geometry
 
@@ -48,6 +55,7 @@ __all__ = [
     "max_pool",
     "max_pool_grad",
     "max_unpool",
+    "min_pool",
     "pad",
     "reference",
     "show_config",

@@ -53,6 +53,7 @@ def _table(batch):
         "conv_grad_weight": {"dy": windows, "x": image, "kernel_size": k},
         "local_conv": {"x": image, "w": [3, 4, 4, 2, 3, 2], "bias": [3]},
         "max_pool": {"x": image, "kernel_size": k},
+        "min_pool": {"x": image, "kernel_size": k},
         "avg_pool": {"x": image, "kernel_size": k},
         "lp_pool": {"x": image, "kernel_size": k},
         "adaptive_avg_pool": {"x": image, "output_size": (3, 2)},

@@ -9,7 +9,7 @@ from strategies import LAYOUTS, MODES, ORDERS, PADDING_NAMES, small_integers
 
 import convkit as ck
 
-WINDOW_POOLS = ("max_pool", "avg_pool", "lp_pool")
+WINDOW_POOLS = ("max_pool", "min_pool", "avg_pool", "lp_pool")
 # Those that follow a Dask array's spatial chunks, and those that need each plane whole.
 HALO_FUNCTIONS = (
     "pad", "im2col", "col2im", "conv", "local_conv", "conv_transpose", "conv_grad_input",
@@ -164,7 +164,7 @@ def _pool(name, d):
     dy = d.data(d.shape(d.output(ceil_mode=options["ceil_mode"])))
     if "avg" in name:
         options.update(count_include_pad=d.flag(), divisor=d.pick((None, None, 4)))
-    if name == "max_pool":
+    if name in ("max_pool", "min_pool"):
         options["return_indices"] = d.flag()
     if name == "lp_pool":
         options["p"] = d.pick((1, 2, 3, 1.5))
@@ -199,7 +199,7 @@ def _mapped(name, d):
 
 def random_call(name, rng, dtype):
     """A call that the reference accepts, on small whole numbers of `dtype`."""
-    if "max" in name and np.dtype(dtype).kind == "c":
+    if ("max" in name or "min" in name) and np.dtype(dtype).kind == "c":
         dtype = np.finfo(dtype).dtype
     makers = {"mapped": _mapped, "pool": _pool, "conv": _convolution, "correlate": _convolution}
     make = next((maker for word, maker in makers.items() if word in name), _lowering)

@@ -13,7 +13,7 @@ import convkit as ck
 
 every_function = pytest.mark.parametrize("name", NAMES)
 MOVES = ("pad", "im2col", "vol2col")
-MAXIMA = ("max_pool", "adaptive_max_pool")
+EXTREMES = ("max_pool", "min_pool", "adaptive_max_pool")
 MEANS = ("avg_pool", "adaptive_avg_pool", "avg_pool_grad", "lp_pool")
 
 
@@ -30,13 +30,13 @@ def test_every_array_function_has_a_twin_with_its_signature():
 def test_result_types(name):
     for dtype in map(np.dtype, NUMERIC_DTYPES):
         call = call_of(name, dtype)
-        if dtype.kind == "c" and name in (*MAXIMA, "max_pool_grad"):
+        if dtype.kind == "c" and name in (*EXTREMES, "max_pool_grad"):
             for lib in (ck, ck.reference):
                 with pytest.raises(TypeError, match="no order"):
                     call(lib)
             continue
         one = np.ones(1, dtype)
-        if name in (*MOVES, *MAXIMA, "max_unpool"):
+        if name in (*MOVES, *EXTREMES, "max_unpool"):
             want = dtype
         elif name in MEANS:
             want = (abs(one) if name == "lp_pool" else one).mean().dtype

@@ -38,6 +38,7 @@ SIGNATURES = {
     "correlate": FILTER,
     "convolve": FILTER,
     "max_pool": f"x, {POOL}, return_indices=False",
+    "min_pool": f"x, {POOL}, return_indices=False",
     "avg_pool": f"x, {AVERAGE}",
     "lp_pool": f"x, {POOL}, p=2",
     "adaptive_avg_pool": "x, output_size, *, layout='channels_first'",

@@ -135,7 +135,7 @@ def test_every_array_function_is_known():
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_convkit_passes_with_every_option(name):
     types = ["float32", "float64", "float16", "int16", "uint8", "bool"]
-    types += [] if "max_pool" in name else ["complex64"]
+    types += [] if "max_pool" in name or name == "min_pool" else ["complex64"]
     options = [*keywords_of(name), "any_padding"]
     ck.testing.check(name, getattr(ck, name), dtypes=types, options=options, examples=30)
 

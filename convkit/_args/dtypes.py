@@ -179,3 +179,12 @@ def fill_cell(value: Any, dtype: DType, name: str = "fill_value") -> NDArray:
             raise ValueError(f"{name}={value!r} is too long for {dtype}. Shorten it.")
     cell.flags.writeable = False
     return cell
+
+
+def extreme_of_none(dtype: DType, smallest: bool = False) -> NDArray:
+    """The maximum of no cells, which is the lowest value; or their minimum, the highest. 0-d."""
+    if dtype.kind == "b":
+        return np.array(smallest)
+    if dtype.kind == "f":
+        return np.array(np.inf if smallest else -np.inf, dtype)
+    return np.array(np.iinfo(dtype).max if smallest else np.iinfo(dtype).min, dtype)

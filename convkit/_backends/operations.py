@@ -137,6 +137,7 @@ LOCAL_CONV = _row("local_conv", ConvSpec, Split.LOCAL_GROUPS, Cases.LOCAL_CONVOL
 
 # Under `spec.indices`, a pool returns (values, indices).
 MAX_POOL = _row("max_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS, exact=True)
+MIN_POOL = _row("min_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS, exact=True)
 AVG_POOL = _row("avg_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS)
 LP_POOL = _row("lp_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS)
 ADAPTIVE_AVG_POOL = _row("adaptive_avg_pool", AdaptiveSpec, Split.PLANES, Cases.BINS)

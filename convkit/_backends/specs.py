@@ -80,7 +80,7 @@ class ConvSpec(WindowSpec):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PoolSpec(WindowSpec):
-    indices: bool = False  # max_pool
+    indices: bool = False  # max_pool and min_pool
     count_include_pad: bool = False  # avg_pool and its gradient
     divisor: float | None = None  # the same; nonzero
     p: float = 2.0  # lp_pool; finite and positive

@@ -13,6 +13,7 @@ from convkit._backends.operations import (
     AVG_POOL,
     LP_POOL,
     MAX_POOL,
+    MIN_POOL,
 )
 from convkit._backends.specs import AdaptiveSpec, PoolSpec
 from convkit._dispatch import dispatch
@@ -50,7 +51,7 @@ def _spec(shape: Shape, window: tuple[Any, ...], dtype: DType, **fields: Any) ->
 
 
 @Memo
-def _max_spec(shape: Shape, dtype: DType, window: tuple[Any, ...], indices: Any) -> PoolSpec:
+def _extreme_spec(shape: Shape, dtype: DType, window: tuple[Any, ...], indices: Any) -> PoolSpec:
     result = dtypes.numeric(dtype, "x", ordered=True)
     return _spec(shape, window, result, indices=basic.flag(indices, "return_indices"))
 
@@ -99,8 +100,36 @@ def max_pool(
     """
     route, (x,) = dispatch(MAX_POOL, (x,))
     window = (kernel_size, stride, padding, dilation, layout, ceil_mode)
-    spec = _max_spec(tuple(x.shape), route.dtype_of(x), window, return_indices)
+    spec = _extreme_spec(tuple(x.shape), route.dtype_of(x), window, return_indices)
     return route.run(route.backend[MAX_POOL], spec, None, route.reshape(x, spec.image_shape))
+
+
+def min_pool(
+    x: Array,
+    kernel_size: Ints,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    layout: str = "channels_first",
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Array:
+    """The smallest value in each window. The arguments are those of `max_pool`.
+
+    Padding never wins, NaN always does, and ties go to the first cell in C order. A window with
+    no input cell gives ``inf`` (or the highest integer, or True) and index -1.
+
+    Examples
+    --------
+    >>> import convkit as ck
+    >>> ck.min_pool([3, 1, 4, 4], 2, return_indices=True)
+    (array([1, 4]), array([1, 2]))
+    """
+    route, (x,) = dispatch(MIN_POOL, (x,))
+    window = (kernel_size, stride, padding, dilation, layout, ceil_mode)
+    spec = _extreme_spec(tuple(x.shape), route.dtype_of(x), window, return_indices)
+    return route.run(route.backend[MIN_POOL], spec, None, route.reshape(x, spec.image_shape))
 
 
 def avg_pool(

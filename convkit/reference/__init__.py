@@ -24,6 +24,7 @@ from convkit.reference._pooling import (
     avg_pool,
     lp_pool,
     max_pool,
+    min_pool,
 )
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "max_pool",
     "max_pool_grad",
     "max_unpool",
+    "min_pool",
     "pad",
     "vol2col",
 ]

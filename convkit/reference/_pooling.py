@@ -26,31 +26,41 @@ def pool_windows(shape: Shape, kernel_size: Any, stride: Any, *rest: Any) -> Win
     return place_windows(shape, kernel_size, kernel_size if stride is None else stride, *rest)
 
 
-def winners(planes: NDArray, sources: Iterable[NDArray], count: int) -> NDArray:
-    """For each of `count` windows, the first cell with its largest value or a NaN; else -1."""
+def winners(
+    planes: NDArray, sources: Iterable[NDArray], count: int, smallest: bool = False
+) -> NDArray:
+    """For each of `count` windows, the first NaN or largest (or `smallest`) cell; else -1."""
     best = np.zeros((*planes.shape[:-1], count), planes.dtype)
     cells = np.full(best.shape, -1, np.int64)
     for source in sources:
         values = gather(planes, source)
-        better = (cells < 0) | (values > best) | (np.isnan(values) & ~np.isnan(best))
+        beats = values < best if smallest else values > best
+        better = (cells < 0) | beats | (np.isnan(values) & ~np.isnan(best))
         better &= source >= 0
         best, cells = np.where(better, values, best), np.where(better, source, cells)
     return cells
 
 
-def _lowest(dtype: DType) -> Any:
+def _limits(dtype: DType) -> tuple[Any, Any]:
     if dtype.kind == "b":
-        return False
-    return -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
+        return False, True
+    return (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
-def _max(x: NDArray, image: Axes, output: Shape, sources: Iterable[NDArray], indices: Any) -> Array:
+def _extreme(
+    x: NDArray,
+    image: Axes,
+    output: Shape,
+    sources: Iterable[NDArray],
+    indices: Any,
+    smallest: bool = False,
+) -> Array:
     dtype = dtypes.numeric(x.dtype, "x", ordered=True)
     planes = arrays.to_planes(x, image).astype(dtype)
-    cells = winners(planes, sources, math.prod(output))
+    cells = winners(planes, sources, math.prod(output), smallest)
     # Index -1 reads this extra last cell.
-    lowest = np.full((*planes.shape[:-1], 1), _lowest(dtype), dtype)
-    values = np.take_along_axis(np.concatenate([planes, lowest], axis=-1), cells, axis=-1)
+    empty = np.full((*planes.shape[:-1], 1), _limits(dtype)[smallest], dtype)
+    values = np.take_along_axis(np.concatenate([planes, empty], axis=-1), cells, axis=-1)
     pooled = image._replace(spatial=output)
     both = tuple(arrays.deliver(arrays.from_planes(a, pooled), a.dtype) for a in (values, cells))
     return both if basic.flag(indices, "return_indices") else both[0]
@@ -83,7 +93,27 @@ def max_pool(
     """The plain twin of `convkit.max_pool`."""
     x = dtypes.as_numpy(x, "x")
     windows = pool_windows(x.shape, kernel_size, stride, padding, dilation, layout, ceil_mode)
-    return _max(x, windows.image, windows.output, windows.sources(), return_indices)
+    return _extreme(x, windows.image, windows.output, windows.sources(), return_indices)
+
+
+@arrays.quietly
+def min_pool(
+    x: Array,
+    kernel_size: Ints,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    dilation: Ints = 1,
+    layout: str = "channels_first",
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Array:
+    """The plain twin of `convkit.min_pool`."""
+    x = dtypes.as_numpy(x, "x")
+    windows = pool_windows(x.shape, kernel_size, stride, padding, dilation, layout, ceil_mode)
+    return _extreme(
+        x, windows.image, windows.output, windows.sources(), return_indices, smallest=True
+    )
 
 
 @arrays.quietly
@@ -168,4 +198,4 @@ def adaptive_max_pool(
     """The plain twin of `convkit.adaptive_max_pool`."""
     x = dtypes.as_numpy(x, "x")
     image, bins = _bins(x.shape, output_size, layout)
-    return _max(x, image, bins, _bin_sources(image.spatial, bins), return_indices)
+    return _extreme(x, image, bins, _bin_sources(image.spatial, bins), return_indices)

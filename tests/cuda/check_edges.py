@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from device_cases import agree, assert_close, launching, recorded_launches, upload
+from pool_cases import tied
 from strategies import LAYOUTS, NUMERIC_DTYPES, in_form, normal, small_integers
 
 import convkit as ck
@@ -59,6 +60,9 @@ def test_every_type(rng, dtype):
     agree("conv", x, small_integers(rng, (3, 2, 3), dtype), padding=1, exact=True)
     if x.dtype.kind != "c":
         agree("max_pool", x, (2,), padding=2, return_indices=True, exact=True)
+        agree(
+            "min_pool", tied(rng, x.shape, dtype), (2,), padding=2, return_indices=True, exact=True
+        )
 
 
 def test_eight_axes(rng):
@@ -112,7 +116,8 @@ def test_a_warp_shares_a_large_window(rng, wide):
     x = small_integers(rng, (2, 3, 13, 15), "f4", limit=40)
     x[0, 0, 3, 4:6], x[0, 1] = np.nan, -np.inf
     with launching(wide, most_blocks=2):
-        agree("max_pool", x, 7, stride=4, padding=8, return_indices=True, exact=True)
+        for name in ("max_pool", "min_pool"):
+            agree(name, x, 7, stride=4, padding=8, return_indices=True, exact=True)
         agree("adaptive_avg_pool", x, (1, 2))
         agree("lp_pool", x, 7, stride=4, padding=8, p=3)
 
@@ -121,7 +126,8 @@ def test_a_warp_shares_a_large_window(rng, wide):
 def test_the_order_of_special_values(rng, dtype):
     tiny = np.finfo(dtype).smallest_subnormal
     cells = np.array([0.0, -0.0, tiny, 2 * tiny, -tiny, np.inf, -np.inf, np.nan, -np.nan, 1], dtype)
-    agree("max_pool", rng.choice(cells, 400), 2, return_indices=True, exact=True)
+    for name in ("max_pool", "min_pool"):
+        agree(name, rng.choice(cells, 400), 2, return_indices=True, exact=True)
 
 
 def test_norms_neither_overflow_nor_underflow():

@@ -59,6 +59,13 @@ def test_max_pool_and_its_adjoints(profile):
         agree("max_unpool", dy, indices, case.shape, **options, exact=True)
 
 
+def test_min_pool(profile):
+    for rng in rounds(profile, 15):
+        case = random_case(rng, profile.rank, ceil_mode=pick(rng, False, True))
+        x = values(rng, case.shape, ordered(profile.dtype))
+        agree("min_pool", x, case.kernel, **case.window, return_indices=True, exact=True)
+
+
 def test_sum_pools(profile):
     for rng in rounds(profile, 15):
         case = random_case(rng, profile.rank, ceil_mode=pick(rng, False, True))

@@ -116,7 +116,7 @@ def test_every_stride_against_every_chunk_length(name):
     for chunk, stride in itertools.product((1, 3, 4), (2, 3, 5)):
         options = {"stride": stride, "padding": (2, 1), "ceil_mode": True}
         options |= {"count_include_pad": True} if name == "avg_pool" else {}
-        options |= {"return_indices": True} if name == "max_pool" else {}
+        options |= {"return_indices": True} if name in ("max_pool", "min_pool") else {}
         lazy += as_tuple(getattr(ck, name)(da.from_array(x, chunk), 4, **options))
         want += as_tuple(getattr(ck.reference, name)(x, 4, **options))
     for pair in zip(dask.compute(*lazy, scheduler="sync"), want, strict=True):

@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 import pytest
 from library_cases import FUNCTIONS, as_tuple, assert_close, random_call
+from pool_cases import tied
 from strategies import NUMERIC_DTYPES, assert_same, normal
 
 import convkit as ck
@@ -143,3 +144,13 @@ def test_prepared_conv_serves_every_library(xp):
         prepared = pickle.loads(pickle.dumps(ck.PreparedConv(weights, [100], padding=(1, 0))))
         assert xp.to_numpy(prepared(xp([[1, 2, 3]]))).tolist() == [[110, 121, 132]]
         assert prepared.explain((1, 3)) == ck.PreparedConv(w, [100], padding=(1, 0)).explain((1, 3))
+
+
+@pytest.mark.parametrize("kernel", [2, 20])
+@pytest.mark.parametrize("dtype", ["bool", "u1", "u2", "u4", "u8", "i1", "i8", "f4"])
+def test_min_pool_orders_the_whole_range_of_a_type(xp, dtype, kernel):
+    x = tied(np.random.default_rng(1), (60,), dtype)
+    options = {"stride": 1, "padding": kernel, "return_indices": True}
+    wanted = ck.reference.min_pool(x, kernel, **options)
+    for got, want in zip(ck.min_pool(xp(x), kernel, **options), wanted, strict=True):
+        np.testing.assert_array_equal(xp.to_numpy(got), want, strict=True)

@@ -73,8 +73,9 @@ def test_conv_gradients_match_lax_under_jit():
 
 
 def test_a_tie_sends_the_whole_gradient_to_the_first_cell():
-    gradient = jax.grad(lambda x: ck.max_pool(x, (2, 2)).sum())(jnp.ones((2, 2)))
-    assert gradient.tolist() == [[1, 0], [0, 0]]
+    for pool in (ck.max_pool, ck.min_pool):
+        gradient = jax.grad(lambda x, pool=pool: pool(x, (2, 2)).sum())(jnp.ones((2, 2)))
+        assert gradient.tolist() == [[1, 0], [0, 0]]
     assert jax.grad(lambda x: ck.lp_pool(x, 2).sum())(jnp.zeros(2)).tolist() == [0, 0]
 
 

@@ -156,6 +156,10 @@ PAIRS = {
         lambda x, *_: ck.col2im(x.flatten(2), (2, 1, 8, 9), 2),
         lambda x, *_: F.fold(x.flatten(2), (8, 9), 2),
     ),
+    "min_pool with ties": (
+        lambda x, *_: ck.min_pool(rounded(x), 3, stride=2, padding=1),
+        lambda x, *_: -F.max_pool2d(-rounded(x), 3, 2, 1),
+    ),
     "max_pool with ties": (
         lambda x, *_: ck.max_pool(rounded(x), 3, stride=2, padding=1),
         lambda x, *_: F.max_pool2d(rounded(x), 3, 2, 1),

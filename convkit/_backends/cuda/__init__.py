@@ -12,7 +12,7 @@ from convkit._backends.cuda.mapped import (
     mapped_max_pool,
     mapped_max_pool_grad,
 )
-from convkit._backends.cuda.pooling import avg_pool, lp_pool, max_pool, max_unpool
+from convkit._backends.cuda.pooling import avg_pool, lp_pool, max_pool, max_unpool, min_pool
 
 adaptive_avg_pool, adaptive_max_pool = avg_pool, max_pool
 
@@ -38,5 +38,6 @@ __all__ = [
     "max_pool",
     "max_pool_grad",
     "max_unpool",
+    "min_pool",
     "pad",
 ]

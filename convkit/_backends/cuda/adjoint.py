@@ -13,7 +13,7 @@ from convkit._backends.cuda.device import dense, empty
 from convkit._backends.cuda.gather import aligned, column_parts
 from convkit._backends.cuda.launch import Launch, blocks_for, remembered, scalar
 from convkit._backends.cuda.plan import View
-from convkit._backends.cuda.pooling import INDEX_TYPE, find_maxima
+from convkit._backends.cuda.pooling import INDEX_TYPE, find_extremes
 from convkit._backends.specs import Col2imSpec, PoolSpec, WindowSpec
 from convkit.geometry._axis import Axis
 
@@ -146,7 +146,7 @@ def _max_gradient_plan(spec: PoolSpec, dtype: DType) -> _Adjoint:
 
 def max_pool_grad(spec: PoolSpec, dy: Array, x: Array) -> Array:
     result, winners = empty(spec.shape, spec.dtype), empty(dy.shape, INDEX_TYPE)
-    find_maxima(spec, x, None, winners)
+    find_extremes(spec, x, None, winners)
     dy = aligned(dy)
     return _max_gradient_plan(spec, dy.dtype)(dense(dy, dy.dtype), winners, result)
 

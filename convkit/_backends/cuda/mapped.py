@@ -6,12 +6,11 @@ import math
 import numpy as np
 
 from convkit._args.basic import Array
-from convkit._args.dtypes import DType, NDArray, real_dtype
+from convkit._args.dtypes import DType, NDArray, extreme_of_none, real_dtype
 from convkit._backends.cuda import plan
 from convkit._backends.cuda.device import dense, empty, resident, zeros
 from convkit._backends.cuda.gather import aligned
 from convkit._backends.cuda.launch import WARP, Divisor, Launch, blocks_for, scalar
-from convkit._backends.cuda.pooling import lowest
 from convkit._backends.specs import MappedSpec
 
 
@@ -70,7 +69,7 @@ def _plan(spec: MappedSpec, kind: _Kind, x_type: DType, acc: DType) -> tuple[Lau
         Real=real_dtype(acc),
         Out=acc if kind in _SCATTERS else spec.dtype,
     )
-    return launch, lowest(x_type) if kind is _Kind.MAX else scalar(0, x_type)
+    return launch, scalar(extreme_of_none(x_type) if kind is _Kind.MAX else 0, x_type)
 
 
 def _run(

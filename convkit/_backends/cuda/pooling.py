@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from convkit._args.basic import Array, Shape, ceil_div
-from convkit._args.dtypes import DType, real_dtype
+from convkit._args.dtypes import extreme_of_none, real_dtype
 from convkit._backends.cuda import images, plan
 from convkit._backends.cuda.device import empty, resident, zeros
 from convkit._backends.cuda.launch import WARP, Launch, blocks_for, remembered, scalar
@@ -68,16 +68,10 @@ def _largest_window(spec: PoolSpec | AdaptiveSpec) -> int:
     return math.prod(min(axis.kernel, axis.size) for axis in _axes(spec))
 
 
-def lowest(dtype: DType) -> Any:
-    """The maximum of no cells, as a kernel argument."""
-    if dtype.kind == "f":
-        return scalar(-np.inf, dtype)
-    return scalar(0 if dtype.kind == "b" else np.iinfo(dtype).min, dtype)
-
-
 @remembered
-def _max_plan(spec: PoolSpec | AdaptiveSpec, x: View) -> tuple[Launch, Any]:
-    return _pool("max_pool", spec, x), lowest(x.dtype)
+def _extreme_plan(spec: PoolSpec | AdaptiveSpec, x: View, smallest: bool) -> tuple[Launch, Any]:
+    launch = _pool("max_pool", spec, x, SMALLEST=smallest)
+    return launch, scalar(extreme_of_none(x.dtype, smallest), x.dtype)
 
 
 @remembered
@@ -97,18 +91,24 @@ def _lp_plan(spec: PoolSpec, x: View) -> tuple[Launch, Any]:
     return _pool("lp_pool", spec, x, Real=real, Out=spec.dtype, LONG=long), scalar(spec.p, real)
 
 
-def find_maxima(spec: PoolSpec | AdaptiveSpec, x: Array, values: Array, indices: Array) -> None:
+def find_extremes(
+    spec: PoolSpec | AdaptiveSpec, x: Array, values: Array, indices: Array, smallest: bool = False
+) -> None:
     """Fill whichever of `values` and `indices` is not None."""
     x, view = images.operand(spec, x)
-    launch, least = _max_plan(spec, view)
-    launch(x, values, indices, least)
+    launch, of_none = _extreme_plan(spec, view, smallest)
+    launch(x, values, indices, of_none)
 
 
-def max_pool(spec: PoolSpec | AdaptiveSpec, x: Array) -> Array:
+def max_pool(spec: PoolSpec | AdaptiveSpec, x: Array, smallest: bool = False) -> Array:
     values = empty(spec.shape, spec.dtype)
     indices = empty(spec.shape, INDEX_TYPE) if spec.indices else None
-    find_maxima(spec, x, values, indices)
+    find_extremes(spec, x, values, indices, smallest)
     return (values, indices) if spec.indices else values
+
+
+def min_pool(spec: PoolSpec, x: Array) -> Array:
+    return max_pool(spec, x, smallest=True)
 
 
 def _reduce(planner: Any, spec: PoolSpec | AdaptiveSpec, x: Array) -> Array:

@@ -42,6 +42,7 @@ class Portable:
     local_conv = _method(convolution.local_conv)
     lp_pool = _method(pooling.lp_pool)
     max_pool = adaptive_max_pool = mapped_max_pool = _method(pooling.max_pool)
+    min_pool = _method(pooling.min_pool)
     avg_pool = adaptive_avg_pool = mapped_avg_pool = _method(pooling.avg_pool)
     max_pool_grad = mapped_max_pool_grad = _method(pooling.max_pool_grad)
     avg_pool_grad = mapped_avg_pool_grad = _method(pooling.avg_pool_grad)

@@ -1,6 +1,6 @@
 """Reductions over the input cells of each window or adaptive bin, on one axis.
 
-A window's sum, norm and first maximum can all be taken an axis at a time, last axis first.
+A window's sum, norm and first extreme can all be taken an axis at a time, last axis first.
 """
 
 import math
@@ -107,14 +107,15 @@ def _power(lib: Library, x: Array, p: float) -> Array:
     return lib.xp.where(zero, lib.xp.zeros_like(x), lib.xp.where(zero, lib.xp.ones_like(x), x) ** p)
 
 
-def _first_largest(lib: Library, keys: Array, axis: int) -> Array:
-    """The position of the first NaN along `axis`, or else of the first maximum."""
+def _first_extreme(lib: Library, keys: Array, axis: int, smallest: bool) -> Array:
+    """The position of the first NaN along `axis`, or else of the first maximum or minimum."""
     xp = lib.xp
-    wins = (keys == xp.max(keys, axis=axis, keepdims=True)) | (keys != keys)
+    extreme = (xp.min if smallest else xp.max)(keys, axis=axis, keepdims=True)
+    wins = (keys == extreme) | (keys != keys)
     return xp.argmax(xp.astype(wins, xp.int8), axis=axis, keepdims=True)
 
 
-def winners(lib: Library, x: Array, bins: Bins, dtype: DType) -> Array:
+def winners(lib: Library, x: Array, bins: Bins, dtype: DType, smallest: bool) -> Array:
     """The cell that wins each bin; any cell for an empty bin."""
     xp, axis = lib.xp, bins.axis
     x = lib.order_key(x, dtype)
@@ -123,13 +124,13 @@ def winners(lib: Library, x: Array, bins: Bins, dtype: DType) -> Array:
         keys = gather(lib, x, axis, table)
         cell = xp.broadcast_to(along(lib, table, axis, lib.index), keys.shape)
         if len(table) > 1:
-            tap = _first_largest(lib, keys, axis - 1)
+            tap = _first_extreme(lib, keys, axis - 1, smallest)
             keys, cell = (xp.take_along_axis(a, tap, axis=a.ndim + axis - 1) for a in (keys, cell))
         if best is None:
             best, winner = keys, cell
         else:
             # Comparisons with NaN are false: a NaN beats any number, and nothing beats it.
-            better = ~(keys <= best) & (best == best)
+            better = ~(keys >= best if smallest else keys <= best) & (best == best)
             best, winner = xp.where(better, keys, best), xp.where(better, cell, winner)
     return xp.squeeze(winner, axis=axis - 1)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convkit._args.basic import Array
-from convkit._args.dtypes import DType, NDArray
+from convkit._args.dtypes import DType, NDArray, extreme_of_none
 from convkit._backends.portable import bins, cells
 from convkit._backends.portable.bins import Bins
 from convkit._backends.portable.library import Library
@@ -34,29 +34,22 @@ def _comparable(lib: Library, x: Array, dtype: DType) -> Array:
     return lib.cast(x, lib.working(np.dtype(np.int8) if dtype.kind == "b" else dtype))
 
 
-def _lowest(dtype: DType) -> NDArray:
-    """The maximum of no cells."""
-    if dtype.kind == "f":
-        return np.array(-np.inf, dtype)
-    return np.array(np.iinfo(dtype).min if dtype.kind == "i" else 0, dtype)
-
-
 def _tournament(
-    lib: Library, x: Array, axes: Sequence[Bins], dtype: DType
+    lib: Library, x: Array, axes: Sequence[Bins], dtype: DType, smallest: bool = False
 ) -> tuple[Array, list[Array]]:
-    """Each bin's maximum, and the winners of every round. Empty bins hold any value."""
+    """Each bin's extreme, and the winners of every round. Empty bins hold any value."""
     rounds = []
     for b in axes:
         x = x if b.size else cells.surround(lib, x, b.axis, 0, 1)
-        rounds.append(bins.winners(lib, x, b, dtype))
+        rounds.append(bins.winners(lib, x, b, dtype, smallest))
         x = lib.xp.take_along_axis(x, rounds[-1], axis=x.ndim + b.axis)
     return x, rounds
 
 
-def max_pool(lib: Library, spec: Pooled, x: Array) -> Array:
+def max_pool(lib: Library, spec: Pooled, x: Array, smallest: bool = False) -> Array:
     xp, axes = lib.xp, _bins(spec)
     x = cells.channels_first(lib, _comparable(lib, x, spec.dtype), len(axes), _channels_last(spec))
-    values, rounds = _tournament(lib, x, axes, spec.dtype)
+    values, rounds = _tournament(lib, x, axes, spec.dtype, smallest)
 
     def finished(result: Array, empty: NDArray, dtype: DType) -> Array:
         for b in axes:
@@ -65,7 +58,7 @@ def max_pool(lib: Library, spec: Pooled, x: Array) -> Array:
                 result = xp.where(filled, result, lib.constant(empty, result.dtype))
         return cells.restore_layout(lib, lib.finish(result, dtype), len(axes), _channels_last(spec))
 
-    values = finished(values, _lowest(spec.dtype), spec.dtype)
+    values = finished(values, extreme_of_none(spec.dtype, smallest), spec.dtype)
     if isinstance(spec, MappedSpec) or not spec.indices:
         return values
     indices, step = rounds[0], axes[0].size
@@ -74,6 +67,10 @@ def max_pool(lib: Library, spec: Pooled, x: Array) -> Array:
         indices = xp.take_along_axis(indices, winner, axis=x.ndim + b.axis) + winner * step
         step *= b.size
     return values, finished(indices, np.array(-1), np.dtype(np.int64))
+
+
+def min_pool(lib: Library, spec: PoolSpec, x: Array) -> Array:
+    return max_pool(lib, spec, x, smallest=True)
 
 
 def _divided(lib: Library, spec: Pooled, y: Array, axes: Sequence[Bins]) -> Array:
