@@ -71,7 +71,7 @@ build_variant() {
 
 # expect_instruction_set NAME PYTHON...: that interpreter's convkit must choose these kernels.
 expect_instruction_set() {
-    "${@:2}" -P -c "from convkit._ext import runtime; print(runtime.instruction_set())" | grep -x "$1"
+    "${@:2}" -P -c "from convkit._ext.core import runtime; print(runtime.instruction_set())" | grep -x "$1"
 }
 
 # The tests of the compiled kernels, which the variant builds and the emulators run.

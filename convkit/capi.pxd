@@ -3,7 +3,7 @@
 #
 # The files named below state each function's contract, but their own names are private.
 
-from convkit._ext.lowering cimport (
+from convkit._ext.lowering.im2col cimport (
     IM2COL_BAD_ARGUMENT,
     IM2COL_NO_MEMORY,
     IM2COL_OK,

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from convkit import config
-from convkit._ext import runtime
+from convkit._ext.core import runtime
 
 settings.register_profile(
     "convkit",

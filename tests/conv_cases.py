@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from strategies import WindowCase, small_integers, window_cases
 
 import convkit as ck
-from convkit._backends.cpu.convolution import costs, machine
+from convkit._backends.cpu import machine
+from convkit._backends.cpu.conv import costs
 
 DIRECT_KERNELS = ("ByPixels", "ByFilters", "Strips", "LanewiseStrips")
 GRADIENT_KERNELS = ("Dots", "Panels")

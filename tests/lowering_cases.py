@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 import convkit as ck
 from convkit._backends import cpu
-from convkit._backends.cpu import folding
-from convkit._ext import blocks, runtime
+from convkit._backends.cpu.lowering import col2im as folding
+from convkit._ext.core import runtime
+from convkit._ext.lowering import cutting as blocks
 
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 ORDERS = ("CFO", "OCF", "OFC")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from strategies import FORMS, LAYOUTS, WindowCase, in_form, seeds, window_cases
 
 from convkit._backends import cpu
-from convkit._backends.cpu import pool_adjoints, pool_boxes
+from convkit._backends.cpu.pool import boxes, gradients
 
 TOLERANCE = {2: 1e-3, 4: 1e-5, 8: 1e-13}
 _FUNCTIONS = (
@@ -70,10 +70,10 @@ def boxes_of(size):
         if size is not None:
             wrapped = {name: replanning(getattr(cpu, name)) for name in _FUNCTIONS}
             stack.enter_context(mock.patch.multiple(cpu, **wrapped))
-            stack.enter_context(mock.patch.object(pool_adjoints, "MOST_SUM_BYTES", 4 * size))
+            stack.enter_context(mock.patch.object(gradients, "MOST_SUM_BYTES", 4 * size))
             stack.enter_context(
                 mock.patch.multiple(
-                    pool_boxes,
+                    boxes,
                     SMALL_BOX_BYTES=size // 4,
                     CHUNK_BYTES=size // 4,
                     LARGE_BOX_BYTES=size // 2,

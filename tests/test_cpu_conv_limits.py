@@ -9,7 +9,7 @@ from strategies import assert_same, small_integers
 
 import convkit as ck
 from convkit import reference
-from convkit._backends.cpu.convolution import choice, problem, weight_grad
+from convkit._backends.cpu.conv import choice, problem, weight_grad
 from convkit._ops.conv import forward_spec
 
 RNG = np.random.default_rng(0)

@@ -26,7 +26,7 @@ from lowering_cases import (
 
 import convkit as ck
 from convkit import reference
-from convkit._ext import lowering
+from convkit._ext.lowering import im2col as lowering
 
 PADDLE = Path(__file__).parent / "data" / "paddle_columns.jsonl"
 

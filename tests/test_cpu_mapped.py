@@ -24,7 +24,7 @@ from strategies import (
 
 import convkit as ck
 from convkit import ConvolveGeometry
-from convkit._backends.cpu import mapped_plan
+from convkit._backends.cpu.mapped import plan as mapped_plan
 from convkit.geometry import _maps
 
 pytestmark = pytest.mark.usefixtures("threaded")

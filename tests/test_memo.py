@@ -7,7 +7,7 @@ import pytest
 from api_calls import call_of, taking
 
 import convkit as ck
-from convkit._ext.memo import Memo
+from convkit._ext.core.cache import Memo
 
 
 class Pair(NamedTuple):

@@ -27,7 +27,7 @@ def describe(peers):
 @functools.cache
 def fma_peak(threads, double):
     """FLOP/s of multiply-adds that never leave the registers."""
-    from convkit._ext import direct
+    from convkit._ext.conv import direct
 
     timing.settle()
     return max(direct.fma_peak(threads, int(double)) for _ in range(3))

@@ -18,13 +18,13 @@ _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 def find_binaries(path: MutableSequence[str]) -> None:
     """Borrow the installed binaries when a checkout shadows the installed package."""
-    if find_spec("convkit._ext.runtime") is not None:
+    if find_spec("convkit._ext.tensor_shape") is not None:
         return
     here = Path(__file__).parent
     for entry in sys.path:
         there = Path(entry, "convkit", "_ext")
         suffixes = importlib.machinery.EXTENSION_SUFFIXES
-        if not any((there / f"runtime{suffix}").is_file() for suffix in suffixes):
+        if not any((there / f"tensor_shape{suffix}").is_file() for suffix in suffixes):
             continue
         for source in here.rglob("*"):
             twin = there / source.relative_to(here)
@@ -36,6 +36,9 @@ def find_binaries(path: MutableSequence[str]) -> None:
                     f"since they were built. {_INSTALL}"
                 )
         path.append(str(there))
+        for family in here.glob("*/__init__.py"):
+            name = family.parent.name
+            importlib.import_module(f"convkit._ext.{name}").__path__.append(str(there / name))
         return
     raise ImportError(f"convkit is not built: {here} holds no compiled modules. {_INSTALL}")
 
@@ -76,7 +79,7 @@ def load_runtime() -> None:
     if not user_chose:
         os.environ["GOMP_SPINCOUNT"] = "1000"
     try:
-        runtime = importlib.import_module("convkit._ext.runtime")
+        runtime = importlib.import_module("convkit._ext.core.runtime")
     finally:
         if not user_chose:
             del os.environ["GOMP_SPINCOUNT"]

@@ -15,40 +15,24 @@ numpy = declare_dependency(
   compile_args: ['-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION'],
 )
 
-subdir('simd')
+subdir('kernels')
 
-# Each .pyx file named here is one extension module.
+# Each .pyx file named here is one extension module. No two may have the same last name.
 modules = [
-  'mapped',
-  'arrange',
-  'direct',
-  'tiling',
-  'weight_grad',
-  'winograd',
-
-  'maps',
+  'conv/direct', 'conv/layout', 'conv/weight_grad', 'conv/winograd',
+  'core/arrange', 'core/cache', 'core/pages', 'core/runtime', 'core/staging',
+  'lowering/col2im', 'lowering/cutting', 'lowering/gather', 'lowering/im2col',
+  'mapped/maps', 'mapped/operations',
+  'pool/boxes', 'pool/forward', 'pool/gradients', 'pool/passes', 'pool/unpool',
   'tensor_shape',
-  'memo',
-
-  'pool',
-  'pool_box',
-  'pool_grad',
-  'pool_pass',
-  'runtime',
-  'staging',
-  'unpool',
-
-  'blocks',
-  'folding',
-  'gather',
-  'lowering',
-  'pages',
 ]
 
-foreach name : modules
+fs = import('fs')
+foreach path : modules
+  name = fs.name(path)
   py.extension_module(
     name,
-    name + '.pyx',
+    path + '.pyx',
     cython_args: [
       '-3', '-I', meson.project_source_root(),
       '-Xboundscheck=False', '-Xwraparound=False', '-Xcdivision=True',
@@ -61,6 +45,6 @@ foreach name : modules
     dependencies: [numpy, libm] + (name == 'runtime' ? [openmp, dependency('threads')] : []),
     link_with: name == 'runtime' ? kernel_libraries : [],
     install: true,
-    subdir: 'convkit/_ext',
+    subdir: fs.parent('convkit/_ext' / path),
   )
 endforeach

@@ -12,7 +12,7 @@ from convkit._backends.operations import CONV, LOCAL_CONV
 from convkit._backends.specs import ConvSpec
 from convkit._dispatch import dispatch
 from convkit._dispatch.route import Route
-from convkit._ext.memo import Memo
+from convkit._ext.core.cache import Memo
 from convkit._ops.conv_spec import conv_spec
 from convkit._ops.window import resolve_window
 

@@ -11,7 +11,7 @@ from convkit._args.padding import Padding
 from convkit._backends.operations import CONVOLVE, CORRELATE, Operation
 from convkit._backends.specs import ConvSpec
 from convkit._dispatch import dispatch
-from convkit._ext.memo import Memo
+from convkit._ext.core.cache import Memo
 from convkit._ops.conv_spec import conv_spec
 from convkit.geometry import Geometry
 

@@ -12,7 +12,7 @@ from convkit._args.padding import Padding
 from convkit._backends.operations import CONV_GRAD_INPUT, CONV_GRAD_WEIGHT, CONV_TRANSPOSE
 from convkit._backends.specs import ConvSpec
 from convkit._dispatch import dispatch
-from convkit._ext.memo import Memo
+from convkit._ext.core.cache import Memo
 from convkit._ops.conv import weights_signature
 from convkit._ops.conv_spec import conv_spec
 from convkit._ops.window import expect_shape, given_shape, resolve_window

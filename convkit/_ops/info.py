@@ -8,7 +8,7 @@ import numpy as np
 
 from convkit._backends.cuda import device
 from convkit._config import chosen_threads
-from convkit._ext import runtime
+from convkit._ext.core import runtime
 
 
 def configuration() -> dict[str, str]:

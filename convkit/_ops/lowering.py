@@ -14,7 +14,7 @@ from convkit._args.padding import Padding
 from convkit._backends.operations import COL2IM, IM2COL
 from convkit._backends.specs import Col2imSpec, Im2colSpec
 from convkit._dispatch import dispatch
-from convkit._ext.memo import Memo
+from convkit._ext.core.cache import Memo
 from convkit._ops.window import given_shape, image_fields, resolve_window
 from convkit.geometry import Geometry
 from convkit.geometry._weights import weightless_cell

@@ -8,7 +8,7 @@ from convkit._args.dtypes import DType, fill_cell
 from convkit._backends.operations import PAD
 from convkit._backends.specs import PadSpec
 from convkit._dispatch import dispatch
-from convkit._ext.memo import Memo
+from convkit._ext.core.cache import Memo
 
 
 @Memo

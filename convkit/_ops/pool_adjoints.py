@@ -10,7 +10,7 @@ from convkit._args.padding import Padding
 from convkit._backends.operations import AVG_POOL_GRAD, MAX_POOL_GRAD, MAX_UNPOOL
 from convkit._backends.specs import PoolSpec, UnpoolSpec
 from convkit._dispatch import dispatch
-from convkit._ext.memo import Memo
+from convkit._ext.core.cache import Memo
 from convkit._ops.pooling import average_fields, pool_window
 from convkit._ops.window import expect_shape, given_shape, image_fields
 

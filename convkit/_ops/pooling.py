@@ -17,7 +17,7 @@ from convkit._backends.operations import (
 )
 from convkit._backends.specs import AdaptiveSpec, PoolSpec
 from convkit._dispatch import dispatch
-from convkit._ext.memo import Memo
+from convkit._ext.core.cache import Memo
 from convkit._ops.window import image_fields, resolve_window
 from convkit.geometry import Geometry
 

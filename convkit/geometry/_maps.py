@@ -9,7 +9,7 @@ import numpy as np
 from convkit._args.basic import MAX_SIZE, Shape, checked_size
 from convkit._args.dtypes import DType, NDArray
 from convkit._config import MEMORY_BYTES, chosen_threads
-from convkit._ext.maps import MapBuilder
+from convkit._ext.mapped.maps import MapBuilder
 from convkit.geometry._mapped_axis import MappedAxis
 
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)

@@ -1,15 +1,15 @@
 """NumPy arrays: pick an algorithm, allocate, and call the compiled drivers."""
 
-from convkit._backends.cpu.convolution import (
+from convkit._backends.cpu.conv import (
     conv,
     conv_grad_weight,
     conv_transpose,
     explain_conv,
     local_conv,
 )
-from convkit._backends.cpu.folding import col2im
-from convkit._backends.cpu.lowering import im2col, pad
-from convkit._backends.cpu.mapped import (
+from convkit._backends.cpu.lowering.col2im import col2im
+from convkit._backends.cpu.lowering.im2col import im2col, pad
+from convkit._backends.cpu.mapped.operations import (
     mapped_avg_pool,
     mapped_avg_pool_grad,
     mapped_conv,
@@ -18,14 +18,14 @@ from convkit._backends.cpu.mapped import (
     mapped_max_pool,
     mapped_max_pool_grad,
 )
-from convkit._backends.cpu.pool_adjoints import avg_pool_grad, max_pool_grad, max_unpool
-from convkit._backends.cpu.pooling import (
+from convkit._backends.cpu.pool.forward import (
     adaptive_avg_pool,
     adaptive_max_pool,
     avg_pool,
     lp_pool,
     max_pool,
 )
+from convkit._backends.cpu.pool.gradients import avg_pool_grad, max_pool_grad, max_unpool
 
 __all__ = [
     "adaptive_avg_pool",

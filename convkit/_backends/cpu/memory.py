@@ -7,8 +7,8 @@ import numpy as np
 from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
 from convkit._config import check_memory
-from convkit._ext.pages import Lease
-from convkit._ext.runtime import address
+from convkit._ext.core.pages import Lease
+from convkit._ext.core.runtime import address
 
 _ALIGNMENT = 64
 _ALIGN_ABOVE = 1 << 15

@@ -1,0 +1,79 @@
+"""Which method solves a problem. The choice never depends on the thread count."""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import TypeVar
+
+from convkit._args.conv import WINOGRAD_AXES, WINOGRAD_TAPS
+from convkit._args.dtypes import DType
+from convkit._backends.cpu.conv import transforms
+from convkit._backends.cpu.conv.direct import ByFilters, ByPixels
+from convkit._backends.cpu.conv.method import Estimate, Method
+from convkit._backends.cpu.conv.problem import CHANNEL, GROUP, Problem
+from convkit._backends.cpu.conv.strips import LanewiseStrips, Strips
+from convkit._backends.cpu.conv.winograd import WinogradMethod
+from convkit._backends.specs import ConvSpec
+
+_Estimate = TypeVar("_Estimate", bound=Estimate)
+# With more filters in a group, sharing loads between them always wins.
+_MOST_STRIP_FILTERS = 4
+
+
+def algorithm_of(spec: ConvSpec, *operands: DType) -> str:
+    """Integers are often summed as floats, but transformed only on request."""
+    whole = all(dtype.kind in "biu" for dtype in operands)
+    return "direct" if whole and spec.algorithm == "auto" else spec.algorithm
+
+
+def why_not_winograd(problem: Problem, algorithm: str) -> str | None:
+    """None if Winograd's transforms may be used."""
+    lines = [problem.lines[a] for a in transforms.tapped_lines(problem)]
+    if algorithm == "direct" or problem.local:
+        return "algorithm='direct' was asked for"
+    if any(line.stride > 1 for line in lines):
+        return "it needs stride 1"
+    if not 1 <= len(lines) <= WINOGRAD_AXES or max(line.taps for line in lines) > WINOGRAD_TAPS:
+        return f"it needs 2 to {WINOGRAD_TAPS} taps on 1 to {WINOGRAD_AXES} axes"
+    if any(line.dilation >= max(line.windows, 2) for line in lines):
+        return "the dilation leaves no windows that share a cell"
+    few = min(problem.lines[CHANNEL].taps, problem.run) < transforms.FEWEST_CHANNELS
+    if few and algorithm == "auto":
+        return f"a group has fewer than {transforms.FEWEST_CHANNELS} channels or filters"
+    return None
+
+
+def direct_methods(problem: Problem, prepared: bool) -> list[Method]:
+    kinds: list[type[Method]] = [ByPixels]
+    if not problem.local:
+        kinds.append(ByFilters)
+        few = problem.filters <= _MOST_STRIP_FILTERS or problem.machine.kernel
+        if few and problem.terms <= problem.machine.pass_terms:
+            kinds += [Strips, LanewiseStrips] if problem.lines[GROUP].windows > 1 else [Strips]
+    forced = [kind for kind in kinds if kind.__name__ == problem.machine.kernel]
+    return [kind(problem, prepared) for kind in forced or kinds]
+
+
+def winograd_methods(problem: Problem, prepared: bool, algorithm: str) -> list[Method]:
+    if why_not_winograd(problem, algorithm):
+        return []
+    return [WinogradMethod(problem, prepared, n) for n in transforms.point_choices(problem)]
+
+
+def cheapest(methods: Iterable[_Estimate]) -> _Estimate | None:
+    """None if no method's smallest box fits in the scratch."""
+    best: _Estimate | None = None
+    least = math.inf
+    for method in sorted(methods, key=lambda method: method.floor):
+        if (best is None or method.may_beat(best)) and method.choice().cycles < least:
+            best, least = method, method.choice().cycles
+    return best
+
+
+@functools.lru_cache(maxsize=256)
+def choose(problem: Problem, prepared: bool, algorithm: str) -> Method:
+    fast = winograd_methods(problem, prepared, algorithm)
+    if algorithm == "winograd" and (best := cheapest(fast)):
+        return best
+    plain = direct_methods(problem, prepared)
+    return cheapest(fast + plain) or plain[0]

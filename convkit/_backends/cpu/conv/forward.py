@@ -1,0 +1,162 @@
+"""`conv` and `local_conv`, and the running of any forward problem."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from convkit._args.dtypes import DType, NDArray
+from convkit._backends.cpu import machine
+from convkit._backends.cpu.conv import operands
+from convkit._backends.cpu.conv.choice import algorithm_of, choose
+from convkit._backends.cpu.conv.method import Matrices
+from convkit._backends.cpu.conv.problem import (
+    BODY,
+    MOST_LINES,
+    Image,
+    Problem,
+    contiguous_strides,
+    forward_problem,
+)
+from convkit._backends.cpu.memory import empty
+from convkit._backends.cpu.pool.plan import keep_plan
+from convkit._backends.specs import ConvSpec
+from convkit._config import chosen_threads
+from convkit._ext.core.runtime import isa_index, thread_count
+
+_MOST_PACKINGS = 4  # each size of input may want its own, and Winograd's are large
+
+
+def _keep(packed: dict[Any, Any], key: tuple[Any, ...], matrices: Matrices) -> Matrices:
+    """Other threads may be using `packed` too."""
+    ours = [old for old in list(packed) if isinstance(old, tuple) and old[0] == "cpu"]
+    for old in ours[: 1 - _MOST_PACKINGS]:
+        packed.pop(old, None)
+    packed[key] = matrices
+    return matrices
+
+
+class Solver:
+    """Runs one problem by its best method, and directly if Winograd's meets a NaN."""
+
+    def __init__(self, problem: Problem, prepared: bool, algorithm: str, fill: NDArray) -> None:
+        self.method = choose(problem, prepared, algorithm)
+        self.cycles = self.method.choice().cycles
+        # Winograd's last tiles reach past x even where no window does.
+        self.fill = fill if problem.reads_padding else np.zeros_like(fill)
+
+    def run(
+        self,
+        x: NDArray,
+        y: NDArray,
+        matrices: Callable[[], Matrices],
+        packed: dict[Any, Any] | None,
+    ) -> None:
+        method = self.method
+        threads = thread_count(chosen_threads.get(), self.cycles)
+        while True:
+            plan, problem = method.plan(threads), method.problem
+            if packed is None:
+                w, bias = plan.pack(*matrices(), threads)
+            else:
+                key = ("cpu", plan.packing, problem.dtype, problem.terms, problem.filters)
+                w, bias = packed.get(key) or _keep(packed, key, plan.pack(*matrices(), threads))
+            if plan.run(x, w, bias, self.fill, y, threads) is not False:
+                return
+            method = choose(problem, method.prepared, "direct")
+
+
+def few_lines(array: NDArray) -> NDArray:
+    """The array, or a copy whose batch axes join into one, if it has too many."""
+    return np.ascontiguousarray(array) if BODY + array.ndim - 1 > MOST_LINES else array
+
+
+def _solver(
+    spec: ConvSpec, x: NDArray, w: NDArray, dtype: DType, prepared: bool, local: bool
+) -> Solver:
+    key = (x.strides, x.dtype, dtype, prepared, isa_index(), machine.current)
+    solver = spec.plans.get(key)
+    if solver is None:
+        y = Image.of(spec, contiguous_strides(spec.shape, spec.dtype), spec.dtype)
+        problem = forward_problem(spec, Image.of(spec, x.strides, x.dtype), y, dtype, local)
+        solver = Solver(
+            problem,
+            prepared,
+            algorithm_of(spec, x.dtype, w.dtype),
+            operands.fill_parts(spec, dtype),
+        )
+        keep_plan(spec, key, solver)
+    return solver
+
+
+def arithmetic(
+    spec: ConvSpec, x: NDArray, w: NDArray, bias: NDArray | None, packed: dict[Any, Any] | None
+) -> DType:
+    """The type to sum in, for w of (sets, filters, *terms)."""
+    if spec.dtype.kind in "fc":
+        return operands.float_arithmetic(spec.dtype, math.prod(w.shape[2:]))
+    known = {} if packed is None else packed
+    if "magnitudes" not in known:
+        known["magnitudes"] = operands.heaviest(w, 2), operands.largest(bias)
+    weight, extra = known["magnitudes"]
+    return operands.integer_arithmetic(x, weight, extra, abs(int(spec.fill)))
+
+
+def _forward(
+    spec: ConvSpec,
+    x: NDArray,
+    w: NDArray,
+    bias: NDArray | None,
+    packed: dict[Any, Any] | None,
+    y: NDArray,
+    local: bool,
+) -> None:
+    """w is (sets, filters, channels, *kernel), and bias is (sets, filters)."""
+    x = few_lines(x)
+    dtype = arithmetic(spec, x, w, bias, packed)
+
+    def matrices() -> Matrices:
+        matrix = operands.weight_matrix(
+            w, 0, dtype, operands.padded_dtype(spec, x.dtype), spec.dtype
+        )
+        return matrix, None if bias is None else operands.bias_matrix(bias, dtype, spec.dtype)
+
+    _solver(spec, x, w, dtype, packed is not None, local).run(x, y, matrices, packed)
+
+
+def flipped(w: NDArray, ndim: int) -> NDArray:
+    return w[(slice(None),) * (w.ndim - ndim) + (slice(None, None, -1),) * ndim]
+
+
+def conv(
+    spec: ConvSpec,
+    x: NDArray,
+    w: NDArray,
+    bias: NDArray | None,
+    packed: dict[Any, Any] | None,
+    out: NDArray | None = None,
+) -> NDArray:
+    y = empty(spec.shape, spec.dtype) if out is None else out
+    if y.size and w.size:
+        w = w.reshape(spec.groups, -1, *w.shape[1:])
+        w = flipped(w, spec.geometry.ndim) if spec.flip else w
+        bias = None if bias is None else bias.reshape(spec.groups, -1)
+        _forward(spec, x, w, bias, packed, y, False)
+    else:
+        operands.write_bias(spec, y, bias)
+    return y
+
+
+def local_conv(spec: ConvSpec, x: NDArray, w: NDArray, bias: NDArray | None) -> NDArray:
+    y = empty(spec.shape, spec.dtype)
+    if y.size and w.size:
+        w = w.reshape(spec.filters, -1, spec.channels, *spec.geometry.kernel_size).swapaxes(0, 1)
+        if bias is not None:
+            bias = np.broadcast_to(bias.reshape(spec.filters, -1).T, w.shape[:2])
+        if len(spec.batch) > 1:  # the images must lie along one line
+            x = np.ascontiguousarray(x)
+        _forward(spec, x, w, bias, None, y, True)
+    else:
+        operands.write_bias(spec, y, bias)
+    return y

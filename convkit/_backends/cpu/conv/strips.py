@@ -1,0 +1,174 @@
+"""Direct convolution one filter at a time, for depthwise layers and single planes."""
+
+import math
+
+import numpy as np
+
+from convkit._args.basic import Shape
+from convkit._args.dtypes import NDArray
+from convkit._backends.cpu.conv import costs, direct, layout
+from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, Axis, pieces, round_up
+from convkit._backends.cpu.conv.method import Matrices, Plan
+from convkit._backends.cpu.conv.problem import BODY, CHANNEL, GROUP, PART, Problem
+from convkit._ext.conv.direct import Direct
+from convkit._ext.core.arrange import arrange
+
+_BAND = 9  # rows that the kernel holds in registers
+
+
+class _StripMethod(direct.DirectMethod):
+    """Along line `chained`, taps that are `period` apart lie one row of the kernel apart."""
+
+    kernel: int
+    chained: int
+    period: int
+
+    def chain(self, a: int, cells_in_row: float) -> None:
+        line = self.problem.lines[a]
+        phases = layout.phased(line, 1, line.taps)
+        period = phases.segments * cells_in_row / phases.tap_cells
+        whole = cells_in_row % phases.tap_cells == 0
+        self.chained, self.period = a, int(min(period, line.taps)) if whole else line.taps
+        chain = pieces(line.taps, self.period)
+        self.strip = chain / pieces(chain, self.strip_taps)
+
+    def cuts(self, blocks: Shape) -> list[layout.Cut]:
+        found, a = super().cuts(blocks), self.chained
+        if self.period < self.taps[a]:
+            found[a] = layout.phased(self.problem.lines[a], blocks[a], self.taps[a])
+        return found
+
+    def strips(self, axes: list[Axis], weight_step: int) -> NDArray:
+        """The list of kernels/strips.h. Its order follows from the taps alone, not from the box."""
+        offsets = layout.term_offsets(axes).tolist()
+        terms = np.moveaxis(np.arange(self.terms).reshape(self.taps), self.chained, -1)
+        table: list[int] = []
+        summed = 0
+        for line in terms.reshape(-1, self.taps[self.chained]).tolist():
+            for chain in (line[start :: self.period] for start in range(self.period)):
+                most = layout.even_block(len(chain), self.strip_taps)
+                for strip in (chain[at : at + most] for at in range(0, len(chain), most)):
+                    if summed and summed + len(strip) > self.machine.run_terms:
+                        table.append(0)
+                        summed = 0
+                    table += (len(strip), offsets[strip[0]], *(t * weight_step for t in strip))
+                    summed += len(strip)
+        return np.array([*table, 0, 0], np.intp)
+
+    def task(self, blocks: Shape) -> tuple[float, float]:
+        cuts = self.cuts(blocks)
+        planes, rows, columns = (self.count(blocks, role) for role in (OUTER, ROW, INNER))
+        vectors, filters = pieces(columns, self.lanes), blocks[-1]
+        if self.kernel == direct.FOLDED_STRIPS:
+            rows, vectors = vectors, 1
+        band = rows / pieces(rows, _BAND)
+        loads = (band + 2 * self.strip - 1) * 0.7
+        strip = max(self.strip * max(band * costs.FMA, costs.FMA_LATENCY), loads) + 3
+        column = self.terms / self.strip * strip + band + 15
+        cycles = planes * filters * (rows / band * vectors * column + 2 * costs.CALL)
+
+        inner = self.inner[0]
+        cycles += costs.staging(self.problem, cuts, inner, self.lanes)
+        store = costs.storing(self.problem, blocks[:-1], filters, inner, self.lanes)
+        staged = math.prod(c.segments * c.length for c in cuts) * self.size
+        results = planes * filters * rows * vectors * self.vector
+        # The next box is fetched beside this one.
+        held, traffic = 2 * (staged + results), (filters + 1) * staged + 2 * results
+        cycles += store / 3 if self.rows_are_adjacent_in_y() else store
+        cycles += costs.spilling(self.machine, held, traffic)
+        return cycles, staged + results + 24 * planes
+
+    def strip_driver(self, blocks: Shape, order: list[int | None], weight_step: int) -> Direct:
+        axes, rows = self.axes(blocks), self.with_role(ROW)
+        aligned = [a for a in range(len(axes)) if a not in self.inner]
+        staged = layout.place_cells(axes, order, self.size, self.vector, aligned)
+        plane = layout.place_results(axes, [*self.inner, *rows], self.size)
+        results = layout.place_results(axes, self.with_role(OUTER), plane * blocks[-1])
+        in_place = self.rows_are_adjacent_in_y()
+        x_row = y_row = self.vector
+        if rows:
+            row = axes[rows[0]]
+            x_row, y_row = row.cell_step, row.line.y_step if in_place else row.result_step
+        return self.driver(
+            axes,
+            self.strips(axes, weight_step),
+            blocks,
+            kernel=self.kernel,
+            in_place=in_place,
+            filter_block=blocks[-1],
+            depth_block=0,
+            staged_bytes=staged,
+            result_bytes=results,
+            result_step=plane,
+            x_row=x_row,
+            y_row=y_row,
+            ahead_bytes=self.machine.l2 // 2,
+        )
+
+
+class Strips(_StripMethod):
+    name = "strips of a plane"
+
+    def __init__(self, problem: Problem, prepared: bool) -> None:
+        super().__init__(problem, prepared)
+        inner = direct.inner_lines(problem, self.lanes)
+        row = inner[-1] - 1
+        long = math.prod(self.sizes[a] for a in inner) >= 4 * _BAND * self.lanes
+        if row < BODY or (long and (self.taps[row] == 1 or self.sizes[row] < 4)):
+            self.kernel = direct.FOLDED_STRIPS
+            self.assign(inner, ())
+            self.chain(inner[-1], self.lanes / math.prod(self.sizes[a] for a in inner[:-1]))
+        else:
+            self.kernel = direct.STRIPS
+            self.assign(inner, (row,))
+            self.chain(row, 1)
+
+    def build(self, blocks: Shape) -> Plan:
+        order = [*self.body, None, CHANNEL, PART, GROUP]
+        return Plan(self.strip_driver(blocks, order, self.size))
+
+
+class _LanewisePlan(Plan):
+    def __init__(self, driver: Direct, width: int) -> None:
+        super().__init__(driver)
+        self.width, self.packing = width, ("lanewise", width)
+
+    def pack(self, w: NDArray, bias: NDArray | None, threads: int) -> Matrices:
+        """Put the groups last. The bias is one more term."""
+        groups, filters, terms = w.shape
+        packed = np.zeros((filters, terms + 1, self.width), w.dtype).transpose(2, 0, 1)
+        arrange(packed[:groups, :, :terms], w, threads)
+        if bias is None:
+            return packed, None
+        packed[:groups, :, terms] = bias
+        return packed, packed[:, :, terms]
+
+
+class LanewiseStrips(_StripMethod):
+    """Suits depthwise layers that are channels-last, or whose planes are small."""
+
+    name = "strips across groups"
+    kernel = direct.LANEWISE_STRIPS
+
+    def __init__(self, problem: Problem, prepared: bool) -> None:
+        super().__init__(problem, prepared)
+        self.assign([GROUP], self.body[:1])
+        self.chain(self.body[0], 1)
+
+    @property
+    def floor(self) -> float:
+        """A little lower where x suits this method, so that it is tried first."""
+        groups, suits = self.sizes[GROUP], abs(self.problem.lines[GROUP].x_step) <= 16
+        return super().floor * round_up(groups, self.lanes) / groups * (0.99 if suits else 1.01)
+
+    def task(self, blocks: Shape) -> tuple[float, float]:
+        cycles, held = super().task(blocks)
+        if not self.prepared:
+            share = math.prod(blocks) / math.prod(self.sizes)
+            cycles += share * (self.sizes[GROUP] * self.sizes[-1] * self.terms + 8000)
+        return cycles, held
+
+    def build(self, blocks: Shape) -> Plan:
+        width = round_up(self.sizes[GROUP], self.lanes)
+        order = [GROUP, *self.body, None, CHANNEL, PART]
+        return _LanewisePlan(self.strip_driver(blocks, order, width * self.size), width)

@@ -1,0 +1,191 @@
+"""Winograd's tiles: which sizes are accurate enough, and the passes that transform one."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from convkit._args.basic import Shape
+from convkit._args.dtypes import NDArray
+from convkit._backends.cpu.conv import layout
+from convkit._backends.cpu.conv.layout import Axis, Cut, pieces, round_up
+from convkit._backends.cpu.conv.problem import BODY, CHANNEL, PART, Line, Problem
+
+# The most points on each axis, by the number of axes. On normal float32 data these give relative
+# errors of up to 1e-6, 5e-6 and 3e-6. Eight points on three axes would give 4e-5.
+MOST_POINTS = {1: 8, 2: 8, 3: 6}
+# Fewer channels in a group save too little, and average away too little of the rounding.
+FEWEST_CHANNELS = 16
+# A larger dilation is split into its phases even along the last axis.
+_WIDEST_WEAVE = 8
+_SPARE_BYTES = 8 << 10
+
+
+def tapped_lines(problem: Problem) -> list[int]:
+    return [a for a in range(BODY, len(problem.lines)) if problem.lines[a].taps > 1]
+
+
+def tile_count(line: Line, points: int) -> int:
+    """Each phase of the dilation has its own tiles."""
+    phases = min(line.dilation, line.windows)
+    return phases * pieces(pieces(line.windows, line.dilation), points - line.taps + 1)
+
+
+def point_choices(problem: Problem) -> Iterator[Shape]:
+    """Points for each tapped line: those with the fewest products, under ever lower limits."""
+    lines = [problem.lines[a] for a in tapped_lines(problem)]
+    most = MOST_POINTS[len(lines)]
+    if problem.machine.points:
+        yield tuple(max(min(problem.machine.points, most), line.taps + 1) for line in lines)
+        return
+    seen = set()
+    for limit in range(most, 3, -2):
+        points = tuple(
+            min(
+                range(line.taps + 1, max(limit, line.taps + 1) + 1),
+                key=lambda n, line=line: tile_count(line, n) * (n + 0.2),  # type: ignore[misc]
+            )
+            for line in lines
+        )
+        if points not in seen:
+            seen.add(points)
+            yield points
+
+
+class Pass(NamedTuple):
+    lines: NDArray
+    lines_in_item: int
+    from_step: int
+    to_step: int
+    points: int
+    cells: int
+
+
+class Transform(NamedTuple):
+    """See _ext/conv/transforms.pxd."""
+
+    passes: list[Pass]
+    width: int
+    vector_bytes: int
+    spare_bytes: int
+
+
+class Side(NamedTuple):
+    """How a tile lies before or after a transform."""
+
+    counts: Shape
+    steps: Shape
+    item_step: int = 0
+
+
+def dense_side(counts: Shape, step: int, item_step: int = 0) -> Side:
+    steps = tuple(step * math.prod(counts[a + 1 :]) for a in range(len(counts)))
+    return Side(counts, steps, item_step)
+
+
+def transform(source: Side, target: Side, vector: int, width: int = 0, items: int = 1) -> Transform:
+    """The passes between two sides, one of which has the points."""
+    points = math.prod(map(max, source.counts, target.counts))
+    width = width or max(64 // vector, min(8, _SPARE_BYTES // (points * vector)))
+    item = points * width * vector
+    passes, before, ndim = [], source, len(source.counts)
+    for a in range(ndim):
+        counts = (*target.counts[: a + 1], *source.counts[a + 1 :])
+        after = target if a == ndim - 1 else dense_side(counts, width * vector, item)
+        offsets = [
+            layout.grid_offsets(
+                [layout.steps(items, side.item_step)]
+                + [layout.steps(counts[b], side.steps[b]) for b in range(ndim) if b != a]
+            )
+            for side in (before, after)
+        ]
+        cells, along = sorted((source.counts[a], target.counts[a]))
+        lines = np.stack(offsets, 1)
+        passes.append(
+            Pass(lines, len(lines) // items, before.steps[a], after.steps[a], along, cells)
+        )
+        before = after
+    return Transform(passes, width, vector, items * item)
+
+
+def cycles(source: Shape, target: Shape) -> float:
+    """To transform one vector of a tile."""
+    return sum(
+        math.prod(target[:a]) * math.prod(source[a + 1 :]) * (0.85 * (n + m) + 1)
+        for a, (n, m) in enumerate(zip(source, target))
+    )
+
+
+class Tiles:
+    """A problem's windows, gathered into tiles.
+
+    A dilated line is as many plain ones as it has phases. A box takes one phase (it is spread),
+    except along the last line, where taking them all (woven) keeps the cells adjacent.
+    """
+
+    def __init__(self, problem: Problem, points: Shape) -> None:
+        self.problem, self.points, self.tapped = problem, points, tapped_lines(problem)
+        self.taps = tuple(problem.lines[a].taps for a in self.tapped)
+        self.results = tuple(n - r + 1 for n, r in zip(points, self.taps))
+        count = len(problem.lines)
+        self.tile, self.spread, self.weave = [1] * count, [1] * count, [1] * count
+        for a, results in zip(self.tapped, self.results):
+            line = problem.lines[a]
+            woven = a == count - 1 and line.dilation <= _WIDEST_WEAVE
+            self.tile[a] = results
+            (self.weave if woven else self.spread)[a] = line.dilation
+        # Boxes are whole units. A spread line's size is that of one phase.
+        self.units = tuple(tile * weave for tile, weave in zip(self.tile, self.weave))
+        self.sizes = tuple(
+            round_up(pieces(line.windows, spread), unit)
+            for line, spread, unit in zip(problem.lines, self.spread, self.units)
+        )
+        self.phases = math.prod(min(s, line.windows) for s, line in zip(self.spread, problem.lines))
+        self.total = self.phases * self.count(self.sizes)
+
+    def __str__(self) -> str:
+        return f"F({'×'.join(map(str, self.results))}, {'×'.join(map(str, self.taps))})"
+
+    def count(self, blocks: Sequence[int]) -> int:
+        return math.prod(block // tile for block, tile in zip(blocks, self.tile))
+
+    def cuts(self, blocks: Sequence[int], taps: Shape) -> list[Cut]:
+        found = layout.cuts(self.problem, blocks, taps, True)
+        for a in self.tapped:
+            length = blocks[a] + (taps[a] - 1) * self.weave[a]
+            found[a] = Cut(1, length, self.spread[a], 1, self.weave[a])
+        return found
+
+    def axes(
+        self, blocks: Sequence[int], taps: Shape, size: int, vector: int
+    ) -> tuple[list[Axis], int]:
+        """The axes of a box that is staged with its channels adjacent, and its bytes."""
+        roles = [layout.OUTER, layout.TERM, layout.TERM] + [layout.ROW] * len(taps[BODY:])
+        columns = (roles, blocks, taps, self.cuts(blocks, taps), self.spread, self.tile, self.weave)
+        axes = list(map(Axis, self.problem.lines, *columns))
+        body = range(len(axes) - 1, BODY - 1, -1)
+        axes[CHANNEL].cell_step, axes[PART].segment_step = size, taps[CHANNEL] * size
+        pixel = layout.staggered(round_up(taps[PART] * taps[CHANNEL] * size, vector))
+        for a in body:
+            axes[a].cell_step = pixel
+            pixel = layout.staggered(pixel * axes[a].cut.length)
+        return axes, pixel
+
+    def staged_side(self, axes: Sequence[Axis]) -> Side:
+        return Side(self.points, tuple(axes[a].cell_step * self.weave[a] for a in self.tapped))
+
+    def result_side(self, axes: Sequence[Axis]) -> Side:
+        return Side(self.results, tuple(axes[a].result_step * self.weave[a] for a in self.tapped))
+
+    def channel_taps(self, most: int, unit: int) -> Shape:
+        """The taps of a pass that takes about `most` channels."""
+        lines = self.problem.lines
+        channels = layout.even_block(lines[CHANNEL].taps, most, unit)
+        parts = lines[PART].taps if self.problem.channels <= most else 1
+        return (1, parts, channels, *(line.taps for line in lines[BODY:]))
+
+
+def point_step(size: int) -> int:
+    """An odd number of cache lines, so that a tile's points fall in different sets."""
+    return (pieces(size, layout.CACHE_LINE) | 1) * layout.CACHE_LINE

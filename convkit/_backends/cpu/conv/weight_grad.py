@@ -1,0 +1,123 @@
+"""`conv_grad_weight`: the forward problem's sums, taken over its windows instead of its terms."""
+
+import functools
+
+import numpy as np
+
+from convkit._args.basic import Shape
+from convkit._args.dtypes import DType, NDArray
+from convkit._backends.cpu import machine
+from convkit._backends.cpu.conv import margins, operands, transforms
+from convkit._backends.cpu.conv.choice import algorithm_of, cheapest, why_not_winograd
+from convkit._backends.cpu.conv.forward import few_lines
+from convkit._backends.cpu.conv.gradient_methods import Dots, Gradient, Panels, Tiled
+from convkit._backends.cpu.conv.problem import Image, Problem, forward_problem
+from convkit._backends.cpu.memory import empty
+from convkit._backends.cpu.pool.plan import keep_plan
+from convkit._backends.specs import ConvSpec
+from convkit._config import chosen_threads
+from convkit._ext.core.runtime import isa_index, thread_count
+from convkit._ext.core.staging import cell_code
+
+_ZEROS = np.zeros(2)  # in every arithmetic type
+
+
+@functools.lru_cache(maxsize=256)
+def choose_gradient(problem: Problem, algorithm: str) -> Gradient:
+    fast: list[Gradient] = []
+    if not why_not_winograd(problem, algorithm):
+        fast += [Tiled(problem, points) for points in transforms.point_choices(problem)]
+    if algorithm == "winograd" and (best := cheapest(fast)):
+        return best
+    plain: list[Gradient] = [Dots(problem), Panels(problem)]
+    forced = [method for method in plain if type(method).__name__ == problem.machine.kernel]
+    return cheapest(fast + (forced or plain)) or plain[0]
+
+
+def _sums(method: Gradient, x: NDArray, dy: NDArray, dw: NDArray) -> None:
+    """Fill dw, which is real and (groups, filters, terms)."""
+    while True:
+        driver, shares = method.driver, method.shares
+        parts = dw[None] if shares == 1 else empty((shares, *dw.shape), method.problem.dtype)
+        threads = thread_count(chosen_threads.get(), method.choice().cycles)
+        if driver.run(x, dy, _ZEROS, parts, cell_code(parts.dtype), threads):
+            break
+        method = choose_gradient(method.problem, "direct")
+    if shares > 1:
+        with np.errstate(all="ignore"):
+            total = parts.sum(0, out=dw if dw.dtype == parts.dtype else None)
+            if total is not dw:
+                dw[...] = total if dw.dtype.kind == "f" else total.astype(np.int64)
+
+
+def _join_parts(dw: NDArray, sums: NDArray, conjugate: bool) -> None:
+    """From the real sums, of (groups, part of dy, filters, part of x, terms)."""
+    dw[...] = 0
+    for dy_part, x_part in np.ndindex(sums.shape[1], sums.shape[3]):
+        product = sums[:, dy_part, :, x_part]
+        part = dw.real if dy_part == x_part else dw.imag
+        if x_part and dy_part != conjugate:
+            part -= product
+        else:
+            part += product
+
+
+def _method(spec: ConvSpec, x: NDArray, dy: NDArray, dtype: DType, part: Shape) -> Gradient:
+    key = (x.strides, x.dtype, dy.strides, dy.dtype, dtype, part, isa_index(), machine.current)
+    method = spec.plans.get(key)
+    if method is None:
+        source, result = (Image.of(spec, array.strides, array.dtype) for array in (x, dy))
+        problem = forward_problem(spec, source, result, dtype, part=part)
+        method = choose_gradient(problem, algorithm_of(spec, x.dtype, dy.dtype))
+        keep_plan(spec, key, method)
+    return method
+
+
+def _from_channel(spec: ConvSpec, array: NDArray, first: int) -> NDArray:
+    before = array.ndim - 1 if spec.channels_last else len(spec.batch)
+    return array[(slice(None),) * before + (slice(first, None),)]
+
+
+def _complex_sums(spec: ConvSpec, x: NDArray, dy: NDArray, dw: NDArray, dtype: DType) -> None:
+    """The real sums take up to twice the room of the result, so they are made in blocks."""
+    groups, filters, terms = dw.shape
+    x_parts, dy_parts = (1 + (array.dtype.kind == "c") for array in (x, dy))
+    rows = machine.current.block_bytes // (x_parts * dy_parts * terms * dtype.itemsize)
+    for some, own in margins.blocks([[range(groups)], [range(filters)]], rows):
+        sums = empty((len(some), dy_parts, len(own), x_parts, terms), dtype)
+        _sums(
+            _method(spec, x, dy, dtype, (len(some), len(own))),
+            _from_channel(spec, x, some.start * spec.channels // groups),
+            _from_channel(spec, dy, some.start * filters + own.start),
+            sums.reshape(len(some), -1, x_parts * terms),
+        )
+        with np.errstate(all="ignore"):
+            _join_parts(dw[some.start : some.stop, own.start : own.stop], sums, spec.conjugate)
+
+
+def _reverse_rows(kernels: NDArray) -> None:
+    rows = max(1, machine.current.block_bytes // kernels[0].nbytes)
+    for first in range(0, len(kernels), rows):
+        kernels[first : first + rows] = kernels[first : first + rows, ::-1].copy()
+
+
+def conv_grad_weight(
+    spec: ConvSpec, dy: NDArray, x: NDArray, out: NDArray | None = None
+) -> NDArray:
+    dw = empty(spec.shape, spec.dtype) if out is None else out
+    if not (dw.size and dy.size):
+        dw[...] = 0
+        return dw
+    x, dy = few_lines(x), few_lines(dy)
+    if spec.dtype.kind in "fc":
+        dtype = operands.float_arithmetic(spec.dtype)
+    else:
+        dtype = operands.integer_arithmetic(x, operands.largest(dy) * (dy.size // spec.filters))
+    matrix = dw.reshape(spec.groups, spec.filters // spec.groups, -1)
+    if spec.dtype.kind == "c":
+        _complex_sums(spec, x, dy, matrix, dtype)
+    else:
+        _sums(_method(spec, x, dy, dtype, ()), x, dy, matrix)
+    if spec.flip:
+        _reverse_rows(dw.reshape(len(dw) * dw.shape[1], -1))
+    return dw

@@ -1,0 +1,150 @@
+"""Plans for convolution by Winograd's transforms. `_ext/conv/winograd.pyx` shows the layouts."""
+
+import math
+from collections.abc import Hashable
+
+import numpy as np
+
+from convkit._args.basic import Shape
+from convkit._args.dtypes import NDArray
+from convkit._backends.cpu.conv import costs, layout, transforms
+from convkit._backends.cpu.conv.layout import pieces, round_up
+from convkit._backends.cpu.conv.method import Matrices, Method, Plan
+from convkit._backends.cpu.conv.problem import CHANNEL, GROUP, Problem
+from convkit._backends.cpu.conv.transforms import dense_side, point_step, transform
+from convkit._backends.cpu.memory import empty
+from convkit._ext.conv.winograd import Winograd
+
+_STAGED_CHANNELS = 32
+_CHANNEL_BATCH = 8  # whose weights are transformed together
+
+
+class _TransformedPlan(Plan):
+    def __init__(self, driver: Winograd, packing: Hashable) -> None:
+        super().__init__(driver)
+        self.driver, self.packing = driver, packing
+
+    def pack(self, w: NDArray, bias: NDArray | None, threads: int) -> Matrices:
+        transformed = empty((self.driver.packed_bytes(len(w)),), np.dtype(np.uint8))
+        self.driver.pack(w, transformed, threads)
+        return transformed, bias
+
+
+class WinogradMethod(Method):
+    def __init__(self, problem: Problem, prepared: bool, points: Shape) -> None:
+        super().__init__(problem, prepared)
+        self.tiles = tiles = transforms.Tiles(problem, points)
+        self.name = f"Winograd {tiles}"
+        self.points, self.channels = math.prod(points), problem.channels
+        # A task has one group.
+        self.groups = problem.lines[GROUP].windows
+        self.sizes = (1, *tiles.sizes[1:], problem.filters)
+        self.units = (*tiles.units, self.panel)
+        self.repeats = self.groups * tiles.phases
+        self.taps = tiles.channel_taps(max(_STAGED_CHANNELS, 2 * self.lanes), self.lanes)
+        # Longer runs of channels lose too much to rounding. Shorter ones let weights that are
+        # transformed as they are needed stay in the cache.
+        fitting = self.machine.l2 // (2 * self.points * self.panel * self.size)
+        most = min(self.machine.run_terms // 2, 128 if prepared else max(32, fitting))
+        self.channel_block = layout.even_block(self.channels, most, 4)
+        self.input_tile = point_step(self.channels * self.size + self.vector)
+        self.weights = self.points * self.channels * round_up(problem.filters, self.panel)
+        self.filter_block = self.panel * max(1, 32 // self.panel)
+        self.transform_cycles = (
+            transforms.cycles(points, points),
+            transforms.cycles(tiles.taps, points) + 5 * math.prod(tiles.taps),
+            transforms.cycles(points, tiles.results),
+        )
+
+    @property
+    def floor(self) -> float:
+        vectors = pieces(self.problem.filters, self.lanes)
+        return costs.FMA * self.tiles.total * self.points * self.channels * vectors
+
+    def packs_ahead(self, blocks: Shape) -> bool:
+        """Otherwise each task transforms the weights that it needs, as it needs them."""
+        boxes = self.tiles.phases * math.prod(map(pieces, self.sizes[:-1], blocks[:-1]))
+        return self.prepared or boxes > (1 if self.weights * self.size < self.machine.l3 / 4 else 3)
+
+    def task(self, blocks: Shape) -> tuple[float, float]:
+        tiles, filters, packed = self.tiles.count(blocks), blocks[-1], self.packs_ahead(blocks)
+        vectors, panels = pieces(filters, self.lanes), pieces(filters, self.panel)
+        runs = pieces(self.channels, self.channel_block)
+        each = max(tiles * vectors * costs.FMA, panels * costs.FMA_LATENCY) * 1.03
+        products = self.points * (
+            self.channels * each + runs * panels * (tiles / 6 + 1) * costs.CALL
+        )
+
+        inputs, weights, results = self.transform_cycles
+        weights *= self.channels * vectors
+        weight_bytes = self.points * self.channels * panels * self.panel * self.size
+        if packed:
+            stream = weight_bytes * costs.streaming(self.machine, self.weights * self.size)
+            share = tiles * self.groups / self.tiles.total
+            cycles = max(products, stream) + 0.3 * min(products, stream)
+            cycles += 0 if self.prepared else share * (weights + 1.5 * stream)
+        else:
+            cycles = products + weights + weight_bytes / 64
+        cycles += tiles * (pieces(self.channels, self.lanes) * inputs + vectors * results)
+
+        cuts = self.tiles.cuts(blocks, self.taps)
+        passes = self.terms / math.prod(self.taps)
+        cycles += passes * costs.staging(self.problem, cuts, CHANNEL, self.lanes)
+        cycles += costs.storing(self.problem, blocks[:-1], filters, -1, self.lanes)
+        block = self.filter_block if packed else self.panel
+        staged = math.prod(c.segments * c.length for c in cuts) * self.size
+        transformed = self.points * tiles * self.input_tile
+        sums = self.points * tiles * block * self.size
+        held = staged + transformed + sums + (0 if packed else weight_bytes / panels / runs)
+        traffic = transformed + pieces(filters, block) * (transformed + 2 * runs * sums)
+        return cycles + costs.spilling(self.machine, held, traffic / 2), held + sums
+
+    def build(self, blocks: Shape) -> Plan:
+        tiles, size, vector = self.tiles, self.size, self.vector
+        count, packed, panel = tiles.count(blocks), self.packs_ahead(blocks), self.panel * size
+        block = self.filter_block if packed else self.panel
+        block = min(block, round_up(self.problem.filters, self.panel))
+        axes, staged = tiles.axes(blocks, self.taps, size, vector)
+        axes[GROUP].set_step = 1
+        results = layout.place_results(axes, self.body, layout.staggered(block * size))
+        taps = math.prod(tiles.taps)
+        input_point = point_step(count * self.input_tile)
+        weight_point = point_step(self.channel_block * block * size)
+        product_point = point_step(count * block * size)
+        passes = (
+            transform(tiles.staged_side(axes), dense_side(tiles.points, input_point), vector),
+            transform(
+                dense_side(tiles.taps, panel, taps * panel),
+                dense_side(tiles.points, weight_point, panel),
+                vector,
+                self.panel // self.lanes,
+                _CHANNEL_BATCH,
+            ),
+            transform(dense_side(tiles.points, product_point), tiles.result_side(axes), vector),
+        )
+        tables = (
+            layout.steps(self.channel_block, size),
+            layout.steps(count, self.input_tile),
+            layout.steps(count, block * size),
+        )
+        settings = {
+            "packed": packed,
+            "points": self.points,
+            "taps": taps,
+            "channels": self.channels,
+            "tiles": count,
+            "filter_range": round_up(blocks[-1], block),
+            "filter_block": block,
+            "channel_block": self.channel_block,
+            "channel_batch": _CHANNEL_BATCH,
+            "staged_bytes": staged,
+            "result_bytes": results,
+            "input_tile": self.input_tile,
+            "input_point": input_point,
+            "weight_point": weight_point,
+            "product_point": product_point,
+        }
+        driver = Winograd(layout.compile_tiling(self.problem, axes), passes, tables, settings)
+        if packed:
+            return _TransformedPlan(driver, (tiles.points, self.panel, block, self.channel_block))
+        return Plan(driver)

@@ -1,0 +1,1 @@
+"""Plans for `pad`, `im2col` and `col2im`."""

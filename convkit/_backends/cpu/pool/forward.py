@@ -1,0 +1,111 @@
+"""The window pools and the adaptive pools."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from convkit._args.dtypes import NDArray
+from convkit._backends.cpu.memory import empty
+from convkit._backends.cpu.pool.axes import dense_steps, index_weights, lay_out
+from convkit._backends.cpu.pool.plan import (
+    ARGMAX,
+    FLOAT64,
+    INT64,
+    MAX,
+    SUM,
+    has_many_axes,
+    keep_plan,
+    make_plan,
+    ordering_type,
+    summing_type,
+)
+from convkit._backends.specs import AdaptiveSpec, PoolSpec
+from convkit._config import chosen_threads
+from convkit._ext.core.runtime import isa_index
+from convkit._ext.pool.forward import PoolPlan
+
+_Spec = TypeVar("_Spec", bound=PoolSpec | AdaptiveSpec)
+# A root multiplies the rounding of a sum by 1 / p, which float32 can afford down to here.
+_LEAST_FLOAT32_P = 0.5
+
+
+def _plan_maximum(spec: PoolSpec | AdaptiveSpec, x: NDArray) -> PoolPlan:
+    steps = [dense_steps(spec.shape, spec.dtype.itemsize)]
+    if not spec.indices:
+        layout = lay_out(spec, [x.strides], steps)
+        arithmetic = ordering_type(x.dtype, 0)
+        return make_plan(
+            MAX, layout.axes, x, spec.dtype, arithmetic, source_offset=layout.offsets[0]
+        )
+    plane = spec.geometry.spatial_shape if isinstance(spec, PoolSpec) else spec.spatial_shape
+    layout = lay_out(spec, [x.strides, index_weights(spec, len(plane))], steps, indices=True)
+    return make_plan(
+        ARGMAX,
+        layout.axes,
+        x,
+        spec.dtype,
+        ordering_type(x.dtype, math.prod(plane)),
+        source_offset=layout.offsets[0],
+        index_offset=layout.offsets[1],
+    )
+
+
+def _plan_average(spec: PoolSpec | AdaptiveSpec, x: NDArray) -> PoolPlan:
+    size = spec.dtype.itemsize
+    parts = (x.itemsize // 2, size // 2) if spec.dtype.kind == "c" else None
+    layout = lay_out(spec, [x.strides], [dense_steps(spec.shape, size)], part_steps=parts)
+    divisor = spec.divisor if isinstance(spec, PoolSpec) else None
+    return make_plan(
+        SUM,
+        layout.axes,
+        x,
+        spec.dtype,
+        summing_type(spec.dtype, divisor),
+        source_offset=layout.offsets[0],
+        average=True,
+        divisor=divisor,
+    )
+
+
+def _plan_norm(spec: PoolSpec, x: NDArray) -> PoolPlan:
+    layout = lay_out(spec, [x.strides], [dense_steps(spec.shape, spec.dtype.itemsize)])
+    arithmetic = summing_type(spec.dtype) if spec.p >= _LEAST_FLOAT32_P else FLOAT64
+    return make_plan(
+        SUM, layout.axes, x, spec.dtype, arithmetic, source_offset=layout.offsets[0], p=spec.p
+    )
+
+
+def _pool(
+    spec: _Spec,
+    x: NDArray,
+    planner: Callable[[_Spec, NDArray], PoolPlan],
+    indices: NDArray | None = None,
+) -> NDArray:
+    result = empty(spec.shape, spec.dtype)
+    if result.size:
+        if has_many_axes(spec):
+            x = np.ascontiguousarray(x)
+        key = (x.strides, x.dtype, isa_index())
+        plan = spec.plans.get(key) or keep_plan(spec, key, planner(spec, x))
+        plan.run(x, result, indices, chosen_threads.get())
+    return result
+
+
+def max_pool(spec: PoolSpec | AdaptiveSpec, x: NDArray) -> NDArray | tuple[NDArray, NDArray]:
+    if not spec.indices:
+        return _pool(spec, x, _plan_maximum)
+    indices = empty(spec.shape, INT64)
+    return _pool(spec, x, _plan_maximum, indices), indices
+
+
+def avg_pool(spec: PoolSpec | AdaptiveSpec, x: NDArray) -> NDArray:
+    return _pool(spec, x, _plan_average)
+
+
+def lp_pool(spec: PoolSpec, x: NDArray) -> NDArray:
+    return _pool(spec, x, _plan_norm)
+
+
+adaptive_max_pool, adaptive_avg_pool = max_pool, avg_pool

@@ -1,0 +1,255 @@
+"""Convolution by Winograd's transforms, fused with the products one box of tiles at a time."""
+
+cimport numpy as cnp
+
+from convkit._ext.core.runtime cimport products, run_tasks, winograd_kernels
+from convkit._ext.kernels.product cimport ck_product, ck_products
+from convkit._ext.conv.layout cimport (
+    RESULT, ROW, STAGED, Box, Layout, Pass, Tiling, box_at, claim, count_of, first_set,
+    list_offsets, move_filters, pack_panel, pass_at, pieces, stage_box,
+)
+from convkit._ext.conv.transforms cimport Transform, apply, read_transform
+
+cnp.import_array()
+
+# Filled in by _backends/cpu/conv/winograd.py. Transformed values lie as follows.
+#
+#     inputs    [point][tile][channel]
+#     weights   [set][filter block][channel block][point][panel][channel][filter]
+#     products  [point][tile][filter]
+cdef struct Settings:
+    bint packed  # w is already transformed
+    Py_ssize_t points, taps, channels, tiles
+    Py_ssize_t filter_range, filter_block, channel_block, channel_batch
+    Py_ssize_t staged_bytes, result_bytes
+    Py_ssize_t input_tile, input_point, weight_point, product_point
+
+cdef struct Job:
+    Layout layout
+    Settings settings
+    Transform inputs, weights, results
+    const ck_products* products
+    const Py_ssize_t* terms
+    const Py_ssize_t* input_rows
+    const Py_ssize_t* product_rows
+    Py_ssize_t staged_at, result_at, inputs_at, weights_at, products_at, spare_at, taps_at
+    Py_ssize_t starts_at, scratch_bytes
+    const char* x
+    const char* w
+    const char* bias
+    const char* fill
+    char* y
+    char* transformed
+    Py_ssize_t w_set, w_filter, bias_set
+    bint spoilt  # only ever set, so a race on it is harmless
+
+
+cdef Py_ssize_t block_offset(
+    const Job* job, Py_ssize_t weight_set, Py_ssize_t filter, Py_ssize_t channel
+) noexcept nogil:
+    """Where a block lies in the transformed weights."""
+    cdef const Settings* s = &job.settings
+    cdef Py_ssize_t block = weight_set * pieces(job.layout.filters, s.filter_block)
+    block = (block + filter // s.filter_block) * pieces(s.channels, s.channel_block)
+    return (block + channel // s.channel_block) * s.points * s.weight_point
+
+
+cdef void transform_weights(
+    const Job* job, char* block, Py_ssize_t weight_set, Py_ssize_t filter, Py_ssize_t channel,
+    char* scratch,
+) noexcept nogil:
+    cdef const Settings* s = &job.settings
+    cdef const Layout* layout = &job.layout
+    cdef Py_ssize_t panel = job.products.panel, size = layout.source.move.size
+    cdef Py_ssize_t stop = min(filter + s.filter_block, layout.filters)
+    cdef Py_ssize_t channels = min(s.channel_block, s.channels - channel), done, batch, filters
+    cdef const char* w = job.w + weight_set * job.w_set + channel * s.taps * size
+    while filter < stop:
+        filters, done = min(panel, stop - filter), 0
+        while done < channels:
+            batch = min(s.channel_batch, channels - done)
+            pack_panel(
+                layout.source.move, layout.type, scratch + job.taps_at, panel,
+                w + filter * job.w_filter + done * s.taps * size, job.w_filter, filters,
+                batch * s.taps,
+            )
+            apply(
+                &job.weights, block + done * panel * size, scratch + job.taps_at, batch,
+                pieces(filters, layout.source.move.lanes), NULL, scratch + job.spare_at,
+            )
+            done += batch
+        filter += panel
+        block += s.channel_block * panel * size
+
+
+cdef void transform_inputs(
+    const Job* job, const Box* box, const Py_ssize_t* starts, Py_ssize_t tiles, char* scratch
+) noexcept nogil:
+    cdef const Layout* layout = &job.layout
+    cdef const Settings* s = &job.settings
+    cdef Py_ssize_t index, tile
+    cdef char* target
+    cdef Pass part
+    for index in range(layout.passes):
+        pass_at(layout, index, &part)
+        stage_box(layout, job.x, job.fill, box, &part.taps, scratch + job.staged_at)
+        target = scratch + job.inputs_at + part.first // s.taps * layout.source.move.size
+        for tile in range(tiles):
+            apply(
+                &job.inputs, target + tile * s.input_tile, scratch + job.staged_at + starts[tile],
+                1, pieces(part.depth // s.taps, layout.source.move.lanes), NULL,
+                scratch + job.spare_at,
+            )
+
+
+cdef void multiply(
+    const Job* job, Py_ssize_t weight_set, Py_ssize_t filter, Py_ssize_t filters, Py_ssize_t tiles,
+    char* scratch,
+) noexcept nogil:
+    """One matrix product for each point."""
+    cdef const Settings* s = &job.settings
+    cdef Py_ssize_t panel = job.products.panel, size = job.layout.source.move.size
+    cdef Py_ssize_t point, done, channel = 0
+    cdef const char* block = scratch + job.weights_at
+    cdef ck_product product
+    product.bias, product.starts, product.terms = NULL, tiles, job.terms
+    product.x_starts, product.y_starts = job.input_rows, job.product_rows
+    while channel < s.channels:
+        if s.packed:
+            block = job.w + block_offset(job, weight_set, filter, channel)
+        else:
+            transform_weights(job, scratch + job.weights_at, weight_set, filter, channel, scratch)
+        product.depth, product.accumulate = min(s.channel_block, s.channels - channel), channel > 0
+        for point in range(s.points):
+            product.x = scratch + job.inputs_at + point * s.input_point + channel * size
+            done = 0
+            while done < filters:
+                product.filters = min(panel, filters - done)
+                product.w = block + point * s.weight_point + done * s.channel_block * size
+                product.y = scratch + job.products_at + point * s.product_point + done * size
+                job.products.by_filters(&product)
+                done += panel
+        channel += s.channel_block
+
+
+cdef void convolve_box(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef const Layout* layout = &job.layout
+    cdef const Settings* s = &job.settings
+    cdef Py_ssize_t size = layout.source.move.size
+    cdef Py_ssize_t ranges = pieces(layout.filters, s.filter_range)
+    cdef Py_ssize_t filter = task % ranges * s.filter_range
+    cdef Py_ssize_t stop = min(filter + s.filter_range, layout.filters)
+    cdef Py_ssize_t* starts = <Py_ssize_t*>(scratch + job.starts_at)
+    cdef Py_ssize_t tile, tiles, filters, weight_set
+    cdef char* result = scratch + job.result_at
+    cdef const char* bias = NULL
+    cdef Box box
+    box_at(layout, task // ranges, &box)
+    if job.spoilt or not count_of(layout, &box, ROW):
+        return
+    weight_set = first_set(layout, &box)
+    tiles = list_offsets(layout, &box, ROW, STAGED, starts)
+    transform_inputs(job, &box, starts, tiles, scratch)
+    list_offsets(layout, &box, ROW, RESULT, starts)
+    while filter < stop:
+        filters = min(s.filter_block, stop - filter)
+        multiply(job, weight_set, filter, filters, tiles, scratch)
+        if job.bias:
+            bias = job.bias + weight_set * job.bias_set + filter * size
+        for tile in range(tiles):
+            if apply(
+                &job.results, result + starts[tile],
+                scratch + job.products_at + job.product_rows[tile], 1,
+                pieces(filters, layout.source.move.lanes), bias, scratch + job.spare_at,
+            ):
+                job.spoilt = True
+                return
+        move_filters(layout, job.y, &box, filter, filters, result, size, True)
+        filter += filters
+
+
+cdef void pack_block(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
+    cdef const Job* job = <Job*>context
+    cdef const Settings* s = &job.settings
+    cdef Py_ssize_t blocks = pieces(job.layout.filters, s.filter_block)
+    cdef Py_ssize_t depth = pieces(s.channels, s.channel_block)
+    transform_weights(
+        job, job.transformed + task * s.points * s.weight_point, task // depth // blocks,
+        task // depth % blocks * s.filter_block, task % depth * s.channel_block, scratch,
+    )
+
+
+cdef class Winograd:
+    """A planned convolution. Its arrays must be the ones that the plan was made for."""
+
+    cdef Job job
+    cdef object kept
+
+    def __init__(self, Tiling tiling not None, tuple transforms, tuple tables, dict settings):
+        cdef Job* job = &self.job
+        cdef Settings* s = &job.settings
+        cdef Py_ssize_t used = 0
+        cdef int type = tiling.layout.type
+        self.kept = tiling, transforms, tables
+        job.layout, job.settings, job.products = tiling.layout, settings, products(type)
+        read_transform(&job.inputs, winograd_kernels(type).inputs, transforms[0])
+        read_transform(&job.weights, winograd_kernels(type).weights, transforms[1])
+        read_transform(&job.results, winograd_kernels(type).results, transforms[2])
+        job.terms = <Py_ssize_t*>cnp.PyArray_DATA(tables[0])
+        job.input_rows = <Py_ssize_t*>cnp.PyArray_DATA(tables[1])
+        job.product_rows = <Py_ssize_t*>cnp.PyArray_DATA(tables[2])
+        job.spare_at = claim(&used, 2 * max([one.spare_bytes for one in transforms]))
+        job.taps_at = claim(
+            &used, s.channel_batch * s.taps * job.products.panel * job.layout.source.move.size
+        )
+        # x is staged before any result is, so the two share their room.
+        job.staged_at = job.result_at = claim(&used, max(s.staged_bytes, s.result_bytes))
+        job.inputs_at = claim(&used, s.points * s.input_point)
+        job.products_at = claim(&used, s.points * s.product_point)
+        job.weights_at = claim(&used, 0 if s.packed else s.points * s.weight_point)
+        job.starts_at = claim(&used, s.tiles * sizeof(Py_ssize_t))
+        job.scratch_bytes = used
+        job.spoilt = False
+
+    @property
+    def scratch_bytes(self):
+        return self.job.scratch_bytes
+
+    def packed_bytes(self, Py_ssize_t sets):
+        return block_offset(&self.job, sets, 0, 0)
+
+    def pack(self, cnp.ndarray w not None, cnp.ndarray transformed not None, int threads):
+        """Transform w, of (sets, filters, terms)."""
+        cdef Job job = self.job
+        cdef Py_ssize_t blocks = block_offset(&job, w.shape[0], 0, 0)
+        cdef int failed
+        blocks //= job.settings.points * job.settings.weight_point
+        job.w, job.transformed = cnp.PyArray_BYTES(w), cnp.PyArray_BYTES(transformed)
+        job.w_set, job.w_filter = w.strides[0], w.strides[1]
+        with nogil:
+            failed = run_tasks(pack_block, &job, blocks, threads, job.scratch_bytes)
+        if failed:
+            raise MemoryError("convkit could not allocate scratch for packing weights.")
+
+    def run(
+        self, cnp.ndarray x not None, cnp.ndarray w not None, cnp.ndarray bias,
+        cnp.ndarray fill not None, cnp.ndarray y not None, int threads,
+    ):
+        """Returns False, with y unfinished, if a result is not finite."""
+        cdef Job job = self.job
+        cdef Py_ssize_t ranges = pieces(job.layout.filters, job.settings.filter_range)
+        cdef int failed
+        job.x, job.y, job.fill = cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(y), cnp.PyArray_BYTES(fill)
+        job.w, job.bias = cnp.PyArray_BYTES(w), NULL
+        if not job.settings.packed:
+            job.w_set, job.w_filter = w.strides[0], w.strides[1]
+        if bias is not None:
+            job.bias, job.bias_set = cnp.PyArray_BYTES(bias), bias.strides[0]
+        with nogil:
+            failed = run_tasks(
+                convolve_box, &job, job.layout.boxes * ranges, threads, job.scratch_bytes
+            )
+        if failed:
+            raise MemoryError("convkit could not allocate scratch for a convolution.")
+        return not job.spoilt

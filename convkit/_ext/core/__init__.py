@@ -1,0 +1,1 @@
+"""What every driver shares: threads, boxes, padding, staging, scratch and the caches."""

@@ -1,0 +1,16 @@
+from convkit._ext.kernels.rows cimport ck_dim
+from convkit._ext.kernels.types cimport ck_int
+
+
+cdef extern from "kernels/overlap.h" nogil:
+    ctypedef struct ck_tally:
+        ck_int layer
+        int mean, compensated
+
+    ctypedef struct ck_overlap:
+        void (*add)(char*, const char*, const ck_dim*, ck_int) noexcept nogil
+        void (*tally)(
+            char*, const char*, const char*, const ck_dim*, ck_int, int, const ck_tally*
+        ) noexcept nogil
+        void (*settle)(char*, const ck_tally*, const double*) noexcept nogil
+        void (*interleave)(char*, const char*, const ck_dim*, ck_int, ck_int) noexcept nogil

@@ -1,0 +1,37 @@
+from libc.stdint cimport int64_t
+
+from convkit._ext.kernels.types cimport ck_int
+
+
+cdef extern from "kernels/pool.h" nogil:
+    enum:
+        CK_SUM, CK_MAX, CK_ARGMAX, CK_NORM, CK_QUICK_MAX
+        CK_SLIDE_TAPS, CK_SLIDE_SLACK
+
+    ctypedef struct ck_group:
+        ck_int windows, taps, first, advance
+
+    ctypedef struct ck_pass:
+        int op
+        const char* source "from"
+        const char* source_index "from_index"
+        char* to
+        char* to_index
+        ck_int rows, cells, windows, inner, row_step, cell_step, dilation, origin, weight
+        const void* lowest
+        const ck_group* groups
+        ck_int taps, stride, low
+        const double* counts
+        const char* divisors
+        const char* ahead
+        ck_int ahead_step
+
+    ctypedef struct ck_poolers:
+        void (*across)(const ck_pass*) noexcept nogil
+        void (*slide)(const ck_pass*) noexcept nogil
+        void (*leap)(const ck_pass*) noexcept nogil
+        void (*runs)(const ck_pass*) noexcept nogil
+        int (*has_nan)(const ck_pass*) noexcept nogil
+        void (*spread)(char*, ck_int, const double*, ck_int) noexcept nogil
+        void (*divide)(char*, const char*, ck_int) noexcept nogil
+        void (*widen)(int64_t*, const char*, ck_int, int64_t) noexcept nogil

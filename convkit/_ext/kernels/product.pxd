@@ -1,0 +1,22 @@
+from convkit._ext.kernels.types cimport ck_int
+
+
+cdef extern from "kernels/product.h" nogil:
+    ctypedef struct ck_product:
+        const char* x
+        const char* w
+        const char* bias
+        char* y
+        const ck_int* x_starts
+        const ck_int* y_starts
+        const ck_int* terms
+        ck_int starts, filters, depth, w_step, y_step
+        int accumulate
+
+    ctypedef struct ck_products:
+        int panel
+        void (*by_pixels)(const ck_product*) noexcept nogil
+        void (*by_filters)(const ck_product*) noexcept nogil
+        void (*dots)(const ck_product*, ck_int) noexcept nogil
+        void (*settle)(char*, char*, char*, ck_int) noexcept nogil
+        double (*spin)(ck_int) noexcept nogil

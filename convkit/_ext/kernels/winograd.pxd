@@ -1,0 +1,14 @@
+from convkit._ext.kernels.types cimport ck_int
+
+
+cdef extern from "kernels/winograd.h" nogil:
+    ctypedef struct ck_lines:
+        const ck_int* lines
+        ck_int count, from_step, to_step, points, cells
+
+    ctypedef int (*ck_transform)(
+        const ck_lines*, char*, const char*, ck_int, const char*
+    ) noexcept nogil
+
+    ctypedef struct ck_winograd:
+        ck_transform inputs, weights, results

@@ -1,0 +1,1 @@
+"""The drivers of `pad`, `im2col` and `col2im`."""

@@ -1,0 +1,1 @@
+"""The drivers that build CNTK's maps, and that convolve and pool on them."""

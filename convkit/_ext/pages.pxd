@@ -1,3 +1,0 @@
-cdef extern from "pages.h" nogil:
-    bint ck_is_resident(const char* at)
-    bint ck_offer_pages(char* block, size_t size)

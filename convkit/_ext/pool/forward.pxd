@@ -1,0 +1,5 @@
+from convkit._ext.pool.worker cimport Pool
+
+
+cdef class PoolPlan:
+    cdef Pool pool
