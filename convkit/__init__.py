@@ -4,7 +4,7 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from convkit import geometry, mapped, reference
-from convkit._config import config
+from convkit._config import clear_caches, config
 from convkit._dispatch import backend_of
 from convkit._ext.tensor_shape import TensorShape
 from convkit._ops.conv import conv, local_conv
@@ -37,6 +37,7 @@ __all__ = [
     "avg_pool",
     "avg_pool_grad",
     "backend_of",
+    "clear_caches",
     "col2im",
     "col2vol",
     "config",

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from convkit._args.basic import Shape, choice, integer
 from convkit._args.dtypes import DType
+from convkit._ext.core.cache import clear_all
 
 BACKENDS = ("cpu", "cuda", "portable", "dask")
 _MOST_THREADS = 1024
@@ -55,6 +56,20 @@ def config(backend: str | None = None, threads: int | None = None) -> AbstractCo
         None if backend is None else choice(backend, "backend", BACKENDS),
         0 if threads is None else min(integer(threads, "threads", 1), _MOST_THREADS),
     )
+
+
+def clear_caches() -> None:
+    """Drop every plan, every packing of weights, and the kept block of a large result.
+
+    The caches are bounded, so this is never needed. It gives their memory back, and later calls
+    rebuild what they use. Other threads may be calling convkit meanwhile.
+
+    Examples
+    --------
+    >>> import convkit as ck
+    >>> ck.clear_caches()
+    """
+    clear_all()
 
 
 def _machine_memory() -> int:

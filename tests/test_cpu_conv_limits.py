@@ -9,6 +9,7 @@ from strategies import assert_same, small_integers
 
 import convkit as ck
 from convkit import reference
+from convkit._backends.cpu import memory
 from convkit._backends.cpu.conv import choice, problem, weight_grad
 from convkit._ops.conv import forward_spec
 
@@ -143,7 +144,7 @@ def test_scratch_stays_under_the_limit(spatial, w_shape, groups, dilation, layou
     options = (1, 1, dilation, layout, groups, "auto", "constant", 0, False)
     spec = forward_spec(shape, dtype, (w_shape, dtype, None, None), None, options)
     x, y = (
-        problem.Image.of(spec, problem.contiguous_strides(each, dtype), dtype)
+        problem.Image.of(spec, memory.dense_steps(each, dtype.itemsize), dtype)
         for each in (shape, spec.shape)
     )
     planned = problem.forward_problem(spec, x, y, dtype)

@@ -7,13 +7,15 @@ batch axes (or none), always a channel axis, and the spatial axes.
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
 from convkit._args.padding import Pads
+from convkit._ext.core.cache import Cache
 from convkit.geometry import Geometry
 from convkit.geometry._maps import MappedGeometry
+
+_MOST_PLANS = 32  # for one spec: inputs of ever new strides must not pile them up
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -21,7 +23,7 @@ class Spec:
     shape: Shape  # of the backend's result
     final_shape: Shape  # of the caller's result: the same cells, in the same order
     dtype: DType  # of the result; `accumulator(dtype)` is the narrowest type to sum in
-    plans: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    plans: Cache = field(default_factory=lambda: Cache(_MOST_PLANS), init=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

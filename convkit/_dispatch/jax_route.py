@@ -80,9 +80,10 @@ class _Library(NamedLibrary):
     def call(self, function: Callable[..., Array], spec: Spec, operands: tuple[Any, ...]) -> Array:
         # One compiled program, not one for each operation. It is traced once for each spec.
         key = ("jax", function)
-        if key not in spec.plans:
-            spec.plans[key] = jax.jit(functools.partial(function, self, spec))
-        return spec.plans[key](
+        program = spec.plans.get(key)
+        if program is None:
+            program = spec.plans.put(key, jax.jit(functools.partial(function, self, spec)))
+        return program(
             *(self.constant(a, None) if isinstance(a, np.ndarray) else a for a in operands)
         )
 

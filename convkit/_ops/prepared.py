@@ -16,10 +16,12 @@ from convkit._backends import cpu
 from convkit._backends.operations import CONV, Signature
 from convkit._dispatch import dispatch
 from convkit._dispatch.libraries import numpy_dtype
+from convkit._ext.core.cache import Cache
 from convkit._ops.conv import forward_spec, weights_signature
 from convkit._ops.window import given_shape
 
 _WEIGHTS = Signature(data=(), weights=CONV.weights, optional=CONV.optional)
+_MOST_PACKINGS = 4  # each size of input may want its own, and Winograd's are large
 _OPTIONS = (
     "stride",
     "padding",
@@ -89,7 +91,7 @@ class PreparedConv:
         )
         self._w = route.snapshot(given[0], w)
         self._bias: Array = None if bias is None else route.snapshot(given[1], bias)
-        self._packed: dict[Any, Any] = {}
+        self._packed = Cache(_MOST_PACKINGS)
 
     def __call__(self, x: Array, out: Array = None) -> Array:
         """Convolve `x`. If `out` is given, it is written and returned."""

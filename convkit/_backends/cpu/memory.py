@@ -1,4 +1,4 @@
-"""Allocation of results."""
+"""The layout and allocation of results."""
 
 import math
 
@@ -14,6 +14,15 @@ _ALIGNMENT = 64
 _ALIGN_ABOVE = 1 << 15
 # glibc recycles smaller blocks itself, and a larger one is too much to keep.
 _LEASED_BYTES = range(32 << 20, 256 << 20)
+
+
+def dense_steps(shape: Shape, size: int) -> Shape:
+    """The strides of a C-contiguous array."""
+    steps = []
+    for length in reversed(shape):
+        steps.append(size)
+        size *= length
+    return tuple(reversed(steps))
 
 
 def empty(shape: Shape, dtype: DType) -> NDArray:

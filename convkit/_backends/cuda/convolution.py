@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType, NDArray
@@ -15,6 +15,7 @@ from convkit._backends.cuda.launch import remembered, scalar
 from convkit._backends.cuda.plan import View
 from convkit._backends.cuda.product import Product, Step, choose
 from convkit._backends.specs import ConvSpec
+from convkit._ext.core.cache import Cache
 from convkit.geometry._axis import Axis
 
 
@@ -69,7 +70,7 @@ def conv(
     x: Array,
     w: Array,
     bias: Array,
-    packed: dict[Any, Any] | None,
+    packed: Cache | None,
     out: Array = None,
 ) -> Array:
     out = empty(spec.shape, spec.dtype, out)

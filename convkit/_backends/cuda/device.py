@@ -11,6 +11,7 @@ import numpy as np
 
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType
+from convkit._ext.core.cache import Cache
 
 # No device has this many bytes, and CuPy's own size arithmetic overflows not far above it.
 _MOST_BYTES = 2**56
@@ -101,7 +102,7 @@ def dense(array: Array, dtype: DType) -> Array:
     return array if array.flags.c_contiguous else array.copy(order="C")
 
 
-def kept(store: dict[Any, Any] | None, key: Hashable, make: Callable[[], Any]) -> Any:
+def kept(store: Cache | None, key: Hashable, make: Callable[[], Any]) -> Any:
     """The arrays that `make` returns, made once for each device if there is a `store`."""
     if store is None:
         return make()
@@ -114,7 +115,7 @@ def kept(store: dict[Any, Any] | None, key: Hashable, make: Callable[[], Any]) -
         ready = cuda.Event(disable_timing=True)
         ready.record(stream)
         # Holding the stream stops a later one from taking its address.
-        store[key] = (arrays, stream, ready)
+        store.put(key, (arrays, stream, ready))
         return arrays
     arrays, maker, ready = entry
     elsewhere = maker.ptr != stream.ptr or stream.ptr == cuda.Stream.ptds.ptr

@@ -88,9 +88,7 @@ def _run(
             x, w = (a.conj() if a is not None and a.dtype.kind == "c" else a for a in (x, w))
         # The plan lives on the spec, so that no cache keeps a geometry's maps alive.
         key = ("cuda", kind, acc if x is None else x.dtype)
-        if key not in spec.plans:
-            spec.plans[key] = _plan(spec, kind, key[2], acc)
-        launch, least = spec.plans[key]
+        launch, least = spec.plans.get(key) or spec.plans.put(key, _plan(spec, kind, key[2], acc))
         launch(x, w, dy, result, least)
     return resident(result, spec.dtype)
 

@@ -1,17 +1,108 @@
-"""A cache for argument resolution that never confuses 1, 1.0 and True."""
+"""The one kind of cache: bounded, dropping what was least recently used.
 
+Threads share a cache without a lock, so a fork or a signal handler can never find one held. Each
+step is a single operation on a dict, and the worst that a race does is to compute a value twice.
+"""
+
+cimport cython
 cimport numpy as cnp
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
+from operator import attrgetter
+from weakref import ref
+
 cnp.import_array()
+
+cdef extern from * nogil:
+    int RELAXED "__ATOMIC_RELAXED"
+    uint64_t add_atomically "__atomic_add_fetch"(uint64_t* total, uint64_t added, int order)
+
+cdef enum:
+    RESULTS = 512  # that a function remembers
+    DROPPED_SHARE = 8  # a full cache drops an eighth, so that it is seldom sorted
+    LARGEST_ARRAY = 64  # whose cells may be part of a key
+    DEEPEST = 4  # nesting of the lists and tuples in a key
 
 cdef object UNCACHEABLE = object()
 cdef object TRUE = object()
 cdef object FALSE = object()
-cdef Py_ssize_t CAPACITY = 512
-cdef Py_ssize_t LARGEST_ARRAY = 64
-cdef int DEEPEST = 4
+cdef object last_use = attrgetter("used")
+cdef set living = set()  # a weak reference to every cache
+cdef object forget = living.discard
+
+
+@cython.final
+cdef class Entry:
+    cdef object key, value
+    cdef readonly uint64_t used
+
+
+@cython.final
+cdef class Cache:
+    """Holds at most `capacity` values, none of which is None."""
+
+    cdef dict entries
+    cdef Py_ssize_t capacity
+    cdef uint64_t clock
+    cdef object __weakref__
+
+    def __cinit__(self, Py_ssize_t capacity):
+        self.entries, self.capacity = {}, capacity
+        living.add(ref(self, forget))
+
+    cpdef get(self, key):
+        cdef Entry entry = <Entry>self.entries.get(key)
+        if entry is None:
+            return None
+        entry.used = add_atomically(&self.clock, 1, RELAXED)
+        return entry.value
+
+    cpdef put(self, key, value):
+        cdef Entry old, entry = Entry.__new__(Entry)
+        cdef Py_ssize_t kept = self.capacity - self.capacity // DROPPED_SHARE
+        entry.key, entry.value, entry.used = key, value, add_atomically(&self.clock, 1, RELAXED)
+        self.entries[key] = entry
+        if len(self.entries) > self.capacity:
+            for old in sorted(self.entries.copy().values(), key=last_use)[:-kept]:
+                self.entries.pop(old.key, None)
+        return value
+
+    def pop(self, key):
+        cdef Entry entry = <Entry>self.entries.pop(key, None)
+        return None if entry is None else entry.value
+
+    def clear(self):
+        self.entries.clear()
+
+    def __len__(self):
+        return len(self.entries)
+
+    def __reduce__(self):
+        return Cache, (self.capacity,)
+
+
+def clear_all():
+    for reference in living.copy():
+        if (cache := reference()) is not None:
+            cache.clear()
+
+
+cdef class Cached:
+    """Wrap a pure function of hashable, positional arguments, and remember its recent results."""
+
+    cdef object function
+    cdef Cache results
+
+    def __init__(self, function):
+        self.function, self.results = function, Cache(RESULTS)
+
+    cdef inline result(self, key, tuple args):
+        found = self.results.get(key)
+        return self.results.put(key, self.function(*args)) if found is None else found
+
+    def __call__(self, *args):
+        return self.result(args, args)
 
 
 cdef uint64_t bits_of(double number) noexcept:
@@ -52,24 +143,9 @@ cdef object freeze(object value, int depth):
     return UNCACHEABLE
 
 
-cdef class Memo:
-    """Wrap a pure function of positional arguments, and remember its recent results."""
-
-    cdef object function
-    cdef dict results
-
-    def __init__(self, function):
-        self.function = function
-        self.results = {}
+cdef class Memo(Cached):
+    """`Cached` for a user's arguments. It takes lists, and never confuses 1, 1.0 and True."""
 
     def __call__(self, *args):
         key = freeze(args, 0)
-        if key is UNCACHEABLE:
-            return self.function(*args)
-        result = self.results.get(key)
-        if result is None:
-            result = self.function(*args)
-            if len(self.results) >= CAPACITY:
-                self.results.clear()
-            self.results[key] = result
-        return result
+        return self.function(*args) if key is UNCACHEABLE else self.result(key, args)

@@ -9,9 +9,11 @@ cimport cython
 cimport numpy as cnp
 from cpython.buffer cimport PyBuffer_FillInfo
 
+from convkit._ext.core.cache import Cache
+
 cnp.import_array()
 
-cdef cnp.ndarray spare = None
+cdef object spare = Cache(1)
 
 
 @cython.no_gc
@@ -22,12 +24,10 @@ cdef class Lease:
     cdef Py_ssize_t size
 
     def __cinit__(self, Py_ssize_t size):
-        global spare
         cdef cnp.npy_intp length = size
-        if spare is not None and cnp.PyArray_SIZE(spare) // 2 <= size <= cnp.PyArray_SIZE(spare):
-            self.block, spare = spare, None
-        else:
-            spare = None
+        self.block = spare.pop(None)
+        if self.block is None or not len(self.block) // 2 <= size <= len(self.block):
+            self.block = None  # before its successor is allocated
             self.block = cnp.PyArray_EMPTY(1, &length, cnp.NPY_UINT8, False)
         self.size = size
 
@@ -35,8 +35,7 @@ cdef class Lease:
         PyBuffer_FillInfo(view, self, cnp.PyArray_DATA(self.block), self.size, False, flags)
 
     def __dealloc__(self):
-        global spare
         if self.block is not None and ck_offer_pages(
             cnp.PyArray_BYTES(self.block), cnp.PyArray_SIZE(self.block)
         ):
-            spare = self.block
+            spare.put(None, self.block)

@@ -1,6 +1,5 @@
 """Which method solves a problem. The choice never depends on the thread count."""
 
-import functools
 import math
 from collections.abc import Iterable
 from typing import TypeVar
@@ -14,6 +13,7 @@ from convkit._backends.cpu.conv.problem import CHANNEL, GROUP, Problem
 from convkit._backends.cpu.conv.strips import LanewiseStrips, Strips
 from convkit._backends.cpu.conv.winograd import WinogradMethod
 from convkit._backends.specs import ConvSpec
+from convkit._ext.core.cache import Cached
 
 _Estimate = TypeVar("_Estimate", bound=Estimate)
 # With more filters in a group, sharing loads between them always wins.
@@ -70,7 +70,7 @@ def cheapest(methods: Iterable[_Estimate]) -> _Estimate | None:
     return best
 
 
-@functools.lru_cache(maxsize=256)
+@Cached
 def choose(problem: Problem, prepared: bool, algorithm: str) -> Method:
     fast = winograd_methods(problem, prepared, algorithm)
     if algorithm == "winograd" and (best := cheapest(fast)):

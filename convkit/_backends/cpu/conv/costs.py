@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from convkit._args.basic import Shape
-from convkit._backends.cpu.conv.layout import CACHE_LINE, Cut, pieces, round_up
+from convkit._args.basic import Shape, ceil_div, round_up
+from convkit._backends.cpu.conv.layout import CACHE_LINE, Cut
 from convkit._backends.cpu.conv.problem import Problem
 from convkit._backends.cpu.machine import Machine
 
@@ -32,7 +32,7 @@ def _move(extents: list[tuple[int, int]], inner: int, size: int, lanes: int) -> 
             across = other if other_step == size else across
     steps = [other_step for _, other_step in extents]
     if step in (size, 2 * size) and count > 1:
-        work = (3 + 1.2 * pieces(count, lanes) * step / size) / count
+        work = (3 + 1.2 * ceil_div(count, lanes) * step / size) / count
     elif 1 < min(count, across) <= 4 and size * min(count, across) in steps:  # colours
         work = 4 / lanes
     elif min(count, across) > 2:
@@ -113,18 +113,18 @@ def search(
 
     def judged(blocks: Shape) -> tuple[float, bool, Shape]:
         cycles, held = task(blocks)
-        tasks = repeats * math.prod(map(pieces, sizes, blocks))
+        tasks = repeats * math.prod(map(ceil_div, sizes, blocks))
         work = cycles * repeats * math.prod(sizes) / math.prod(blocks) + TASK * tasks
         if threads > 1:
             # The tail allows for threads that start late or run slow.
-            work = work / tasks * pieces(tasks, threads) + 0.08 * cycles
+            work = work / tasks * ceil_div(tasks, threads) + 0.08 * cycles
         return work, held <= most_bytes, blocks
 
     cycles, fits, blocks = judged(start)
     best = Choice(cycles if fits else math.inf, blocks)
     while best.cycles > NOT_WORTH_A_SEARCH and cycles < 1.03 * best.cycles:
         halved = [
-            judged((*blocks[:a], round_up(pieces(block, 2), unit), *blocks[a + 1 :]))
+            judged((*blocks[:a], round_up(ceil_div(block, 2), unit), *blocks[a + 1 :]))
             for a, (block, unit) in enumerate(zip(blocks, units))
             if block > unit
         ]

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from convkit._args.basic import Shape
+from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.conv import costs, layout
-from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, TERM, Axis, pieces, round_up
+from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, TERM, Axis
 from convkit._backends.cpu.conv.method import Method, PanelPlan, Plan
 from convkit._backends.cpu.conv.problem import BODY, CHANNEL, GROUP, PART, Problem
 from convkit._ext.conv.direct import Direct
@@ -126,13 +126,13 @@ class ByPixels(DirectMethod):
         cuts = self.cuts(blocks)
         sets, rows, columns = (self.count(blocks, role) for role in (OUTER, ROW, INNER))
         filters, in_place = blocks[-1], self.in_place(blocks)
-        vectors = rows * pieces(columns, self.lanes)
+        vectors = rows * ceil_div(columns, self.lanes)
         pitch = math.prod(cuts[a].length for a in self.inner)
         if not in_place:
-            vectors = min(vectors, pieces((rows - 1) * pitch + columns, self.lanes) + rows // 8)
+            vectors = min(vectors, ceil_div((rows - 1) * pitch + columns, self.lanes) + rows // 8)
         loads = 0.8 / min(filters, 4) + 0.55 / min(vectors, 3 if filters > 3 else 8)
         each = max(1.06 * costs.FMA, 1.3 * loads, costs.FMA_LATENCY / (vectors * filters))
-        runs = pieces(self.terms, self.depth_block)
+        runs = ceil_div(self.terms, self.depth_block)
         cycles = sets * (vectors * filters * (self.terms * each + runs * 3) + runs * 4 * costs.CALL)
 
         staged = math.prod(c.segments * c.length for c in cuts) * self.size
@@ -211,13 +211,13 @@ class ByFilters(DirectMethod):
 
     def packs_ahead(self, blocks: Shape) -> bool:
         """Otherwise each task packs what it needs, straight into the first-level cache."""
-        return self.prepared or math.prod(map(pieces, self.sizes[BODY:-1], blocks[BODY:-1])) > 2
+        return self.prepared or math.prod(map(ceil_div, self.sizes[BODY:-1], blocks[BODY:-1])) > 2
 
     def task(self, blocks: Shape) -> tuple[float, float]:
         cuts = self.cuts(blocks)
         sets, rows, filters = blocks[GROUP], self.count(blocks, ROW), blocks[-1]
-        vectors, panels = pieces(filters, self.lanes), pieces(filters, self.panel)
-        runs = pieces(self.terms, self.depth_block)
+        vectors, panels = ceil_div(filters, self.lanes), ceil_div(filters, self.panel)
+        runs = ceil_div(self.terms, self.depth_block)
         each = max(rows * vectors * costs.FMA, rows * panels * 0.65, panels * costs.FMA_LATENCY)
         cycles = sets * (self.terms * each * 1.03 + runs * panels * (rows / 6 + 2) * costs.CALL)
 

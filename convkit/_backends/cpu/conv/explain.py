@@ -5,14 +5,12 @@ import math
 from convkit._args.dtypes import DType
 from convkit._backends.cpu.conv import choice, operands
 from convkit._backends.cpu.conv.method import Method
-from convkit._backends.cpu.conv.problem import (
-    BODY,
-    Image,
-    contiguous_strides,
-    forward_problem,
-)
+from convkit._backends.cpu.conv.problem import BODY, Image, forward_problem
 from convkit._backends.cpu.conv.winograd import WinogradMethod
-from convkit._backends.cpu.pool.plan import FLOAT32
+from convkit._backends.cpu.memory import dense_steps
+from convkit._backends.cpu.numbers import (
+    FLOAT32,
+)
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
 from convkit._ext.core import runtime
@@ -29,8 +27,8 @@ def explain_conv(spec: ConvSpec, x_dtype: DType, w_dtype: DType) -> str:
     exact = spec.dtype.kind not in "fc"
     terms = spec.channels // spec.groups * math.prod(spec.geometry.kernel_size)
     dtype = FLOAT32 if exact else operands.float_arithmetic(spec.dtype, terms)
-    x = Image.of(spec, contiguous_strides(spec.image_shape, x_dtype), x_dtype)
-    y = Image.of(spec, contiguous_strides(spec.shape, spec.dtype), spec.dtype)
+    x = Image.of(spec, dense_steps(spec.image_shape, x_dtype.itemsize), x_dtype)
+    y = Image.of(spec, dense_steps(spec.shape, spec.dtype.itemsize), spec.dtype)
     problem, algorithm = (
         forward_problem(spec, x, y, dtype),
         choice.algorithm_of(spec, x_dtype, w_dtype),

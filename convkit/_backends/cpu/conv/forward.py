@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -11,30 +10,12 @@ from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import operands
 from convkit._backends.cpu.conv.choice import algorithm_of, choose
 from convkit._backends.cpu.conv.method import Matrices
-from convkit._backends.cpu.conv.problem import (
-    BODY,
-    MOST_LINES,
-    Image,
-    Problem,
-    contiguous_strides,
-    forward_problem,
-)
-from convkit._backends.cpu.memory import empty
-from convkit._backends.cpu.pool.plan import keep_plan
+from convkit._backends.cpu.conv.problem import BODY, MOST_LINES, Image, Problem, forward_problem
+from convkit._backends.cpu.memory import dense_steps, empty
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
+from convkit._ext.core.cache import Cache
 from convkit._ext.core.runtime import isa_index, thread_count
-
-_MOST_PACKINGS = 4  # each size of input may want its own, and Winograd's are large
-
-
-def _keep(packed: dict[Any, Any], key: tuple[Any, ...], matrices: Matrices) -> Matrices:
-    """Other threads may be using `packed` too."""
-    ours = [old for old in list(packed) if isinstance(old, tuple) and old[0] == "cpu"]
-    for old in ours[: 1 - _MOST_PACKINGS]:
-        packed.pop(old, None)
-    packed[key] = matrices
-    return matrices
 
 
 class Solver:
@@ -51,7 +32,7 @@ class Solver:
         x: NDArray,
         y: NDArray,
         matrices: Callable[[], Matrices],
-        packed: dict[Any, Any] | None,
+        packed: Cache | None,
     ) -> None:
         method = self.method
         threads = thread_count(chosen_threads.get(), self.cycles)
@@ -61,7 +42,7 @@ class Solver:
                 w, bias = plan.pack(*matrices(), threads)
             else:
                 key = ("cpu", plan.packing, problem.dtype, problem.terms, problem.filters)
-                w, bias = packed.get(key) or _keep(packed, key, plan.pack(*matrices(), threads))
+                w, bias = packed.get(key) or packed.put(key, plan.pack(*matrices(), threads))
             if plan.run(x, w, bias, self.fill, y, threads) is not False:
                 return
             method = choose(problem, method.prepared, "direct")
@@ -78,7 +59,7 @@ def _solver(
     key = (x.strides, x.dtype, dtype, prepared, isa_index(), machine.current)
     solver = spec.plans.get(key)
     if solver is None:
-        y = Image.of(spec, contiguous_strides(spec.shape, spec.dtype), spec.dtype)
+        y = Image.of(spec, dense_steps(spec.shape, spec.dtype.itemsize), spec.dtype)
         problem = forward_problem(spec, Image.of(spec, x.strides, x.dtype), y, dtype, local)
         solver = Solver(
             problem,
@@ -86,20 +67,22 @@ def _solver(
             algorithm_of(spec, x.dtype, w.dtype),
             operands.fill_parts(spec, dtype),
         )
-        keep_plan(spec, key, solver)
+        spec.plans.put(key, solver)
     return solver
 
 
 def arithmetic(
-    spec: ConvSpec, x: NDArray, w: NDArray, bias: NDArray | None, packed: dict[Any, Any] | None
+    spec: ConvSpec, x: NDArray, w: NDArray, bias: NDArray | None, packed: Cache | None
 ) -> DType:
     """The type to sum in, for w of (sets, filters, *terms)."""
     if spec.dtype.kind in "fc":
         return operands.float_arithmetic(spec.dtype, math.prod(w.shape[2:]))
-    known = {} if packed is None else packed
-    if "magnitudes" not in known:
-        known["magnitudes"] = operands.heaviest(w, 2), operands.largest(bias)
-    weight, extra = known["magnitudes"]
+    magnitudes = None if packed is None else packed.get("magnitudes")
+    if magnitudes is None:
+        magnitudes = operands.heaviest(w, 2), operands.largest(bias)
+        if packed is not None:
+            packed.put("magnitudes", magnitudes)
+    weight, extra = magnitudes
     return operands.integer_arithmetic(x, weight, extra, abs(int(spec.fill)))
 
 
@@ -108,7 +91,7 @@ def _forward(
     x: NDArray,
     w: NDArray,
     bias: NDArray | None,
-    packed: dict[Any, Any] | None,
+    packed: Cache | None,
     y: NDArray,
     local: bool,
 ) -> None:
@@ -134,7 +117,7 @@ def conv(
     x: NDArray,
     w: NDArray,
     bias: NDArray | None,
-    packed: dict[Any, Any] | None,
+    packed: Cache | None,
     out: NDArray | None = None,
 ) -> NDArray:
     y = empty(spec.shape, spec.dtype) if out is None else out

@@ -8,9 +8,9 @@ import math
 from abc import abstractmethod
 from typing import Any
 
-from convkit._args.basic import Shape
+from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._backends.cpu.conv import costs, direct, layout, transforms
-from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, TERM, Axis, pieces, round_up
+from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, TERM, Axis
 from convkit._backends.cpu.conv.method import Estimate
 from convkit._backends.cpu.conv.problem import BODY, CHANNEL, GROUP, PART, Problem
 from convkit._backends.cpu.conv.transforms import dense_side, point_step, transform
@@ -47,8 +47,8 @@ class Gradient(Estimate):
     def settle_blocks(self, taps: Shape, filter_block: int) -> None:
         self.taps, self.filter_block, self.depth = taps, filter_block, math.prod(taps)
         self.filters = min(filter_block, self.problem.filters)
-        passes = math.prod(pieces(line.taps, n) for line, n in zip(self.problem.lines, taps))
-        self.owners = passes * pieces(self.problem.filters, filter_block)
+        passes = math.prod(ceil_div(line.taps, n) for line, n in zip(self.problem.lines, taps))
+        self.owners = passes * ceil_div(self.problem.filters, filter_block)
         self.repeats = self.owners * self.phases * self.groups // self.sizes[GROUP]
 
     @property
@@ -61,7 +61,7 @@ class Gradient(Estimate):
         tasks = self.owners * self.groups
         worthwhile = self.choice().cycles / tasks / max(_TASK_CYCLES, 12 * self.sum_cycles)
         whole = self.groups * self.problem.filters * self.terms * self.size
-        most = min(pieces(_TASKS, tasks), int(worthwhile), self.machine.block_bytes // whole)
+        most = min(ceil_div(_TASKS, tasks), int(worthwhile), self.machine.block_bytes // whole)
         return 1 << max(most, 1).bit_length() - 1
 
     @functools.cached_property
@@ -74,7 +74,7 @@ class Gradient(Estimate):
 
     @functools.cached_property
     def shares(self) -> int:
-        boxes = self.phases * math.prod(map(pieces, self.sizes[BODY:], self.blocks[BODY:]))
+        boxes = self.phases * math.prod(map(ceil_div, self.sizes[BODY:], self.blocks[BODY:]))
         return min(self.wanted_shares, boxes)
 
     @functools.cached_property
@@ -125,10 +125,10 @@ class Dots(Gradient):
     def task(self, blocks: Shape) -> tuple[float, float]:
         cuts = layout.cuts(self.problem, blocks, self.taps, True)
         columns = math.prod(blocks[a] for a in self.inner)
-        rows, tiles = math.prod(blocks[BODY:]) // columns, pieces(self.depth, 10)
+        rows, tiles = math.prod(blocks[BODY:]) // columns, ceil_div(self.depth, 10)
         each = max(0.75 * self.depth + tiles, tiles * costs.FMA_LATENCY)
         plane = (
-            rows * (pieces(columns, self.lanes) * each + 5 * tiles) + 5 * self.depth + costs.CALL
+            rows * (ceil_div(columns, self.lanes) * each + 5 * tiles) + 5 * self.depth + costs.CALL
         )
         cycles = blocks[GROUP] * self.filters * plane
         cycles += costs.staging(self.problem, cuts, self.inner[0], self.lanes)
@@ -148,14 +148,16 @@ class Dots(Gradient):
         staged = layout.place_cells(axes, order, self.size, self.vector, (CHANNEL, GROUP))
         plane = layout.place_results(axes, self.body, self.size)
         columns = math.prod(blocks[a] for a in self.inner)
-        rows = max(1, self.machine.run_terms // pieces(columns, self.lanes))
+        rows = max(1, self.machine.run_terms // ceil_div(columns, self.lanes))
         sums = self.filters * self.depth * self.size
         return self.compile(
             axes,
             (layout.term_offsets(axes),) * 2,
             kernel=_DOTS,
             depth_block=rows,
-            settle_every=max(1, _PARTIAL_SUMS // pieces(math.prod(blocks[BODY:]), rows * columns)),
+            settle_every=max(
+                1, _PARTIAL_SUMS // ceil_div(math.prod(blocks[BODY:]), rows * columns)
+            ),
             staged_bytes=staged,
             dy_bytes=layout.place_results(axes, [GROUP], self.filters * plane),
             dy_step=plane,
@@ -180,8 +182,8 @@ class Panels(Gradient):
 
     def task(self, blocks: Shape) -> tuple[float, float]:
         cuts = layout.cuts(self.problem, blocks, self.taps, False)
-        rows, vectors = math.prod(blocks), pieces(self.filters, self.lanes)
-        panels, runs = pieces(self.filters, self.panel), pieces(rows, self.run)
+        rows, vectors = math.prod(blocks), ceil_div(self.filters, self.lanes)
+        panels, runs = ceil_div(self.filters, self.panel), ceil_div(rows, self.run)
         each = max(self.depth * max(vectors * costs.FMA, panels * 0.65), panels * costs.FMA_LATENCY)
         cycles = 1.03 * rows * each + runs * panels * (self.depth / 6 + 4) * costs.CALL + 3 * rows
         cycles += costs.staging(self.problem, cuts, self.order[0] or 0, self.lanes)
@@ -201,7 +203,7 @@ class Panels(Gradient):
             (layout.term_offsets(axes), layout.steps(self.depth, self.sum_row)),
             kernel=_BY_FILTERS,
             depth_block=layout.even_block(rows, self.run, 4),
-            settle_every=max(1, _PARTIAL_SUMS // pieces(rows, self.run)),
+            settle_every=max(1, _PARTIAL_SUMS // ceil_div(rows, self.run)),
             staged_bytes=staged,
             dy_bytes=rows * self.panel * self.size,
         )
@@ -222,21 +224,21 @@ class Tiled(Gradient):
 
     @property
     def floor(self) -> float:
-        vectors = pieces(self.problem.filters, self.lanes)
+        vectors = ceil_div(self.problem.filters, self.lanes)
         products = self.tiles.total * self.points * self.problem.channels * vectors
         return costs.FMA * products + self.owners * self.groups * self.sum_cycles
 
     @property
     def sum_cycles(self) -> float:
         each = transforms.cycles(self.tiles.points, self.tiles.taps) + 2 * self.points
-        return super().sum_cycles + self.channels * pieces(self.filters, self.lanes) * each
+        return super().sum_cycles + self.channels * ceil_div(self.filters, self.lanes) * each
 
     def task(self, blocks: Shape) -> tuple[float, float]:
         tiles, points = self.tiles.count(blocks), self.tiles.points
-        vectors, panels = pieces(self.filters, self.lanes), pieces(self.filters, self.panel)
+        vectors, panels = ceil_div(self.filters, self.lanes), ceil_div(self.filters, self.panel)
         product = 1.03 * tiles * self.channels * vectors * costs.FMA
         cycles = self.points * (product + panels * (self.channels / 6 + 1) * costs.CALL)
-        cycles += tiles * pieces(self.channels, self.lanes) * transforms.cycles(points, points)
+        cycles += tiles * ceil_div(self.channels, self.lanes) * transforms.cycles(points, points)
         cycles += tiles * vectors * transforms.cycles(self.tiles.results, points)
         cycles += self.sum_cycles * tiles * self.groups / self.tiles.total
         cuts = self.tiles.cuts(blocks, self.taps)
@@ -258,7 +260,7 @@ class Tiled(Gradient):
         dy = layout.place_results(axes, self.body, panel)
         count = tiles.count(blocks)
         inputs = point_step(count * self.input_tile)
-        gradients = point_step(pieces(self.filters, self.panel) * count * panel)
+        gradients = point_step(ceil_div(self.filters, self.panel) * count * panel)
         products = point_step(self.channels * self.sum_row)
         passes = (
             transform(tiles.staged_side(axes), dense_side(tiles.points, inputs), vector),

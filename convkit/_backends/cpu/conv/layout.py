@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convkit._args.basic import Shape
+from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.conv.problem import PART, Line, Problem
 from convkit._ext.conv.layout import Tiling
@@ -19,17 +19,9 @@ OUTER, ROW, INNER, TERM = range(4)
 CACHE_LINE = 64
 
 
-def pieces(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def round_up(count: int, unit: int) -> int:
-    return pieces(count, unit) * unit
-
-
 def even_block(count: int, most: int, unit: int = 1) -> int:
     """The size of the fewest nearly equal blocks of about `most`, in whole units."""
-    return min(count, round_up(pieces(count, pieces(count, max(most, 1))), unit))
+    return min(count, round_up(ceil_div(count, ceil_div(count, max(most, 1))), unit))
 
 
 def staggered(step: int) -> int:

@@ -4,10 +4,9 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 
-from convkit._args.basic import Shape
+from convkit._args.basic import Shape, round_up
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.conv import costs, operands
-from convkit._backends.cpu.conv.layout import round_up
 from convkit._backends.cpu.conv.problem import BODY, Problem
 from convkit._ext.conv.direct import Direct
 from convkit._ext.conv.winograd import Winograd

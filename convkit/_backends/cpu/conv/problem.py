@@ -134,10 +134,6 @@ class Image(NamedTuple):
         return (0, self.dtype.itemsize // 2) if self.dtype.kind == "c" else (0,)
 
 
-def contiguous_strides(shape: Shape, dtype: DType) -> Shape:
-    return tuple(math.prod(shape[a + 1 :]) * dtype.itemsize for a in range(len(shape)))
-
-
 def make_problem(
     x: Image,
     y: Image,

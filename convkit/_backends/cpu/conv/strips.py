@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from convkit._args.basic import Shape
+from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.conv import costs, direct, layout
-from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, Axis, pieces, round_up
+from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, Axis
 from convkit._backends.cpu.conv.method import Matrices, Plan
 from convkit._backends.cpu.conv.problem import BODY, CHANNEL, GROUP, PART, Problem
 from convkit._ext.conv.direct import Direct
@@ -29,8 +29,8 @@ class _StripMethod(direct.DirectMethod):
         period = phases.segments * cells_in_row / phases.tap_cells
         whole = cells_in_row % phases.tap_cells == 0
         self.chained, self.period = a, int(min(period, line.taps)) if whole else line.taps
-        chain = pieces(line.taps, self.period)
-        self.strip = chain / pieces(chain, self.strip_taps)
+        chain = ceil_div(line.taps, self.period)
+        self.strip = chain / ceil_div(chain, self.strip_taps)
 
     def cuts(self, blocks: Shape) -> list[layout.Cut]:
         found, a = super().cuts(blocks), self.chained
@@ -58,10 +58,10 @@ class _StripMethod(direct.DirectMethod):
     def task(self, blocks: Shape) -> tuple[float, float]:
         cuts = self.cuts(blocks)
         planes, rows, columns = (self.count(blocks, role) for role in (OUTER, ROW, INNER))
-        vectors, filters = pieces(columns, self.lanes), blocks[-1]
+        vectors, filters = ceil_div(columns, self.lanes), blocks[-1]
         if self.kernel == direct.FOLDED_STRIPS:
             rows, vectors = vectors, 1
-        band = rows / pieces(rows, _BAND)
+        band = rows / ceil_div(rows, _BAND)
         loads = (band + 2 * self.strip - 1) * 0.7
         strip = max(self.strip * max(band * costs.FMA, costs.FMA_LATENCY), loads) + 3
         column = self.terms / self.strip * strip + band + 15

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convkit._args.basic import Shape
+from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.conv import layout
-from convkit._backends.cpu.conv.layout import Axis, Cut, pieces, round_up
+from convkit._backends.cpu.conv.layout import Axis, Cut
 from convkit._backends.cpu.conv.problem import BODY, CHANNEL, PART, Line, Problem
 
 # The most points on each axis, by the number of axes. On normal float32 data these give relative
@@ -29,7 +29,7 @@ def tapped_lines(problem: Problem) -> list[int]:
 def tile_count(line: Line, points: int) -> int:
     """Each phase of the dilation has its own tiles."""
     phases = min(line.dilation, line.windows)
-    return phases * pieces(pieces(line.windows, line.dilation), points - line.taps + 1)
+    return phases * ceil_div(ceil_div(line.windows, line.dilation), points - line.taps + 1)
 
 
 def point_choices(problem: Problem) -> Iterator[Shape]:
@@ -138,7 +138,7 @@ class Tiles:
         # Boxes are whole units. A spread line's size is that of one phase.
         self.units = tuple(tile * weave for tile, weave in zip(self.tile, self.weave))
         self.sizes = tuple(
-            round_up(pieces(line.windows, spread), unit)
+            round_up(ceil_div(line.windows, spread), unit)
             for line, spread, unit in zip(problem.lines, self.spread, self.units)
         )
         self.phases = math.prod(min(s, line.windows) for s, line in zip(self.spread, problem.lines))
@@ -188,4 +188,4 @@ class Tiles:
 
 def point_step(size: int) -> int:
     """An odd number of cache lines, so that a tile's points fall in different sets."""
-    return (pieces(size, layout.CACHE_LINE) | 1) * layout.CACHE_LINE
+    return (ceil_div(size, layout.CACHE_LINE) | 1) * layout.CACHE_LINE

@@ -17,16 +17,10 @@ from convkit._args.dtypes import DType, NDArray, accumulator
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import layout, margins, operands
 from convkit._backends.cpu.conv.choice import algorithm_of
-from convkit._backends.cpu.conv.forward import (
-    Solver,
-    arithmetic,
-    few_lines,
-    flipped,
-)
+from convkit._backends.cpu.conv.forward import Solver, arithmetic, few_lines, flipped
 from convkit._backends.cpu.conv.method import Matrices
 from convkit._backends.cpu.conv.problem import Image, Line, make_problem
 from convkit._backends.cpu.memory import empty
-from convkit._backends.cpu.pool.plan import keep_plan
 from convkit._backends.specs import ConvSpec
 from convkit._ext.core.runtime import isa_index
 from convkit.geometry._axis import Axis
@@ -120,7 +114,7 @@ def _spread(
     if planned is None:
         parts = list(_parts(spec, y, w, x, regions, dtype))
         planned = parts, sum(part.cells for part in parts) < math.prod(map(len, regions))
-        keep_plan(spec, key, planned)
+        spec.plans.put(key, planned)
     parts, has_gaps = planned
     if has_gaps:
         operands.write_bias(spec, x, bias)
@@ -172,7 +166,7 @@ def conv_transpose(
     axes = spec.geometry._axes
     regions = spec.plans.get("kept")
     if regions is None:
-        regions = spec.plans["kept"] = tuple(axis.kept for axis in axes)
+        regions = spec.plans.put("kept", tuple(axis.kept for axis in axes))
     if not (x.size and w.size and all(regions)):
         operands.write_bias(spec, x, bias)
         return x

@@ -1,7 +1,5 @@
 """`conv_grad_weight`: the forward problem's sums, taken over its windows instead of its terms."""
 
-import functools
-
 import numpy as np
 
 from convkit._args.basic import Shape
@@ -13,16 +11,16 @@ from convkit._backends.cpu.conv.forward import few_lines
 from convkit._backends.cpu.conv.gradient_methods import Dots, Gradient, Panels, Tiled
 from convkit._backends.cpu.conv.problem import Image, Problem, forward_problem
 from convkit._backends.cpu.memory import empty
-from convkit._backends.cpu.pool.plan import keep_plan
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
+from convkit._ext.core.cache import Cached
 from convkit._ext.core.runtime import isa_index, thread_count
 from convkit._ext.core.staging import cell_code
 
 _ZEROS = np.zeros(2)  # in every arithmetic type
 
 
-@functools.lru_cache(maxsize=256)
+@Cached
 def choose_gradient(problem: Problem, algorithm: str) -> Gradient:
     fast: list[Gradient] = []
     if not why_not_winograd(problem, algorithm):
@@ -69,7 +67,7 @@ def _method(spec: ConvSpec, x: NDArray, dy: NDArray, dtype: DType, part: Shape) 
         source, result = (Image.of(spec, array.strides, array.dtype) for array in (x, dy))
         problem = forward_problem(spec, source, result, dtype, part=part)
         method = choose_gradient(problem, algorithm_of(spec, x.dtype, dy.dtype))
-        keep_plan(spec, key, method)
+        spec.plans.put(key, method)
     return method
 
 

@@ -5,10 +5,9 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from convkit._args.basic import Shape
+from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.conv import costs, layout, transforms
-from convkit._backends.cpu.conv.layout import pieces, round_up
 from convkit._backends.cpu.conv.method import Matrices, Method, Plan
 from convkit._backends.cpu.conv.problem import CHANNEL, GROUP, Problem
 from convkit._backends.cpu.conv.transforms import dense_side, point_step, transform
@@ -58,18 +57,18 @@ class WinogradMethod(Method):
 
     @property
     def floor(self) -> float:
-        vectors = pieces(self.problem.filters, self.lanes)
+        vectors = ceil_div(self.problem.filters, self.lanes)
         return costs.FMA * self.tiles.total * self.points * self.channels * vectors
 
     def packs_ahead(self, blocks: Shape) -> bool:
         """Otherwise each task transforms the weights that it needs, as it needs them."""
-        boxes = self.tiles.phases * math.prod(map(pieces, self.sizes[:-1], blocks[:-1]))
+        boxes = self.tiles.phases * math.prod(map(ceil_div, self.sizes[:-1], blocks[:-1]))
         return self.prepared or boxes > (1 if self.weights * self.size < self.machine.l3 / 4 else 3)
 
     def task(self, blocks: Shape) -> tuple[float, float]:
         tiles, filters, packed = self.tiles.count(blocks), blocks[-1], self.packs_ahead(blocks)
-        vectors, panels = pieces(filters, self.lanes), pieces(filters, self.panel)
-        runs = pieces(self.channels, self.channel_block)
+        vectors, panels = ceil_div(filters, self.lanes), ceil_div(filters, self.panel)
+        runs = ceil_div(self.channels, self.channel_block)
         each = max(tiles * vectors * costs.FMA, panels * costs.FMA_LATENCY) * 1.03
         products = self.points * (
             self.channels * each + runs * panels * (tiles / 6 + 1) * costs.CALL
@@ -85,7 +84,7 @@ class WinogradMethod(Method):
             cycles += 0 if self.prepared else share * (weights + 1.5 * stream)
         else:
             cycles = products + weights + weight_bytes / 64
-        cycles += tiles * (pieces(self.channels, self.lanes) * inputs + vectors * results)
+        cycles += tiles * (ceil_div(self.channels, self.lanes) * inputs + vectors * results)
 
         cuts = self.tiles.cuts(blocks, self.taps)
         passes = self.terms / math.prod(self.taps)
@@ -96,7 +95,7 @@ class WinogradMethod(Method):
         transformed = self.points * tiles * self.input_tile
         sums = self.points * tiles * block * self.size
         held = staged + transformed + sums + (0 if packed else weight_bytes / panels / runs)
-        traffic = transformed + pieces(filters, block) * (transformed + 2 * runs * sums)
+        traffic = transformed + ceil_div(filters, block) * (transformed + 2 * runs * sums)
         return cycles + costs.spilling(self.machine, held, traffic / 2), held + sums
 
     def build(self, blocks: Shape) -> Plan:

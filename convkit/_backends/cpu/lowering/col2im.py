@@ -6,10 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convkit._args.basic import Shape
+from convkit._args.basic import Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray, real_dtype
 from convkit._args.padding import MODES
 from convkit._backends.cpu.memory import empty
+from convkit._backends.cpu.numbers import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+)
 from convkit._backends.specs import Col2imSpec
 from convkit._config import chosen_threads
 from convkit._ext.core.staging import cell_code
@@ -35,8 +40,6 @@ MOST_MARGIN_GROWTH = 4
 MOST_FLOAT32_TERMS = 256
 MOST_FLOAT64_TERMS = 1024
 BYTES_PER_CYCLE = 6
-
-_FLOAT32, _FLOAT64, _INT64 = np.dtype("f4"), np.dtype("f8"), np.dtype("i8")
 
 
 class _Loop(NamedTuple):
@@ -71,7 +74,9 @@ class _Axis:
 def _most_terms(axis: Axis, mode: str) -> int:
     """A bound on the taps of one axis that can land on one cell."""
     common = math.gcd(axis.stride, axis.dilation)
-    terms = min(-(-axis.kernel * common // axis.stride), -(-axis.windows * common // axis.dilation))
+    terms = min(
+        ceil_div(axis.kernel * common, axis.stride), ceil_div(axis.windows * common, axis.dilation)
+    )
     low, high, cells = max(axis.low, 0), max(axis.high, 0), len(axis.kept)
     if mode == "edge" or (mode != "constant" and cells == 1):
         terms *= 1 + (low + high if cells == 1 else max(low, high))
@@ -82,9 +87,9 @@ def _most_terms(axis: Axis, mode: str) -> int:
 
 def _sum_type(spec: Col2imSpec, operands: list[DType], terms: int) -> DType:
     if spec.dtype.kind in "biu":
-        return _INT64
-    narrow = all(np.can_cast(real_dtype(t), _FLOAT32) for t in (spec.dtype, *operands))
-    return _FLOAT32 if narrow and terms <= MOST_FLOAT32_TERMS else _FLOAT64
+        return INT64
+    narrow = all(np.can_cast(real_dtype(t), FLOAT32) for t in (spec.dtype, *operands))
+    return FLOAT32 if narrow and terms <= MOST_FLOAT32_TERMS else FLOAT64
 
 
 def _describe(spec: Col2imSpec) -> tuple[list[_Axis], _Axis, list[_Axis], int]:
@@ -123,8 +128,8 @@ def _cut(axes: list[_Axis], cells: int) -> None:
             rest = math.prod(other.room for other in axes if other is not axis)
             tile = max(limit // rest, axis.least if efficient else 1)
             if rest * axis.room > limit and tile < axis.tile:
-                tiles = -(-axis.size // tile)
-                axis.tile, axis.margins = -(-axis.size // tiles), 0
+                tiles = ceil_div(axis.size, tile)
+                axis.tile, axis.margins = ceil_div(axis.size, tiles), 0
 
 
 def _tiled_axes(spec: Col2imSpec, cell_bytes: int, layers: int) -> tuple[list[_Axis], int]:
@@ -183,7 +188,7 @@ def _plan(
         cols_code=cell_code(cols),
         out_code=cell_code(spec.dtype),
         mean=spec.mean,
-        compensated=terms > MOST_FLOAT64_TERMS and real_dtype(spec.dtype) == _FLOAT64,
+        compensated=terms > MOST_FLOAT64_TERMS and real_dtype(spec.dtype) == FLOAT64,
         accumulate=spec.accumulate,
         fill=(fill.real, fill.imag if parts == 2 else fill.real),
         cycles=cells * total.itemsize * layers / BYTES_PER_CYCLE,
@@ -206,12 +211,14 @@ def _tile_view(spec: Col2imSpec) -> Shape | None:
 
 def _rearrange(spec: Col2imSpec, cols: NDArray, out: NDArray) -> bool:
     """Copy instead of adding, if each cell has exactly one tap."""
-    if "cpu tiles" not in spec.plans:
+    planned = spec.plans.get("cpu copy")
+    if planned is None:
         order = _tile_view(spec)
-        spec.plans["cpu tiles"] = order and (order, plan_copy([cols.shape[i] for i in order]))
-    if spec.plans["cpu tiles"] is None:
+        planned = (order, plan_copy([cols.shape[i] for i in order])) if order else ()
+        spec.plans.put("cpu copy", planned)
+    if not planned:
         return False
-    order, plan = spec.plans["cpu tiles"]
+    order, plan = planned
     plan.run(cols.transpose(order), out, chosen_threads.get())
     return True
 
@@ -223,7 +230,7 @@ def _fold(
     planned = spec.plans.get(key)
     if planned is None:
         fill = complex(math.nan if spec.fill is None else spec.fill.item())
-        planned = spec.plans[key] = _plan(spec, key[1], key[2], fill.imag if imaginary else fill)
+        planned = spec.plans.put(key, _plan(spec, key[1], key[2], fill.imag if imaginary else fill))
     plan, total = planned
     if weights is not None:
         weights = np.ascontiguousarray(weights, total)

@@ -18,7 +18,7 @@ def pad(spec: PadSpec, x: NDArray, out: NDArray | None = None) -> NDArray:
     plan = spec.plans.get("cpu")
     if plan is None:
         fills = [(before.tobytes(), after.tobytes()) for before, after in spec.fills]
-        plan = spec.plans["cpu"] = plan_pad(x.shape, spec.pads, MODES.index(spec.mode), fills)
+        plan = spec.plans.put("cpu", plan_pad(x.shape, spec.pads, MODES.index(spec.mode), fills))
     plan.run(x, out, chosen_threads.get())
     return out
 
@@ -30,7 +30,7 @@ def im2col(spec: Im2colSpec, x: NDArray, out: NDArray | None = None) -> NDArray:
         return out
     plan = spec.plans.get("cpu")
     if plan is None:
-        plan = spec.plans["cpu"] = plan_im2col(
+        plan = plan_im2col(
             spec.batch,
             spec.channels,
             spec.channels_last,
@@ -39,5 +39,6 @@ def im2col(spec: Im2colSpec, x: NDArray, out: NDArray | None = None) -> NDArray:
             MODES.index(spec.mode),
             spec.fill.tobytes(),
         )
+        spec.plans.put("cpu", plan)
     plan.run(x, out, chosen_threads.get())
     return out

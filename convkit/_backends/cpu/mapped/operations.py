@@ -14,10 +14,14 @@ import numpy as np
 from convkit._args.dtypes import DType, NDArray, accumulator, real_dtype
 from convkit._backends.cpu.mapped.plan import Plan, Result, make_plan
 from convkit._backends.cpu.memory import empty
+from convkit._backends.cpu.numbers import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+)
 from convkit._backends.specs import MappedSpec
 from convkit._config import check_memory, chosen_threads
 
-_FLOAT32, _FLOAT64, _INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 _MOST_PLAIN_TERMS = 256  # that a float32 sum may add one by one
 _SIGN_BIT = np.uint64(1 << 63)
 
@@ -41,9 +45,9 @@ def _entry_point(function: _Function[_Operands]) -> _Function[_Operands]:
 
 
 def _plan(spec: MappedSpec, result: Result, weighted: bool = False) -> Plan:
-    if result not in spec.plans:
-        spec.plans[result] = make_plan(spec.geometry, math.prod(spec.batch), result, weighted)
-    return spec.plans[result]
+    return spec.plans.get(result) or spec.plans.put(
+        result, make_plan(spec.geometry, math.prod(spec.batch), result, weighted)
+    )
 
 
 def _plain(array: NDArray, dtype: DType) -> NDArray:
@@ -62,7 +66,7 @@ def _sum_type(spec: MappedSpec) -> DType:
 def _scatter_type(spec: MappedSpec, terms: int) -> DType:
     """Overlapping windows add `terms` into a cell one by one, and many need a wider type."""
     dtype = _sum_type(spec)
-    return _FLOAT64 if dtype == _FLOAT32 and terms > _MOST_PLAIN_TERMS else dtype
+    return FLOAT64 if dtype == FLOAT32 and terms > _MOST_PLAIN_TERMS else dtype
 
 
 def _parts(array: NDArray, dtype: DType) -> list[NDArray]:
@@ -110,10 +114,10 @@ def _bilinear(
 def _comparable(x: NDArray) -> NDArray:
     """`x` in a type that the engine compares, with the same order."""
     if x.dtype.kind == "f":
-        return _plain(x, _FLOAT64 if x.itemsize == 8 else _FLOAT32)
+        return _plain(x, FLOAT64 if x.itemsize == 8 else FLOAT32)
     if x.dtype.kind == "u" and x.itemsize == 8:
-        return _plain(x ^ _SIGN_BIT, _INT64)
-    return _plain(x, _INT64)
+        return _plain(x ^ _SIGN_BIT, INT64)
+    return _plain(x, INT64)
 
 
 @_entry_point
@@ -148,7 +152,7 @@ def mapped_max_pool(spec: MappedSpec, x: NDArray) -> NDArray:
     if spec.dtype == np.uint64:
         y = y.view(np.uint64)
         y ^= _SIGN_BIT
-    elif spec.dtype.kind in "biu" and spec.dtype != _INT64:
+    elif spec.dtype.kind in "biu" and spec.dtype != INT64:
         # An empty window holds the lowest int64.
         np.maximum(y, np.iinfo(spec.dtype).min if spec.dtype.kind == "i" else 0, out=y)
     return _plain(y, spec.dtype)

@@ -7,6 +7,7 @@ import itertools
 import math
 from typing import Literal, NamedTuple, TypeAlias
 
+from convkit._args.basic import ceil_div
 from convkit._ext.mapped.operations import PANEL, Engine
 from convkit.geometry._maps import MappedGeometry
 
@@ -33,7 +34,7 @@ class Loop(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        return -(-self.length // self.tile)
+        return ceil_div(self.length, self.tile)
 
 
 def _loop(length: int, row_step: int = 0, axis: int = -1) -> Loop:
@@ -52,7 +53,7 @@ class _Nest:
         taps, rows = math.prod(g.kernel_shape), math.prod(g.output_shape)
         main = 0 if axes[0].groups > 1 else max(range(len(axes)), key=lambda a: axes[a].maps)
         steps = [math.prod(g.output_shape[a + 1 :]) for a in range(len(axes))]
-        maps = -(-axes[main].maps // axes[main].groups)
+        maps = ceil_div(axes[main].maps, axes[main].groups)
         sites, lanes = [], [_loop(items, rows)]
         for a, (axis, step) in enumerate(zip(axes, steps)):
             if axis.maps > 1 and a != main:
@@ -80,9 +81,9 @@ class _Nest:
         loop, goal = self.loops[i], min(goal, self.worth)
         if self.tasks() >= goal:
             return
-        pieces = -(-goal * (loop.tiles // loop.skip) // self.tasks()) * skip
-        tile = max(-(-loop.length // pieces), least)
-        finer = loop._replace(tile=-(-tile // unit) * unit, skip=skip)
+        pieces = ceil_div(goal * (loop.tiles // loop.skip), self.tasks()) * skip
+        tile = max(ceil_div(loop.length, pieces), least)
+        finer = loop._replace(tile=ceil_div(tile, unit) * unit, skip=skip)
         if finer.tiles // skip > loop.tiles // loop.skip:
             self.loops[i] = finer
 
@@ -90,7 +91,7 @@ class _Nest:
         """The tile of loop `i` that leaves a task this many lanes."""
         if i not in self.lanes:
             return 1
-        return -(-lanes // math.prod(self.loops[j].tile for j in self.lanes if j != i))
+        return ceil_div(lanes, math.prod(self.loops[j].tile for j in self.lanes if j != i))
 
     def cut_outputs(self, weighted: bool) -> None:
         """Any tile owns its outputs."""

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from convkit._args.basic import Shape
+from convkit._backends.cpu.memory import dense_steps
 from convkit._backends.specs import AdaptiveSpec, ImageSpec, PoolSpec
 from convkit.geometry import Geometry
 
@@ -53,11 +54,6 @@ class Layout:
     axes: list[Axis]
     offsets: list[int]  # of the first cell that the axes keep, in each array over the cells
     covers: bool  # whether they keep every cell
-
-
-def dense_steps(shape: Shape, size: int) -> Shape:
-    """The strides of a C-contiguous array."""
-    return tuple(size * math.prod(shape[i + 1 :]) for i in range(len(shape)))
 
 
 def index_weights(spec: ImageSpec, ndim: int) -> Shape:

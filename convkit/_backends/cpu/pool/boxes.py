@@ -7,6 +7,7 @@ import bisect
 import math
 from typing import NamedTuple
 
+from convkit._args.basic import ceil_div
 from convkit._backends.cpu.pool.axes import BINS, PLAIN, SPREAD, WINDOW, Axis
 from convkit._ext.core.runtime import cache_bytes
 
@@ -35,10 +36,6 @@ class Cut(NamedTuple):
     levels: int  # of the tree that merges a box's chunks
     slices: int  # tasks that share a box's chunks
     cycles: float  # a guess, for the whole pool
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def _extent(axis: Axis, box: int, taps: int) -> int:

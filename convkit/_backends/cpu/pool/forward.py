@@ -7,20 +7,15 @@ from typing import TypeVar
 import numpy as np
 
 from convkit._args.dtypes import NDArray
-from convkit._backends.cpu.memory import empty
-from convkit._backends.cpu.pool.axes import dense_steps, index_weights, lay_out
-from convkit._backends.cpu.pool.plan import (
-    ARGMAX,
+from convkit._backends.cpu.memory import dense_steps, empty
+from convkit._backends.cpu.numbers import (
     FLOAT64,
     INT64,
-    MAX,
-    SUM,
-    has_many_axes,
-    keep_plan,
-    make_plan,
     ordering_type,
     summing_type,
 )
+from convkit._backends.cpu.pool.axes import index_weights, lay_out
+from convkit._backends.cpu.pool.plan import ARGMAX, MAX, SUM, has_many_axes, make_plan
 from convkit._backends.specs import AdaptiveSpec, PoolSpec
 from convkit._config import chosen_threads
 from convkit._ext.core.runtime import isa_index
@@ -88,7 +83,7 @@ def _pool(
         if has_many_axes(spec):
             x = np.ascontiguousarray(x)
         key = (x.strides, x.dtype, isa_index())
-        plan = spec.plans.get(key) or keep_plan(spec, key, planner(spec, x))
+        plan = spec.plans.get(key) or spec.plans.put(key, planner(spec, x))
         plan.run(x, result, indices, chosen_threads.get())
     return result
 

@@ -5,25 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convkit._args.basic import Shape
+from convkit._args.basic import Shape, ceil_div
 from convkit._args.dtypes import NDArray
-from convkit._backends.cpu.memory import empty
-from convkit._backends.cpu.pool import boxes
-from convkit._backends.cpu.pool.axes import PLAIN, Axis, dense_steps, lay_out
-from convkit._backends.cpu.pool.boxes import ceil_div
-from convkit._backends.cpu.pool.plan import (
-    ARGMAX,
+from convkit._backends.cpu.memory import dense_steps, empty
+from convkit._backends.cpu.numbers import (
     FLOAT32,
     FLOAT64,
     INT64,
-    SUM,
     code_of,
-    has_many_axes,
-    keep_plan,
-    make_plan,
     ordering_type,
     summing_type,
 )
+from convkit._backends.cpu.pool import boxes
+from convkit._backends.cpu.pool.axes import PLAIN, Axis, lay_out
+from convkit._backends.cpu.pool.plan import ARGMAX, SUM, has_many_axes, make_plan
 from convkit._backends.specs import PoolSpec, UnpoolSpec
 from convkit._config import chosen_threads
 from convkit._ext.core.runtime import isa_index
@@ -69,7 +64,7 @@ def avg_pool_grad(spec: PoolSpec, dy: NDArray) -> NDArray:
         if _reads_nothing(spec):
             dx.fill(0)
             return dx
-        known = keep_plan(spec, key, _plan_spread(spec, dy, dx))
+        known = spec.plans.put(key, _plan_spread(spec, dy, dx))
     plan, covers = known
     if not covers:
         dx.fill(0)
@@ -148,7 +143,7 @@ def max_pool_grad(spec: PoolSpec, dy: NDArray, x: NDArray) -> NDArray:
         if _reads_nothing(spec):
             dx.fill(0)
             return dx
-        known = keep_plan(spec, key, _plan_scatter(spec, dy, x, dx))
+        known = spec.plans.put(key, _plan_scatter(spec, dy, x, dx))
     plan, covers, known_winners = known
     threads, winners = chosen_threads.get(), None
     if not covers:
@@ -194,7 +189,7 @@ def max_unpool(spec: UnpoolSpec, y: NDArray, indices: NDArray) -> NDArray:
     if has_many_axes(spec):
         y, indices = np.ascontiguousarray(y), np.ascontiguousarray(indices)
     key = (y.strides, indices.strides, indices.dtype)
-    plan = spec.plans.get(key) or keep_plan(spec, key, _plan_unpool(spec, y, indices))
+    plan = spec.plans.get(key) or spec.plans.put(key, _plan_unpool(spec, y, indices))
     if not plan.run(y, indices, result, chosen_threads.get()):
         raise spec.index_error(int(indices.min()), int(indices.max()))
     return result if y.dtype.isnative else result.byteswap(inplace=True)

@@ -1,10 +1,9 @@
 """From a pool's axes and types to a plan that the compiled engine runs."""
 
-from typing import TypeVar
-
 import numpy as np
 
-from convkit._args.dtypes import DType, NDArray, real_dtype
+from convkit._args.dtypes import DType, NDArray
+from convkit._backends.cpu.numbers import INT64, code_of
 from convkit._backends.cpu.pool.axes import PLAIN, SPREAD, Axis
 from convkit._backends.cpu.pool.boxes import cut
 from convkit._backends.specs import ImageSpec
@@ -12,45 +11,14 @@ from convkit._ext.core.staging import cell_code
 from convkit._ext.pool.forward import PoolPlan
 
 SUM, MAX, ARGMAX = range(3)  # as in _ext/kernels/pool.h
-FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 # The engine has room for this many axes, besides one for the parts of a complex number.
 _MOST_AXES = 11
-_MOST_PLANS = 32  # for one spec: inputs of ever new strides must not pile them up
 LEAST_PREFETCHED_BYTES = 1 << 20
-
-_Plan = TypeVar("_Plan")
-
-
-def keep_plan(spec: ImageSpec, key: object, plan: _Plan) -> _Plan:
-    if len(spec.plans) >= _MOST_PLANS:
-        spec.plans.clear()
-    spec.plans[key] = plan
-    return plan
 
 
 def has_many_axes(spec: ImageSpec) -> bool:
     """Whether only contiguous operands, whose batch axes join, are sure to fit the engine."""
     return len(spec.image_shape) > _MOST_AXES and len(spec.batch) > 1
-
-
-def ordering_type(dtype: DType, plane: int) -> DType:
-    """The arithmetic type that holds every value of `dtype`, and is as wide as the indices into
-    a plane of so many cells."""
-    if dtype.kind in "iu" and dtype.itemsize == 8:
-        return INT64
-    exact = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
-    return FLOAT32 if exact and plane < 2**31 else FLOAT64
-
-
-def summing_type(dtype: DType, divisor: float | None = None) -> DType:
-    """The arithmetic type for a floating or complex result."""
-    narrow = real_dtype(dtype).itemsize <= 4 and 1e-30 < abs(divisor or 1) < 1e30
-    return FLOAT32 if narrow else FLOAT64
-
-
-def code_of(dtype: DType, arithmetic: DType) -> int:
-    """`cell_code`, except that uint64 needs no conversion to or from int64."""
-    return cell_code(INT64 if arithmetic == INT64 and dtype == np.uint64 else dtype)
 
 
 def _lowest(dtype: DType, arithmetic: DType) -> bytes:
