@@ -3,18 +3,16 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from pathlib import Path
 
 from convkit._args.basic import Shape, choice, integer
 from convkit._args.dtypes import DType
+from convkit._ext._cgroups import memory_limit
 from convkit._ext.core.cache import clear_all
 
 BACKENDS = ("cpu", "cuda", "portable", "dask")
 _MOST_THREADS = 1024
-# A container's memory, under versions 2 and 1 of Linux's control groups.
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 chosen_backend: ContextVar[str | None] = ContextVar("convkit.backend", default=None)
 # 0 means automatic.
@@ -77,10 +75,7 @@ def _machine_memory() -> int:
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     except (AttributeError, ValueError, OSError):
         memory = 2**47
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            memory = min(memory, int(Path(path).read_text()))
-    return memory
+    return int(min(memory, memory_limit()))
 
 
 MEMORY_BYTES = _machine_memory()

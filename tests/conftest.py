@@ -4,6 +4,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from machines import planning
 
 from convkit import config
 from convkit._ext.core import runtime
@@ -34,9 +35,8 @@ def instruction_set(request):
 @pytest.fixture
 def no_grain():
     """Let even the smallest call use as many threads as `convkit.config` allows."""
-    previous = runtime.set_grain(0)
-    yield
-    runtime.set_grain(previous)
+    with planning(thread_cycles=0):
+        yield
 
 
 @pytest.fixture

@@ -2,33 +2,43 @@
 
 import contextlib
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 from hypothesis import strategies as st
+from machines import planning
 from strategies import WindowCase, small_integers, window_cases
 
 import convkit as ck
-from convkit._backends.cpu import machine
-from convkit._backends.cpu.conv import costs
+from convkit._backends.cpu.conv import forward, weight_grad
 
 DIRECT_KERNELS = ("ByPixels", "ByFilters", "Strips", "LanewiseStrips")
 GRADIENT_KERNELS = ("Dots", "Panels")
-# Caches so small that even these cases are cut into many boxes, passes and partial sums.
-CRAMPED = {"l1": 1 << 10, "l2": 4 << 10, "l3": 16 << 10, "run_terms": 8, "block_bytes": 400}
-machines = st.sampled_from([{}, CRAMPED, CRAMPED | {"pass_terms": 7}])
+# Caches so small that even these cases are cut into many boxes, chunks and partial sums.
+SEARCHING = {"box_cycles": 0, "search_cycles": 0}  # for boxes, however small the call is
+CRAMPED = {"l1": 1 << 10, "l2": 4 << 10, "l3": 16 << 10, "partial_terms": 8}
+CRAMPED |= {"temporary_bytes": 400, **SEARCHING}
+machines = st.sampled_from([{}, CRAMPED, CRAMPED | {"chunk_terms": 7}])
 
 
 @contextlib.contextmanager
-def planning(**settings):
-    """Plan for another machine, and search for boxes however small the call is."""
-    previous = machine.current, costs.TASK, costs.NOT_WORTH_A_SEARCH
-    machine.current = machine.Machine(**settings)
-    if "l1" in settings:
-        costs.TASK = costs.NOT_WORTH_A_SEARCH = 0
-    try:
-        yield
-    finally:
-        machine.current, costs.TASK, costs.NOT_WORTH_A_SEARCH = previous
+def forcing(kernel, **changes):
+    """Plan with this kernel, and fail if another runs in its place. Gives a list of its runs."""
+    if kernel.endswith("Strips"):  # they take all the terms in one chunk
+        changes["chunk_terms"] = 1 << 20
+    module, name = (forward, "choose")
+    if kernel in GRADIENT_KERNELS:
+        module, name = weight_grad, "choose_gradient"
+    choose, ran = getattr(module, name), []
+
+    def chosen(*arguments):
+        method = choose(*arguments)
+        ran.append(type(method).__name__)
+        return method
+
+    with planning(method=kernel, **changes), mock.patch.object(module, name, chosen):
+        yield ran
+    assert set(ran) <= {kernel}
 
 
 @dataclass(frozen=True)

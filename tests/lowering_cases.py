@@ -1,20 +1,16 @@
 """Generated calls, large enough to reach every path of the CPU's pad, im2col and col2im."""
 
 import contextlib
-import dataclasses
 import math
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 from guarded import guarded
 from hypothesis import strategies as st
+from machines import planning
 
 import convkit as ck
-from convkit._backends import cpu
-from convkit._backends.cpu.lowering import col2im as folding
 from convkit._ext.core import runtime
-from convkit._ext.lowering import cutting as blocks
 
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 ORDERS = ("CFO", "OCF", "OFC")
@@ -95,31 +91,24 @@ def same_bits(got, want):
     assert got.tobytes() == want.tobytes(), np.argwhere(got != want)[:5]
 
 
-def _col2im_planned_afresh(spec, *operands, **options):
-    return folding.col2im(dataclasses.replace(spec), *operands, **options)
-
-
 class Machine(NamedTuple):
     instruction_set: str
     threads: int = 1
-    block_bytes: int = 0  # small blocks and tiles cut a small array as the usual ones cut a large
+    box_bytes: int = 0  # small boxes cut a small array as the usual ones cut a large
     stream: bool = False
 
     @contextlib.contextmanager
     def applied(self):
         with contextlib.ExitStack() as stack:
             stack.callback(runtime.set_instruction_set, runtime.instruction_set())
-            stack.callback(runtime.set_grain, runtime.set_grain(0))
-            stack.callback(blocks.tune, **blocks.tune())
             stack.enter_context(ck.config(threads=self.threads))
             runtime.set_instruction_set(self.instruction_set)
-            if self.stream:
-                blocks.tune(stream_above=1)
-            if size := self.block_bytes:
-                blocks.tune(block_bytes=size, plane_bytes=size, chunk_bytes=size // 16)
-                sizes = {"TAPS_FIRST_BYTES": size, "WINDOWS_FIRST_BYTES": size}
-                stack.enter_context(mock.patch.multiple(folding, **sizes))
-                stack.enter_context(mock.patch.object(cpu, "col2im", _col2im_planned_afresh))
+            changes = {"stream_bytes": 1} if self.stream else {}
+            if size := self.box_bytes:
+                names = ("copy_box", "copy_plane", "taps_first", "windows_first")
+                changes |= {f"{name}_bytes": size for name in names}
+                changes["copy_run_bytes"] = size // 16
+            stack.enter_context(planning(thread_cycles=0, **changes))
             yield
 
 

@@ -1,22 +1,14 @@
 """Pools that reach every kernel of the CPU backend, and limits that cut them into many pieces."""
 
 import contextlib
-import dataclasses
-from unittest import mock
 
 import numpy as np
 from guarded import SIDES, guarded
 from hypothesis import strategies as st
+from machines import planning
 from strategies import FORMS, LAYOUTS, WindowCase, in_form, seeds, window_cases
 
-from convkit._backends import cpu
-from convkit._backends.cpu.pool import boxes, gradients
-
 TOLERANCE = {2: 1e-3, 4: 1e-5, 8: 1e-13}
-_FUNCTIONS = (
-    "max_pool", "avg_pool", "lp_pool", "adaptive_max_pool", "adaptive_avg_pool",
-    "max_pool_grad", "avg_pool_grad",
-)  # fmt: skip
 
 
 def _long_axis(rng, longest, most_taps):
@@ -59,30 +51,19 @@ def placed(array, placement):
     return guarded(array, placement) if placement in SIDES else in_form(array, placement)
 
 
-@contextlib.contextmanager
 def boxes_of(size):
-    """Plan afresh, with boxes of at most `size` bytes; None keeps the machine's own limits."""
-
-    def replanning(function):
-        return lambda spec, *arrays: function(dataclasses.replace(spec), *arrays)
-
-    with contextlib.ExitStack() as stack:
-        if size is not None:
-            wrapped = {name: replanning(getattr(cpu, name)) for name in _FUNCTIONS}
-            stack.enter_context(mock.patch.multiple(cpu, **wrapped))
-            stack.enter_context(mock.patch.object(gradients, "MOST_SUM_BYTES", 4 * size))
-            stack.enter_context(
-                mock.patch.multiple(
-                    boxes,
-                    SMALL_BOX_BYTES=size // 4,
-                    CHUNK_BYTES=size // 4,
-                    LARGE_BOX_BYTES=size // 2,
-                    MOST_BOX_BYTES=size,
-                    LONG_ROW=size // 32,
-                    TASK_CYCLES=size,
-                )
-            )
-        yield
+    """Plan with boxes of at most `size` bytes; None keeps the machine's own limits."""
+    if size is None:
+        return contextlib.nullcontext()
+    return planning(
+        small_pool_bytes=size // 4,
+        pool_chunk_bytes=size // 4,
+        large_pool_bytes=size // 2,
+        most_pool_bytes=size,
+        pool_sum_bytes=4 * size,
+        long_row=size // 32,
+        task_cycles=size,
+    )
 
 
 def tied(rng, shape, dtype):

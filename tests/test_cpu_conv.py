@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from conv_cases import DIRECT_KERNELS, GRADIENT_KERNELS, conv_cases, machines, planning
+from conv_cases import DIRECT_KERNELS, GRADIENT_KERNELS, conv_cases, forcing, machines
 from guarded import SIDES, guarded
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from machines import planning
 from strategies import assert_same, forms, in_form, numeric_dtypes, seeds, small_integers
 
 import convkit as ck
@@ -23,11 +24,12 @@ def test_each_kernel(instruction_set, kernel, case, dtype, machine, side, prepar
     options = case.options | {"fill_value": 2 - 1j if dtype == "c8" else 2, "flip": seed % 2 == 1}
     want = reference.conv(x, w, bias, **options)
     x, w, bias, out = (guarded(array, side) for array in (x, w, bias, want + 1))
-    with planning(kernel=kernel, **machine):
+    with forcing(kernel, **machine) as ran:
         if prepared:
             ck.PreparedConv(w, bias, algorithm="direct", **options)(x, out=out)
         else:
             ck.conv(x, w, bias, algorithm="direct", out=out, **options)
+    assert ran == [kernel]
     assert_same(out, want)
 
 
@@ -54,7 +56,7 @@ def test_grad_input(instruction_set, case, dtype, machine, side, seed):
     options = case.options | {"flip": seed % 2 == 1, "algorithm": "direct"}
     want = reference.conv_grad_input(dy, w, x.shape, **options)
     dy, w, out = (guarded(array, side) for array in (dy, w, want + 1))
-    with planning(kernel=DIRECT_KERNELS[seed // 2 % 4], **machine):
+    with forcing(DIRECT_KERNELS[seed // 2 % 4], **machine):
         assert_same(ck.conv_grad_input(dy, w, x.shape, out=out, **options), want)
 
 
@@ -77,8 +79,9 @@ def test_grad_weight(instruction_set, kernel, case, dtype, machine, side, seed):
     options = case.options | {"flip": seed % 2 == 1, "algorithm": "direct"}
     want = reference.conv_grad_weight(dy, x, case.window.kernel, **options)
     dy, x, out = (guarded(array, side) for array in (dy, x, want + 1))
-    with planning(kernel=kernel, **machine):
+    with forcing(kernel, **machine) as ran:
         assert_same(ck.conv_grad_weight(dy, x, case.window.kernel, out=out, **options), want)
+    assert set(ran) == {kernel}
 
 
 @settings(max_examples=40)

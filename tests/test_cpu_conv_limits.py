@@ -4,7 +4,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from conv_cases import DIRECT_KERNELS, planning
+from conv_cases import DIRECT_KERNELS, forcing
+from machines import planning
 from strategies import assert_same, small_integers
 
 import convkit as ck
@@ -95,14 +96,15 @@ def test_filters_of_planes_and_long_signals(
 ):
     x, w = small_integers(RNG, shape, "f4"), small_integers(RNG, taps, "f4")
     options = options | {"axes": axes, "padding": "same", "padding_mode": mode}
-    with planning(kernel=kernel):
+    with forcing(kernel) as ran:
         assert_same(ck.correlate(x, w, **options), reference.correlate(x, w, **options))
+    assert ran == [kernel]
 
 
 @pytest.mark.parametrize("dtype, flip", [("f4", True), ("c8", False)])
 def test_a_weight_gradient_makes_no_copy_of_itself(dtype, flip):
     dy, x = np.ones((1, 256, 1, 1), dtype), small_integers(RNG, (1, 256, 3, 3), dtype)
-    with planning(block_bytes=1 << 18):
+    with planning(temporary_bytes=1 << 18):
         tracemalloc.start()
         dw = ck.conv_grad_weight(dy, x, 3, flip=flip)
         peak = tracemalloc.get_traced_memory()[1]
@@ -147,6 +149,6 @@ def test_scratch_stays_under_the_limit(spatial, w_shape, groups, dilation, layou
         problem.Image.of(spec, memory.dense_steps(each, dtype.itemsize), dtype)
         for each in (shape, spec.shape)
     )
-    planned = problem.forward_problem(spec, x, y, dtype)
+    planned = problem.typical(problem.forward_problem(spec, x, y, dtype))
     assert choice.choose(planned, False, algorithm).plan(2).scratch_bytes < 28 << 20
     assert weight_grad.choose_gradient(planned, algorithm).driver.scratch_bytes < 28 << 20

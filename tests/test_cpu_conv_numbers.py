@@ -6,15 +6,17 @@ from conv_cases import (
     CRAMPED,
     DIRECT_KERNELS,
     GRADIENT_KERNELS,
+    SEARCHING,
     assert_accurate,
     conv_cases,
+    forcing,
     machines,
-    planning,
     widened,
     winograd_cases,
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from machines import planning
 from strategies import assert_same, normal, seeds
 
 import convkit as ck
@@ -37,7 +39,8 @@ def test_every_thread_count_gives_the_same_bits(no_grain, data, kernel, cramped,
     algorithm = "winograd" if kernel == "winograd" else "direct"
     case = data.draw(winograd_cases() if kernel == "winograd" else conv_cases(3))
     arrays, results = case.arrays(seed, "f4", normal), []
-    with planning(kernel=kernel, **(CRAMPED if cramped else {"l1": 32 << 10})):
+    machine = CRAMPED if cramped else SEARCHING
+    with forcing(kernel, **machine) if kernel in DIRECT_KERNELS else planning(**machine):
         for threads in (1, 2, 7):
             with ck.config(threads=threads):
                 results.append(all_three(ck, case, arrays, algorithm=algorithm))
@@ -52,9 +55,9 @@ def test_a_nan_or_infinity_reaches_only_its_windows(case, kernel, bad, seed):
     x.flat[seed % x.size] = bad
     options = case.options | {"algorithm": "direct"}
     with np.errstate(invalid="ignore"):
-        with planning(kernel=kernel):
+        with forcing(kernel):
             assert_same(ck.conv(x, w, **options), reference.conv(x, w, **options))
-        with planning(kernel=GRADIENT_KERNELS[seed % 2]):
+        with forcing(GRADIENT_KERNELS[seed % 2]):
             got = ck.conv_grad_weight(dy, x, w.shape[2:], **options)
         assert_same(got, reference.conv_grad_weight(dy, x, w.shape[2:], **options))
 
@@ -65,7 +68,7 @@ def test_a_nan_or_infinity_reaches_only_its_windows(case, kernel, bad, seed):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_long_sums_of_equal_terms(kernel, channels, taps, dtype):
     x, w = np.full((2 * channels, taps + 20), 0.1, dtype), np.full((2, channels, taps), 0.7, dtype)
-    with planning(kernel=kernel):
+    with forcing(kernel):
         got = ck.conv(x, w, groups=2)
     assert_accurate(got, np.full((2, 21), float(x[0, 0]) * float(w[0, 0, 0]) * channels * taps))
 
@@ -75,7 +78,7 @@ def test_long_sums_of_equal_terms(kernel, channels, taps, dtype):
 def test_a_gradient_summed_over_millions_of_equal_terms(kernel, dtype):
     x = np.broadcast_to(np.array(0.1, dtype), (4, 1, 1001, 1001))
     dy = np.broadcast_to(np.array(0.7, dtype), (4, 1, 1000, 1000))
-    with planning(kernel=kernel):
+    with planning() if kernel == "winograd" else forcing(kernel):
         got = ck.conv_grad_weight(dy, x, (2, 2), algorithm=kernel if kernel.islower() else "direct")
     assert_accurate(got, np.full((1, 1, 2, 2), float(x.flat[0]) * float(dy.flat[0]) * 4e6))
 
@@ -132,7 +135,7 @@ def test_a_narrow_result_wraps(dtype):
 def test_real_data_with_a_complex_fill(case, kernel, machine, seed):
     x, w = case.arrays(seed, "i1")[0], case.arrays(seed, "c8")[1]
     options = case.options | {"fill_value": 1 + 2j, "algorithm": "direct"}
-    with planning(kernel=kernel, **machine):
+    with forcing(kernel, **machine):
         assert_same(ck.conv(x, w, **options), reference.conv(x, w, **options))
 
 

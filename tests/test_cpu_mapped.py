@@ -1,5 +1,6 @@
 """`convkit.mapped` on the CPU backend, against its twins."""
 
+import contextlib
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -9,6 +10,7 @@ import pytest
 from guarded import SIDES, guarded
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from machines import planning
 from mapped_cases import OPERANDS, geometries, operand_shapes
 from pool_cases import TOLERANCE, assert_close, tied
 from strategies import (
@@ -49,9 +51,14 @@ def fresh(g):
     return pickle.loads(pickle.dumps(g))
 
 
+@contextlib.contextmanager
 def finest_tasks():
     """Cut even a small call into as many tasks as its shapes allow."""
-    return mock.patch.multiple(mapped_plan, _TASK_CYCLES=1, _VECTOR=1, _LEAST_ROWS=1, PANEL=4)
+    with (
+        planning(task_cycles=2),
+        mock.patch.multiple(mapped_plan, _VECTOR=1, _LEAST_ROWS=1, PANEL=4),
+    ):
+        yield
 
 
 def check(name, operands, g, *options):

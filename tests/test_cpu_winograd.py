@@ -1,15 +1,19 @@
 """Winograd's transforms: every tile, their accuracy, and values that are not finite."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
-from conv_cases import assert_accurate, machines, planning, widened, winograd_cases
+from conv_cases import assert_accurate, machines, widened, winograd_cases
 from guarded import SIDES, guarded
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from machines import planning
 from strategies import normal, seeds
 
 import convkit as ck
 from convkit import reference
+from convkit._backends.cpu import machine as cpu_machine
 
 pytestmark = pytest.mark.usefixtures("threaded")
 dtypes = st.sampled_from(["f4", "f4", "f8", "c8", "f2"])
@@ -135,11 +139,13 @@ def test_a_prepared_conv_keeps_few_packings():
     rng = np.random.default_rng(0)
     w = normal(rng, (16, 16, 3, 3), "f4")
     layer = ck.PreparedConv(w, algorithm="winograd")
-    x = normal(rng, (16, 12, 12), "f4")
-    for count in (4, 5, 6, 7, 8, 4):
-        with planning(points=count):
+    for side in (4, 5, 6, 7, 8, 4):  # one tile each, of as many points
+        x = normal(rng, (16, side, side), "f4")
+        with mock.patch.object(cpu_machine, "current", cpu_machine.Machine(points=side)):
             assert_accurate(layer(x), reference.conv(widened(x), w))
     assert len(layer._packed) == 4
+    ck.clear_caches()
+    assert len(layer._packed) == 0
 
 
 def test_auto_picks_winograd_for_many_channels():

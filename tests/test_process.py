@@ -2,10 +2,7 @@
 
 import asyncio
 import importlib.util
-import os
-import subprocess
 import sys
-import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,28 +10,11 @@ import numpy as np
 import pytest
 import threadpoolctl
 from api_calls import NAMES, call_of
+from processes import OPENMP, linux, run_python
 from strategies import assert_same
 
 import convkit as ck
-from convkit._ext import _loader
 from convkit._ops.info import configuration
-
-OPENMP = configuration()["OpenMP"] != "not built in"
-linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or sets CPU affinity")
-
-
-def run_python(code, **variables):
-    """What `code` prints in a new interpreter, with no OpenMP setting but `variables`."""
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "GOMP_"))}
-    done = subprocess.run(
-        [sys.executable, "-P", "-c", textwrap.dedent(code)],
-        env=inherited | variables,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stderr
-    return (done.stdout + done.stderr).strip()
 
 
 def settings():
@@ -59,16 +39,6 @@ def test_importing_loads_no_framework_and_leaves_the_environment_alone():
     assert set(run_python(code).split()) - {"numpy"} == {"array_api_compat", "convkit"}
 
 
-@pytest.mark.parametrize(
-    ("variables", "spin"),
-    [({}, "1000"), ({"GOMP_SPINCOUNT": "77"}, "77"), ({"OMP_WAIT_POLICY": "passive"}, "0")],
-)
-def test_the_spin_is_short_unless_the_user_chose_one(variables, spin):
-    printed = run_python("import convkit", OMP_DISPLAY_ENV="verbose", **variables)
-    libgomp = OPENMP and configuration()["compiler"].startswith("gcc")
-    assert (f"GOMP_SPINCOUNT = '{spin}'" in printed) == libgomp
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("order", ["torch, convkit", "convkit, torch"])
 def test_torch_may_be_imported_before_or_after(order):
@@ -82,23 +52,6 @@ def test_torch_may_be_imported_before_or_after(order):
             print(torch.equal(ours, torch.conv2d(x, w)))
     """
     assert run_python(code).split() == ["True"] * 3
-
-
-@linux
-def test_im2col_leaves_no_spinning_worker_if_openmp_was_loaded_first():
-    code = """
-        import ctypes, os, time
-        ctypes.CDLL("libgomp.so.1")
-        import numpy, convkit
-        x = numpy.arange(2**20, dtype="f4").reshape(16, 256, 256)
-        before = len(os.listdir("/proc/self/task"))
-        with convkit.config(threads=3):
-            columns = convkit.im2col(x, (3, 3))
-        time.sleep(0.2)  # a thread that has ended stays listed for a moment
-        print(len(os.listdir("/proc/self/task")) - before)
-        print(numpy.array_equal(columns, convkit.reference.im2col(x, (3, 3))))
-    """
-    assert run_python(code).split() == ["0", "True"]
 
 
 @linux
@@ -131,23 +84,6 @@ def test_threadpoolctl_sets_the_limit():
     with threadpoolctl.threadpool_limits(1, "openmp"):
         assert settings() == ("cpu", 1)
     assert settings() == before
-
-
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({}, 0),
-        ({"cpu.max": "max 100000\n"}, 0),
-        ({"cpu.max": "150000 100000\n"}, 2),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 0),
-        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
-    ],
-)
-def test_a_containers_quota_is_read(tmp_path, files, cores):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert _loader._cpu_quota(tmp_path) == cores
 
 
 FORK = """

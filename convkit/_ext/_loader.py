@@ -1,4 +1,4 @@
-"""Find the extension modules, and load OpenMP so that it does not fight other thread pools."""
+"""Find the extension modules, and load the runtime."""
 
 import ctypes
 import importlib
@@ -6,14 +6,13 @@ import importlib.machinery
 import os
 import sys
 from collections.abc import MutableSequence
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+from convkit._ext._cgroups import cpu_quota
+
 _SOURCES = {".pyx", ".pxd", ".c", ".h"}
 _INSTALL = "Run `pip install .` in the root of the checkout."
-# Where versions 2 and 1 of Linux's control groups keep a quota and its period.
-_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 
 def find_binaries(path: MutableSequence[str]) -> None:
@@ -59,33 +58,12 @@ def _forked_without_exec() -> bool:
     return bool(int(fields[6]) & 0x40)  # the kernel's PF_FORKNOEXEC
 
 
-def _cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """Cores that the container's quota pays for, or 0 without one."""
-    for names in _QUOTA_FILES:
-        with suppress(OSError, ValueError):
-            quota, period = map(int, " ".join((cgroup / n).read_text() for n in names).split())
-            return max(0, -(-quota // period))
-    return 0
-
-
 def load_runtime() -> None:
-    """Import `runtime` with a short OpenMP spin, and leave the environment as it was.
-
-    Idle OpenMP workers spin for milliseconds by default, which starves the BLAS call that
-    usually follows `im2col`. libgomp reads its settings once, as it loads.
-    """
+    """Import `runtime`, and tell it about this process. OpenMP's settings are only read."""
     preloaded = _libgomp_is_loaded()
-    user_chose = "GOMP_SPINCOUNT" in os.environ or "OMP_WAIT_POLICY" in os.environ
-    if not user_chose:
-        os.environ["GOMP_SPINCOUNT"] = "1000"
-    try:
-        runtime = importlib.import_module("convkit._ext.core.runtime")
-    finally:
-        if not user_chose:
-            del os.environ["GOMP_SPINCOUNT"]
-    runtime.describe_process(
-        quota=_cpu_quota(),
+    importlib.import_module("convkit._ext.core.runtime").describe_process(
+        quota=cpu_quota(),
         # A pool inherited through fork has no threads, and entering it hangs.
         forked=preloaded and _forked_without_exec(),
-        long_spin=preloaded and not user_chose,
+        openmp_chosen="GOMP_SPINCOUNT" in os.environ or "OMP_WAIT_POLICY" in os.environ,
     )

@@ -36,7 +36,7 @@ foreach path : modules
     cython_args: [
       '-3', '-I', meson.project_source_root(),
       '-Xboundscheck=False', '-Xwraparound=False', '-Xcdivision=True',
-      '-Xinitializedcheck=False', '-Xauto_pickle=False',
+      '-Xinitializedcheck=False', '-Xauto_pickle=False', '-Xfreethreading_compatible=True',
     ],
     c_args: [optimisation, '-fno-strict-aliasing']
       + (get_option('emulate_avx512') ? ['-DCK_EMULATE_AVX512'] : []),

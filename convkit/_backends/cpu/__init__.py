@@ -24,8 +24,10 @@ from convkit._backends.cpu.pool.forward import (
     avg_pool,
     lp_pool,
     max_pool,
+    min_pool,
 )
-from convkit._backends.cpu.pool.gradients import avg_pool_grad, max_pool_grad, max_unpool
+from convkit._backends.cpu.pool.gradients import avg_pool_grad, max_pool_grad
+from convkit._backends.cpu.pool.unpool import max_unpool
 
 __all__ = [
     "adaptive_avg_pool",
@@ -50,5 +52,6 @@ __all__ = [
     "max_pool",
     "max_pool_grad",
     "max_unpool",
+    "min_pool",
     "pad",
 ]

@@ -1,14 +1,24 @@
 from typing import Any
 
 from convkit._args.dtypes import NDArray
-from convkit._ext.conv.layout import Tiling
+from convkit._ext.conv.layout import CompiledLayout
 
 class Direct:
-    def __init__(self, tiling: Tiling, terms: NDArray, settings: dict[str, Any]) -> None: ...
+    def __init__(
+        self, compiled: CompiledLayout, terms: NDArray, settings: dict[str, Any]
+    ) -> None: ...
     @property
     def scratch_bytes(self) -> int: ...
     def run(
-        self, x: NDArray, w: NDArray, bias: NDArray | None, fill: NDArray, y: NDArray, threads: int
+        self,
+        problem: Any,
+        x: NDArray,
+        w: NDArray,
+        bias: NDArray | None,
+        fill: NDArray,
+        y: NDArray,
+        requested: int,
+        cycles: float,
     ) -> None: ...
 
 def fma_peak(threads: int, type: int) -> float: ...

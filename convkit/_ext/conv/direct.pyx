@@ -2,13 +2,19 @@
 
 cimport numpy as cnp
 
-from convkit._ext.core.runtime cimport products, run_tasks, strip_kernels
+from convkit._ext.conv.layout cimport (
+    IN_Y, INNER, OUTER, RESULT, ROW, SET, STAGED, BoxAxis, Chunk, CompiledLayout, Layout,
+    box_origin, count_of, find_chunk, find_windows, first_set, fit_layout, list_offsets,
+    move_filters, pack_panel, stage_box,
+)
+from convkit._ext.core.boxes cimport Box
+from convkit._ext.core.counting cimport ceil_div
+from convkit._ext.core.runtime cimport (
+    Team, interrupted, products, run_tasks, strip_kernels, team_for, tuning,
+)
+from convkit._ext.core.scratch cimport claim
 from convkit._ext.kernels.product cimport ck_product, ck_products
 from convkit._ext.kernels.strips cimport ck_ahead, ck_plane, ck_strips
-from convkit._ext.conv.layout cimport (
-    INNER, OUTER, RESULT, ROW, SET, STAGED, Axis, Box, Layout, Pass, Tiling, box_at, box_origin,
-    claim, count_of, first_set, list_offsets, move_filters, pack_panel, pass_at, pieces, stage_box,
-)
 
 from time import perf_counter
 
@@ -18,17 +24,17 @@ cdef enum:  # kernels
     BY_PIXELS, BY_FILTERS, STRIPS, FOLDED_STRIPS, LANEWISE_STRIPS
 
 # Filled in by _backends/cpu/conv/direct.py.
-cdef struct Settings:
+cdef struct DirectSettings:
     int kernel
-    bint in_place  # the kernel writes to y itself
+    bint in_place  # the kernel writes to y itself, wherever a box allows it
     bint packed    # by_filters: w is already in panels
     Py_ssize_t filter_range, filter_block, depth_block
     Py_ssize_t staged_bytes, result_bytes, result_step
     Py_ssize_t x_row, y_row, ahead_bytes  # strips
 
-cdef struct Job:
+cdef struct DirectJob:
     Layout layout
-    Settings settings
+    DirectSettings settings
     const ck_products* products
     const ck_strips* strips
     const Py_ssize_t* terms  # or the list of strips
@@ -43,26 +49,27 @@ cdef struct Job:
     Py_ssize_t pieces, chain  # a piece is a box and a range of filters; a task is a chain of them
 
 # One block of filters, for the windows of a box that share their weights.
-cdef struct Work:
+cdef struct Block:
     ck_product product
     Py_ssize_t first_filter, rows, columns
-    Pass taps
+    bint in_place
+    Chunk taps
     char* panel
     ck_ahead* ahead
 
 
 cdef Py_ssize_t cover_rows(
-    const Job* job, const Work* work, Py_ssize_t* x_at, Py_ssize_t* y_at
+    const DirectJob* job, const Block* block, Py_ssize_t* x_at, Py_ssize_t* y_at
 ) noexcept nogil:
     """List vectors that cover every row. In scratch they run on from one row into the next."""
-    cdef const ck_product* rows = &work.product
+    cdef const ck_product* rows = &block.product
     cdef Py_ssize_t size = job.layout.source.move.size
-    cdef Py_ssize_t vector = job.layout.source.move.lanes * size, length = work.columns * size
+    cdef Py_ssize_t vector = job.layout.source.move.lanes * size, length = block.columns * size
     cdef Py_ssize_t row, at, count = 0, covered = 0
     for row in range(rows.starts):
-        at = 0 if job.settings.in_place else max(0, covered - rows.x_starts[row])
+        at = 0 if block.in_place else max(0, covered - rows.x_starts[row])
         while at < length:
-            if job.settings.in_place:
+            if block.in_place:
                 at = min(at, length - vector)
             x_at[count], y_at[count] = rows.x_starts[row] + at, rows.y_starts[row] + at
             count += 1
@@ -71,55 +78,57 @@ cdef Py_ssize_t cover_rows(
     return count
 
 
-cdef void add_terms(const Job* job, const Work* work, ck_product* product) noexcept nogil:
-    """Add one pass, in runs short enough for the cache and for rounding."""
-    cdef const Settings* settings = &job.settings
+cdef void add_terms(const DirectJob* job, const Block* block, ck_product* product) noexcept nogil:
+    """Add one chunk, in partial sums short enough for the cache and for rounding."""
+    cdef const DirectSettings* settings = &job.settings
     cdef const char* w = product.w
     cdef Py_ssize_t size = job.layout.source.move.size, panel = job.products.panel, done = 0
     cdef Py_ssize_t term
-    while done < work.taps.depth:
-        term = work.taps.first + done
+    while done < block.taps.depth and not (done and interrupted()):
+        term = block.taps.first + done
         product.terms = job.terms + done
-        product.depth = min(settings.depth_block, work.taps.depth - done)
+        product.depth = min(settings.depth_block, block.taps.depth - done)
         product.accumulate = term > 0
         done += product.depth
         if settings.kernel == BY_PIXELS:
             product.w = w + term * size
             job.products.by_pixels(product)
             continue
-        product.w = w + term * panel * size if settings.packed else work.panel
+        product.w = w + term * panel * size if settings.packed else block.panel
         if not settings.packed:
             pack_panel(
-                job.layout.source.move, job.layout.type, work.panel, panel, w + term * size,
+                job.layout.source.move, job.layout.type, block.panel, panel, w + term * size,
                 job.w_filter, product.filters, product.depth,
             )
         job.products.by_filters(product)
 
 
-cdef void run_strips(const Job* job, const Work* work, const ck_product* one) noexcept nogil:
+cdef void run_strips(
+    const DirectJob* job, const Block* block, const ck_product* one
+) noexcept nogil:
     cdef Py_ssize_t lanes = job.layout.source.move.lanes
     cdef ck_plane plane = ck_plane(
-        one.x, one.w, one.bias, one.y, job.terms, work.rows, work.columns, job.settings.x_row,
-        job.settings.y_row, work.ahead,
+        one.x, one.w, one.bias, one.y, job.terms, block.rows, block.columns, job.settings.x_row,
+        job.settings.y_row, block.ahead,
     )
     if job.settings.kernel == LANEWISE_STRIPS:
         job.strips.lanewise(&plane)
         return
     if job.settings.kernel == FOLDED_STRIPS:
         # One long row, seen as a column that is one vector wide.
-        plane.rows, plane.columns = work.columns // lanes, lanes
+        plane.rows, plane.columns = block.columns // lanes, lanes
         job.strips.shared(&plane)
         plane.x += plane.rows * plane.x_row
         plane.y += plane.rows * plane.y_row
-        plane.rows, plane.columns = 1, work.columns % lanes
+        plane.rows, plane.columns = 1, block.columns % lanes
     job.strips.shared(&plane)
 
 
 cdef void run_set(
-    const Job* job, const Work* work, Py_ssize_t weight_set, const char* x, char* y
+    const DirectJob* job, const Block* block, Py_ssize_t weight_set, const char* x, char* y
 ) noexcept nogil:
     """Run the block's filters in as many pieces as the kernel needs."""
-    cdef ck_product product = work.product
+    cdef ck_product product = block.product
     cdef int kernel = job.settings.kernel
     cdef Py_ssize_t count = product.filters, done = 0, filter
     cdef Py_ssize_t most = (
@@ -127,16 +136,16 @@ cdef void run_set(
     )
     product.x = x
     while done < count:
-        filter = work.first_filter + done
+        filter = block.first_filter + done
         product.filters = min(most, count - done)
         product.w = job.w + weight_set * job.w_set + filter * job.w_filter
         product.y = y + done * product.y_step
         if job.bias:
             product.bias = job.bias + weight_set * job.bias_set + filter * job.bias_filter
         if kernel <= BY_FILTERS:
-            add_terms(job, work, &product)
+            add_terms(job, block, &product)
         else:
-            run_strips(job, work, &product)
+            run_strips(job, block, &product)
         done += most
 
 
@@ -146,17 +155,17 @@ cdef void widen(ck_ahead* span, Py_ssize_t first, Py_ssize_t last, Py_ssize_t st
     span.bytes *= last + 1 - first
 
 
-cdef void look_ahead(const Job* job, Py_ssize_t index, ck_ahead* ahead) noexcept nogil:
+cdef void look_ahead(const DirectJob* job, Py_ssize_t index, ck_ahead* ahead) noexcept nogil:
     """Find the stretches of x and y that a box touches, if it touches most of them."""
     cdef const Layout* layout = &job.layout
-    cdef const Axis* axis
+    cdef const BoxAxis* axis
     cdef Py_ssize_t first, last, vectors = layout.filters
     cdef Box box
     cdef int a
-    box_at(layout, index, &box)
+    find_windows(layout, index, &box)
     # `bytes` first counts the cells.
     ahead[0], ahead[1] = ck_ahead(job.x, job.x + 1, 1), ck_ahead(job.y, job.y + 1, 1)
-    widen(&ahead[1], 0, layout.run - 1, layout.filter_step)
+    widen(&ahead[1], 0, layout.bank - 1, layout.filter_step)
     for a in range(layout.ndim):
         axis = &layout.axes[a]
         first = box.start[a] * axis.stride - axis.low
@@ -165,7 +174,7 @@ cdef void look_ahead(const Job* job, Py_ssize_t index, ck_ahead* ahead) noexcept
         widen(&ahead[0], first, max(min(last, axis.stop - 1), first - 1), axis.x_step)
         widen(&ahead[1], box.start[a], box.start[a] + box.count[a] - 1, axis.y_step)
         vectors *= box.count[a]
-    vectors = pieces(vectors, layout.source.move.lanes)
+    vectors = ceil_div(vectors, layout.source.move.lanes)
     for a in range(2):
         last = ahead[a].end - ahead[a].at
         if last > min(2 * ahead[a].bytes * layout.source.move.size, job.settings.ahead_bytes):
@@ -173,12 +182,22 @@ cdef void look_ahead(const Job* job, Py_ssize_t index, ck_ahead* ahead) noexcept
         ahead[a].bytes = last // vectors
 
 
+cdef inline bint sums_in_place(const DirectJob* job, Py_ssize_t columns) noexcept nogil:
+    """In y, the last vector of a row of pixels overlaps the one before, and cannot be added to."""
+    cdef Py_ssize_t lanes = job.layout.source.move.lanes
+    if not job.settings.in_place or job.settings.kernel != BY_PIXELS:
+        return job.settings.in_place
+    return columns >= lanes and (
+        job.settings.depth_block >= job.layout.terms or columns % lanes == 0
+    )
+
+
 cdef void convolve_box(
-    const Job* job, Py_ssize_t task, ck_ahead* ahead, char* scratch
+    const DirectJob* job, Py_ssize_t task, ck_ahead* ahead, char* scratch
 ) noexcept nogil:
     cdef const Layout* layout = &job.layout
-    cdef const Settings* settings = &job.settings
-    cdef Py_ssize_t ranges = pieces(layout.filters, settings.filter_range)
+    cdef const DirectSettings* settings = &job.settings
+    cdef Py_ssize_t ranges = ceil_div(layout.filters, settings.filter_range)
     cdef Py_ssize_t first = task % ranges * settings.filter_range
     cdef Py_ssize_t stop = min(first + settings.filter_range, layout.filters)
     cdef Py_ssize_t* outer = <Py_ssize_t*>(scratch + job.outer_at)
@@ -186,53 +205,61 @@ cdef void convolve_box(
     cdef Py_ssize_t* vectors = <Py_ssize_t*>(scratch + job.vectors_at)
     cdef char* staged = scratch + job.staged_at
     cdef char* y = scratch + job.result_at
-    cdef Py_ssize_t i, index, base, sets = 0
+    cdef Py_ssize_t i, index, base, sets
+    cdef int result
     cdef Box box
-    cdef Work work
-    box_at(layout, task // ranges, &box)
+    cdef Block block
+    find_windows(layout, task // ranges, &box)
     base = first_set(layout, &box)
-    for i in range(3):
-        sets = list_offsets(layout, &box, OUTER, i, outer + i * job.most_outer)
-    work.rows, work.columns = count_of(layout, &box, ROW), count_of(layout, &box, INNER)
-    work.panel, work.ahead = scratch + job.panel_at, ahead
-    work.product.bias = NULL
-    work.product.w_step, work.product.y_step = job.w_filter, settings.result_step
+    block.rows, block.columns = count_of(layout, &box, ROW), count_of(layout, &box, INNER)
+    block.in_place = sums_in_place(job, block.columns)
+    result = IN_Y if block.in_place else RESULT
+    sets = list_offsets(layout, &box, OUTER, STAGED, outer)
+    list_offsets(layout, &box, OUTER, result, outer + RESULT * job.most_outer)
+    list_offsets(layout, &box, OUTER, SET, outer + SET * job.most_outer)
+    block.panel, block.ahead = scratch + job.panel_at, ahead
+    block.product.bias = NULL
+    block.product.w_step = job.w_filter
+    block.product.y_step = layout.filter_step if block.in_place else settings.result_step
     if settings.kernel <= BY_FILTERS:
-        work.product.x_starts, work.product.y_starts = rows, rows + job.most_rows
-        work.product.starts = list_offsets(layout, &box, ROW, STAGED, rows)
-        list_offsets(layout, &box, ROW, RESULT, rows + job.most_rows)
+        block.product.x_starts, block.product.y_starts = rows, rows + job.most_rows
+        block.product.starts = list_offsets(layout, &box, ROW, STAGED, rows)
+        list_offsets(layout, &box, ROW, result, rows + job.most_rows)
     if settings.kernel == BY_PIXELS:
-        work.product.starts = cover_rows(job, &work, vectors, vectors + job.most_vectors)
-        work.product.x_starts, work.product.y_starts = vectors, vectors + job.most_vectors
+        block.product.starts = cover_rows(job, &block, vectors, vectors + job.most_vectors)
+        block.product.x_starts, block.product.y_starts = vectors, vectors + job.most_vectors
 
-    work.first_filter = first
-    while work.first_filter < stop:
-        work.product.filters = min(settings.filter_block, stop - work.first_filter)
-        if settings.in_place:
-            y = box_origin(layout, job.y, &box) + layout.run_offsets[0]
-            y += work.first_filter * layout.filter_step
-        for index in range(layout.passes):
-            pass_at(layout, index, &work.taps)
-            if layout.passes > 1 or work.first_filter == first:
-                stage_box(layout, job.x, job.fill, &box, &work.taps.taps, staged)
+    block.first_filter = first
+    while block.first_filter < stop:
+        block.product.filters = min(settings.filter_block, stop - block.first_filter)
+        if block.in_place:
+            y = box_origin(layout, job.y, &box) + layout.bank_offsets[0]
+            y += block.first_filter * layout.filter_step
+        for index in range(layout.chunks):
+            if interrupted():
+                return
+            find_chunk(layout, index, &block.taps)
+            if layout.chunks > 1 or block.first_filter == first:
+                stage_box(layout, job.x, job.fill, &box, &block.taps.taps, staged)
             for i in range(sets):
                 run_set(
-                    job, &work, base + outer[SET * job.most_outer + i], staged + outer[i],
+                    job, &block, base + outer[SET * job.most_outer + i], staged + outer[i],
                     y + outer[RESULT * job.most_outer + i],
                 )
-        if not settings.in_place:
-            move_filters(
-                layout, job.y, &box, work.first_filter, work.product.filters, y,
-                settings.result_step, True,
-            )
-        work.first_filter += settings.filter_block
+        move_filters(
+            layout, job.y, &box, block.first_filter, block.product.filters, y,
+            block.product.y_step, True,
+        )
+        block.first_filter += settings.filter_block
 
 
 cdef void convolve_chain(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
-    cdef const Job* job = <Job*>context
+    cdef const DirectJob* job = <DirectJob*>context
     cdef Py_ssize_t index, stop = min((task + 1) * job.chain, job.pieces)
     cdef ck_ahead ahead[2]
     for index in range(task * job.chain, stop):
+        if interrupted():
+            return
         ahead[0] = ahead[1] = ck_ahead(job.x, job.x, 0)
         if job.settings.ahead_bytes and index + 1 < stop and job.pieces == job.layout.boxes:
             look_ahead(job, index + 1, ahead)
@@ -240,21 +267,21 @@ cdef void convolve_chain(void* context, Py_ssize_t task, char* scratch) noexcept
 
 
 cdef class Direct:
-    """A planned convolution. Its arrays must be the ones that the plan was made for."""
+    """A planned convolution. It runs any problem like the planned one, on that problem's arrays."""
 
-    cdef Job job
+    cdef DirectJob job
     cdef object kept
 
-    def __init__(self, Tiling tiling not None, cnp.ndarray terms not None, dict settings):
-        cdef Job* job = &self.job
+    def __init__(self, CompiledLayout compiled not None, cnp.ndarray terms not None, dict settings):
+        cdef DirectJob* job = &self.job
         cdef Py_ssize_t used = 0, cell = sizeof(Py_ssize_t)
-        self.kept = tiling, terms
-        job.layout, job.settings = tiling.layout, settings
+        self.kept = compiled, terms
+        job.layout, job.settings = compiled.layout, settings
         job.products, job.strips = products(job.layout.type), strip_kernels(job.layout.type)
         job.terms = <Py_ssize_t*>cnp.PyArray_DATA(terms)
-        job.most_outer, job.most_rows, job.most_vectors = tiling.most(OUTER), tiling.most(ROW), 0
+        job.most_outer, job.most_rows = compiled.most(OUTER), compiled.most(ROW)
         if job.settings.kernel == BY_PIXELS:
-            job.most_vectors = pieces(tiling.most(INNER), job.layout.source.move.lanes)
+            job.most_vectors = ceil_div(compiled.most(INNER), job.layout.source.move.lanes)
             job.most_vectors *= job.most_rows
         job.staged_at = claim(&used, job.settings.staged_bytes)
         job.result_at = claim(&used, job.settings.result_bytes)
@@ -271,35 +298,37 @@ cdef class Direct:
         return self.job.scratch_bytes
 
     def run(
-        self, cnp.ndarray x not None, cnp.ndarray w not None, cnp.ndarray bias,
-        cnp.ndarray fill not None, cnp.ndarray y not None, int threads,
+        self, problem, cnp.ndarray x not None, cnp.ndarray w not None, cnp.ndarray bias,
+        cnp.ndarray fill not None, cnp.ndarray y not None, int requested, double cycles,
     ):
         """The first two axes of w and bias are the set and the filter."""
-        cdef Job job = self.job
-        cdef int failed
-        job.pieces = job.layout.boxes * pieces(job.layout.filters, job.settings.filter_range)
-        job.chain = pieces(job.pieces, 8 * threads) if job.settings.ahead_bytes else 1
+        cdef DirectJob job = self.job
+        cdef Team team = team_for(requested, cycles)
+        cdef int a
+        fit_layout(&job.layout, problem)
+        for a in range(job.layout.ndim):
+            if job.settings.in_place and job.layout.axes[a].role == ROW:
+                job.settings.y_row = job.layout.axes[a].y_step
+        job.pieces = job.layout.boxes * ceil_div(job.layout.filters, job.settings.filter_range)
+        job.chain = 1
+        if job.settings.ahead_bytes:
+            job.chain = ceil_div(job.pieces, tuning().tasks_a_thread * team.threads)
         job.x, job.y, job.fill = cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(y), cnp.PyArray_BYTES(fill)
         job.w, job.w_set, job.w_filter = cnp.PyArray_BYTES(w), w.strides[0], w.strides[1]
         job.bias = NULL
         if bias is not None:
             job.bias = cnp.PyArray_BYTES(bias)
             job.bias_set, job.bias_filter = bias.strides[0], bias.strides[1]
-        with nogil:
-            failed = run_tasks(
-                convolve_chain, &job, pieces(job.pieces, job.chain), threads, job.scratch_bytes
-            )
-        if failed:
-            raise MemoryError("convkit could not allocate scratch for a convolution.")
+        run_tasks(convolve_chain, &job, ceil_div(job.pieces, job.chain), team, job.scratch_bytes)
 
 
-cdef struct Spin:
+cdef struct SpinJob:
     const ck_products* products
     double operations
 
 
 cdef void spin(void* context, Py_ssize_t task, char* _scratch) noexcept nogil:
-    cdef Spin* job = <Spin*>context
+    cdef SpinJob* job = <SpinJob*>context
     cdef double operations = job.products.spin(1 << 17)
     if task == 0:
         job.operations = operations
@@ -307,9 +336,8 @@ cdef void spin(void* context, Py_ssize_t task, char* _scratch) noexcept nogil:
 
 def fma_peak(int threads, int type):
     """Operations a second, when `threads` threads do nothing but multiply and add."""
-    cdef Spin job = Spin(products(type), 0)
+    cdef SpinJob job = SpinJob(products(type), 0)
     cdef Py_ssize_t tasks = 64 * threads
     start = perf_counter()
-    with nogil:
-        run_tasks(spin, &job, tasks, threads, 0)
+    run_tasks(spin, &job, tasks, team_for(threads, 1e18), 0)
     return job.operations * tasks / (perf_counter() - start)

@@ -4,48 +4,51 @@
 # have one window. _backends/cpu/conv/layout.py fills these structures in, and explains the
 # fields. Steps are in bytes.
 
-from convkit._ext.kernels.move cimport ck_movers
+from convkit._ext.core.boxes cimport Box, Cut, find_box
+from convkit._ext.core.finish cimport Finish
 from convkit._ext.core.staging cimport MAX_AXES, Source
+from convkit._ext.kernels.move cimport ck_movers
 
 cdef enum:  # roles
     OUTER, ROW, INNER, TERM
 
 cdef enum:  # what a step leads through
-    STAGED, RESULT, SET
+    STAGED, RESULT, SET, IN_Y
 
-cdef struct Axis:
-    Py_ssize_t windows, taps, stride, dilation, low, first, stop, x_step, y_step
-    Py_ssize_t role, block, tap_block, spread, tile, weave
+cdef struct BoxAxis:
+    Py_ssize_t windows, low, first, stop, x_step, y_step  # these come with each call
+    Py_ssize_t taps, stride, dilation
+    Py_ssize_t role, box, chunk, spread, tile, weave
     Py_ssize_t segments, gather, window_cells, tap_cells, cell_step, segment_step
-    Py_ssize_t steps[3]
+    Py_ssize_t steps[4]
 
 cdef struct Layout:
-    int ndim, type, y_code
+    int ndim, type
     int part_axis  # of the real and imaginary parts of x, which have their own fill; or -1
-    Axis axes[MAX_AXES]
+    BoxAxis axes[MAX_AXES]
+    Cut window_cuts[MAX_AXES]
+    Cut tap_cuts[MAX_AXES]
     Source source
-    Py_ssize_t boxes, passes, terms
-    # Filters come in equal runs, each at its own offset in y.
-    Py_ssize_t filters, run, filter_step
-    const Py_ssize_t* run_offsets
-
-# Windows, or taps, along each axis.
-cdef struct Box:
-    Py_ssize_t start[MAX_AXES]
-    Py_ssize_t count[MAX_AXES]
+    Finish finish
+    Py_ssize_t boxes, chunks, terms
+    # Filters come in equal banks, each at its own offset in y.
+    Py_ssize_t filters, bank, filter_step
+    const Py_ssize_t* bank_offsets
 
 # The taps that are staged together. They are terms first, ..., first + depth - 1 of each sum.
-cdef struct Pass:
+cdef struct Chunk:
     Box taps
     Py_ssize_t first, depth
 
-cdef class Tiling:
+cdef class CompiledLayout:
     cdef Layout layout
     cdef object kept
     cdef Py_ssize_t most(self, int role) noexcept
 
-cdef void box_at(const Layout* layout, Py_ssize_t index, Box* box) noexcept nogil
-cdef void pass_at(const Layout* layout, Py_ssize_t index, Pass* part) noexcept nogil
+# Give a layout the lengths and steps of a `Problem`, which need only be like the planned one.
+cdef int fit_layout(Layout* layout, problem) except -1
+
+cdef void find_chunk(const Layout* layout, Py_ssize_t index, Chunk* part) noexcept nogil
 
 # The weight set of the box's first window.
 cdef Py_ssize_t first_set(const Layout* layout, const Box* box) noexcept nogil
@@ -66,7 +69,7 @@ cdef void stage_box(
 # The address in y of the box's first window.
 cdef char* box_origin(const Layout* layout, char* y, const Box* box) noexcept nogil
 
-# Copy `count` filters of a box from scratch, where they are `step` apart, to y; or back.
+# Finish `count` filters of a box, which are `step` apart in scratch, into y; or load them from it.
 cdef void move_filters(
     const Layout* layout, char* y, const Box* box, Py_ssize_t first, Py_ssize_t count,
     char* scratch, Py_ssize_t step, bint to_y,
@@ -79,12 +82,5 @@ cdef void pack_panel(
 ) noexcept nogil
 
 
-cdef inline Py_ssize_t pieces(Py_ssize_t count, Py_ssize_t size) noexcept nogil:
-    return (count + size - 1) // size
-
-
-cdef inline Py_ssize_t claim(Py_ssize_t* used, Py_ssize_t size) noexcept nogil:
-    """Set aside `size` bytes of scratch, and a vector more. Returns their offset."""
-    cdef Py_ssize_t offset = used[0]
-    used[0] += pieces(size, 64) * 64 + 64
-    return offset
+cdef inline void find_windows(const Layout* layout, Py_ssize_t number, Box* box) noexcept nogil:
+    find_box(layout.window_cuts, layout.ndim, number, box)

@@ -1,19 +1,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-class Tiling:
+class CompiledLayout:
     def __init__(
         self,
         axes: list[dict[str, Any]],
         *,
         type: int,
         x_code: int,
-        y_code: int,
+        finish: dict[str, int],
         mode: int,
         part_axis: int,
-        run: int,
-        filter_step: int,
-        run_offsets: Sequence[int],
+        bank: int,
+        bank_offsets: Sequence[int],
     ) -> None: ...
 
-def kernel_sizes(type: int) -> tuple[int, int, int]: ...
+def kernel_widths(type: int) -> tuple[int, int, int]: ...

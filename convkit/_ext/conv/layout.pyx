@@ -1,10 +1,15 @@
-"""Boxes of windows: finding, staging and storing them. See tiling.pxd."""
+"""Boxes of windows: finding, staging and storing them. See layout.pxd."""
 
 cimport numpy as cnp
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.string cimport memset
 
+from convkit._ext.core.boxes cimport count_boxes, cut_axis
+from convkit._ext.core.counting cimport ceil_div
+from convkit._ext.core.finish cimport finish_box
+from convkit._ext.core.padding cimport Padded
 from convkit._ext.core.runtime cimport movers, products, strip_kernels
-from convkit._ext.core.staging cimport Extent, Range, Span, load_box, stage, store_box
+from convkit._ext.core.staging cimport Range, Span, load_box, stage
 
 import numpy as np
 
@@ -13,81 +18,68 @@ cnp.import_array()
 cdef double ZERO = 0
 
 
-cdef class Tiling:
+cdef class CompiledLayout:
     """A `Layout`, built from one dict for each axis."""
 
     def __init__(
-        self, list axes, *, int type, int x_code, int y_code, int mode, int part_axis,
-        Py_ssize_t run, Py_ssize_t filter_step, run_offsets,
+        self, list axes, *, int type, int x_code, Finish finish, int mode, int part_axis,
+        Py_ssize_t bank, bank_offsets,
     ):
         cdef Layout* layout = &self.layout
-        cdef Axis* axis
-        cdef cnp.ndarray offsets = np.array(run_offsets, np.intp)
+        cdef BoxAxis* axis
+        cdef cnp.ndarray offsets = np.array(bank_offsets, np.intp)
         if len(axes) > MAX_AXES:
-            raise ValueError(f"A tiling takes at most {MAX_AXES} axes.")
+            raise ValueError(f"A layout takes at most {MAX_AXES} axes.")
         self.kept = offsets
         layout.ndim = layout.source.ndim = len(axes)
-        layout.type, layout.y_code, layout.part_axis = type, y_code, part_axis
+        layout.type, layout.finish, layout.part_axis = type, finish, part_axis
         layout.source.move, layout.source.code, layout.source.mode = movers(type), x_code, mode
-        layout.run, layout.filters, layout.filter_step = run, run * len(offsets), filter_step
-        layout.run_offsets = <Py_ssize_t*>cnp.PyArray_DATA(offsets)
-        layout.boxes = layout.passes = layout.terms = 1
+        layout.bank, layout.filters = bank, bank * len(offsets)
+        layout.bank_offsets = <Py_ssize_t*>cnp.PyArray_DATA(offsets)
+        layout.terms = 1
         for a in range(layout.ndim):
             layout.axes[a] = axes[a]
             axis = &layout.axes[a]
-            layout.source.extent[a] = Extent(axis.first, axis.stop, axis.x_step)
-            layout.boxes *= boxes_along(axis)
-            layout.passes *= pieces(axis.taps, axis.tap_block)
+            layout.tap_cuts[a] = cut_axis(axis.taps, axis.chunk, 1)
             layout.terms *= axis.taps
+        layout.chunks = count_boxes(layout.tap_cuts, layout.ndim)
 
     cdef Py_ssize_t most(self, int role) noexcept:
         """The most windows that a box has along the axes of a role."""
         cdef Box box
-        box_at(&self.layout, 0, &box)
+        cdef int a
+        for a in range(self.layout.ndim):
+            box.count[a] = self.layout.axes[a].box
         return count_of(&self.layout, &box, role)
 
 
-def kernel_sizes(int type):
+cdef int fit_layout(Layout* layout, problem) except -1:
+    cdef tuple axes = problem.axes, given
+    cdef BoxAxis* axis
+    cdef int a
+    for a in range(layout.ndim):
+        axis, given = &layout.axes[a], <tuple>axes[a]
+        axis.windows, axis.low, axis.first, axis.stop = given[0], given[4], given[5], given[6]
+        axis.x_step, axis.y_step = given[7], given[8]
+        axis.steps[IN_Y], layout.source.steps[a] = axis.y_step, axis.x_step
+        layout.source.padded[a] = Padded(axis.first, axis.stop, PY_SSIZE_T_MAX)
+        layout.window_cuts[a] = cut_axis(axis.windows, axis.box, axis.spread)
+    layout.boxes = count_boxes(layout.window_cuts, layout.ndim)
+    layout.filter_step = problem.filter_step
+    return 0
+
+
+def kernel_widths(int type):
     """Cells in a vector, filters in a panel and taps in a strip, for the current kernels."""
     return movers(type).lanes, products(type).panel, strip_kernels(type).taps
 
 
-cdef inline Py_ssize_t boxes_along(const Axis* axis) noexcept nogil:
-    return axis.spread * pieces(pieces(axis.windows, axis.spread), axis.block)
-
-
-cdef void box_at(const Layout* layout, Py_ssize_t index, Box* box) noexcept nogil:
-    """A box of a spread axis can be empty."""
-    cdef const Axis* axis
-    cdef Py_ssize_t boxes, own
+cdef void find_chunk(const Layout* layout, Py_ssize_t index, Chunk* chunk) noexcept nogil:
     cdef int a
-    for a in range(layout.ndim - 1, -1, -1):
-        axis = &layout.axes[a]
-        box.start[a], box.count[a] = 0, axis.windows
-        if axis.spread > 1 or axis.block < axis.windows:
-            boxes = boxes_along(axis)
-            own = index % boxes
-            index //= boxes
-            box.start[a] = own % axis.spread + own // axis.spread * axis.block * axis.spread
-            box.count[a] = min(axis.block, pieces(axis.windows - box.start[a], axis.spread))
-
-
-cdef void pass_at(const Layout* layout, Py_ssize_t index, Pass* part) noexcept nogil:
-    cdef const Axis* axis
-    cdef Py_ssize_t blocks, later = 1
-    cdef int a
-    part.first, part.depth = 0, 1
-    for a in range(layout.ndim - 1, -1, -1):
-        axis = &layout.axes[a]
-        part.taps.start[a], part.taps.count[a] = 0, axis.taps
-        if axis.tap_block < axis.taps:
-            blocks = pieces(axis.taps, axis.tap_block)
-            part.taps.start[a] = index % blocks * axis.tap_block
-            part.taps.count[a] = min(axis.tap_block, axis.taps - part.taps.start[a])
-            index //= blocks
-        part.first += part.taps.start[a] * later
-        part.depth *= part.taps.count[a]
-        later *= axis.taps
+    find_box(layout.tap_cuts, layout.ndim, index, &chunk.taps)
+    chunk.first, chunk.depth = 0, chunk.taps.cells
+    for a in range(layout.ndim):
+        chunk.first = chunk.first * layout.axes[a].taps + chunk.taps.start[a]
 
 
 cdef Py_ssize_t first_set(const Layout* layout, const Box* box) noexcept nogil:
@@ -110,7 +102,7 @@ cdef Py_ssize_t count_of(const Layout* layout, const Box* box, int role) noexcep
 cdef Py_ssize_t list_offsets(
     const Layout* layout, const Box* box, int role, int through, Py_ssize_t* offsets
 ) noexcept nogil:
-    cdef const Axis* axis
+    cdef const BoxAxis* axis
     cdef Py_ssize_t i, inner, window, woven, step, count = 1
     cdef int a
     offsets[0] = 0
@@ -136,12 +128,12 @@ cdef void stage_from(
     Range* ranges, char* scratch,
 ) noexcept nogil:
     """Stage every segment of axis `a` and later ones."""
-    cdef const Axis* axis = &layout.axes[a]
+    cdef const BoxAxis* axis = &layout.axes[a]
     cdef const char* fill = <const char*>source.fill
     cdef Py_ssize_t segment, shifts, windows = box.count[a]
     cdef int b
     if axis.tile > 1:
-        windows = pieces(windows, axis.tile * axis.weave) * axis.tile * axis.weave
+        windows = ceil_div(windows, axis.tile * axis.weave) * axis.tile * axis.weave
     for segment in range(min(axis.segments, taps.count[a])):
         shifts = taps.count[a] - 1 - segment
         if axis.segments > 1:
@@ -157,7 +149,7 @@ cdef void stage_from(
             if ranges[a].start and not axis.x_step:  # the last part, and all zeros
                 x = <const char*>&ZERO
                 for b in range(layout.ndim):
-                    source.extent[b].step = 0
+                    source.steps[b] = 0
         if a + 1 < layout.ndim:
             stage_from(layout, source, a + 1, x, box, taps, ranges, scratch)
         else:
@@ -188,7 +180,7 @@ cdef void move_filters(
     char* scratch, Py_ssize_t step, bint to_y,
 ) noexcept nogil:
     cdef Span spans[MAX_AXES]
-    cdef const Axis* axis
+    cdef const BoxAxis* axis
     cdef Py_ssize_t within
     cdef char* cells
     cdef int a, ndim = 1
@@ -199,13 +191,13 @@ cdef void move_filters(
             spans[ndim] = Span(box.count[a], axis.y_step * axis.spread, axis.steps[RESULT])
             ndim += 1
     while count:
-        within = first % layout.run
-        spans[0] = Span(min(count, layout.run - within), layout.filter_step, step)
-        cells = y + layout.run_offsets[first // layout.run] + within * layout.filter_step
+        within = first % layout.bank
+        spans[0] = Span(min(count, layout.bank - within), layout.filter_step, step)
+        cells = y + layout.bank_offsets[first // layout.bank] + within * layout.filter_step
         if to_y:
-            store_box(layout.source.move, cells, scratch, spans, ndim, layout.y_code)
+            finish_box(&layout.finish, cells, scratch, spans, ndim)
         else:
-            load_box(layout.source.move, scratch, cells, spans, ndim, layout.y_code)
+            load_box(layout.source.move, scratch, cells, spans, ndim, layout.finish.code)
         first += spans[0].count
         count -= spans[0].count
         scratch += spans[0].count * step

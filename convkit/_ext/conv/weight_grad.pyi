@@ -1,12 +1,12 @@
 from typing import Any
 
 from convkit._args.dtypes import NDArray
-from convkit._ext.conv.layout import Tiling
+from convkit._ext.conv.layout import CompiledLayout
 
 class WeightGrad:
     def __init__(
         self,
-        tiling: Tiling,
+        compiled: CompiledLayout,
         transforms: tuple[Any, ...],
         tables: tuple[NDArray, ...],
         settings: dict[str, Any],
@@ -14,5 +14,13 @@ class WeightGrad:
     @property
     def scratch_bytes(self) -> int: ...
     def run(
-        self, x: NDArray, dy: NDArray, fill: NDArray, dw: NDArray, dw_code: int, threads: int
+        self,
+        problem: Any,
+        x: NDArray,
+        dy: NDArray,
+        fill: NDArray,
+        dw: NDArray,
+        finish: dict[str, int],
+        requested: int,
+        cycles: float,
     ) -> bool: ...

@@ -1,12 +1,12 @@
 from typing import Any
 
 from convkit._args.dtypes import NDArray
-from convkit._ext.conv.layout import Tiling
+from convkit._ext.conv.layout import CompiledLayout
 
 class Winograd:
     def __init__(
         self,
-        tiling: Tiling,
+        compiled: CompiledLayout,
         transforms: tuple[Any, ...],
         tables: tuple[NDArray, ...],
         settings: dict[str, Any],
@@ -14,7 +14,15 @@ class Winograd:
     @property
     def scratch_bytes(self) -> int: ...
     def packed_bytes(self, sets: int) -> int: ...
-    def pack(self, w: NDArray, transformed: NDArray, threads: int) -> None: ...
+    def pack(self, w: NDArray, transformed: NDArray, requested: int, cycles: float) -> None: ...
     def run(
-        self, x: NDArray, w: NDArray, bias: NDArray | None, fill: NDArray, y: NDArray, threads: int
+        self,
+        problem: Any,
+        x: NDArray,
+        w: NDArray,
+        bias: NDArray | None,
+        fill: NDArray,
+        y: NDArray,
+        requested: int,
+        cycles: float,
     ) -> bool: ...

@@ -2,13 +2,16 @@
 
 cimport numpy as cnp
 
-from convkit._ext.core.runtime cimport products, run_tasks, winograd_kernels
-from convkit._ext.kernels.product cimport ck_product, ck_products
 from convkit._ext.conv.layout cimport (
-    RESULT, ROW, STAGED, Box, Layout, Pass, Tiling, box_at, claim, count_of, first_set,
-    list_offsets, move_filters, pack_panel, pass_at, pieces, stage_box,
+    RESULT, ROW, STAGED, Chunk, CompiledLayout, Layout, count_of, find_chunk, find_windows,
+    first_set, fit_layout, list_offsets, move_filters, pack_panel, stage_box,
 )
 from convkit._ext.conv.transforms cimport Transform, apply, read_transform
+from convkit._ext.core.boxes cimport Box
+from convkit._ext.core.counting cimport ceil_div
+from convkit._ext.core.runtime cimport interrupted, products, run_tasks, team_for, winograd_kernels
+from convkit._ext.core.scratch cimport claim
+from convkit._ext.kernels.product cimport ck_product, ck_products
 
 cnp.import_array()
 
@@ -17,16 +20,16 @@ cnp.import_array()
 #     inputs    [point][tile][channel]
 #     weights   [set][filter block][channel block][point][panel][channel][filter]
 #     products  [point][tile][filter]
-cdef struct Settings:
+cdef struct WinogradSettings:
     bint packed  # w is already transformed
     Py_ssize_t points, taps, channels, tiles
     Py_ssize_t filter_range, filter_block, channel_block, channel_batch
     Py_ssize_t staged_bytes, result_bytes
     Py_ssize_t input_tile, input_point, weight_point, product_point
 
-cdef struct Job:
+cdef struct WinogradJob:
     Layout layout
-    Settings settings
+    WinogradSettings settings
     Transform inputs, weights, results
     const ck_products* products
     const Py_ssize_t* terms
@@ -45,20 +48,21 @@ cdef struct Job:
 
 
 cdef Py_ssize_t block_offset(
-    const Job* job, Py_ssize_t weight_set, Py_ssize_t filter, Py_ssize_t channel
+    const WinogradJob* job, Py_ssize_t weight_set, Py_ssize_t filter, Py_ssize_t channel
 ) noexcept nogil:
     """Where a block lies in the transformed weights."""
-    cdef const Settings* s = &job.settings
-    cdef Py_ssize_t block = weight_set * pieces(job.layout.filters, s.filter_block)
-    block = (block + filter // s.filter_block) * pieces(s.channels, s.channel_block)
+    cdef const WinogradSettings* s = &job.settings
+    cdef Py_ssize_t block = weight_set * ceil_div(job.layout.filters, s.filter_block)
+    block = (block + filter // s.filter_block) * ceil_div(s.channels, s.channel_block)
     return (block + channel // s.channel_block) * s.points * s.weight_point
 
 
 cdef void transform_weights(
-    const Job* job, char* block, Py_ssize_t weight_set, Py_ssize_t filter, Py_ssize_t channel,
+    const WinogradJob* job, char* block, Py_ssize_t weight_set, Py_ssize_t filter,
+    Py_ssize_t channel,
     char* scratch,
 ) noexcept nogil:
-    cdef const Settings* s = &job.settings
+    cdef const WinogradSettings* s = &job.settings
     cdef const Layout* layout = &job.layout
     cdef Py_ssize_t panel = job.products.panel, size = layout.source.move.size
     cdef Py_ssize_t stop = min(filter + s.filter_block, layout.filters)
@@ -75,7 +79,7 @@ cdef void transform_weights(
             )
             apply(
                 &job.weights, block + done * panel * size, scratch + job.taps_at, batch,
-                pieces(filters, layout.source.move.lanes), NULL, scratch + job.spare_at,
+                ceil_div(filters, layout.source.move.lanes), NULL, scratch + job.spare_at,
             )
             done += batch
         filter += panel
@@ -83,31 +87,33 @@ cdef void transform_weights(
 
 
 cdef void transform_inputs(
-    const Job* job, const Box* box, const Py_ssize_t* starts, Py_ssize_t tiles, char* scratch
+    const WinogradJob* job, const Box* box, const Py_ssize_t* starts, Py_ssize_t tiles,
+    char* scratch,
 ) noexcept nogil:
     cdef const Layout* layout = &job.layout
-    cdef const Settings* s = &job.settings
+    cdef const WinogradSettings* s = &job.settings
     cdef Py_ssize_t index, tile
     cdef char* target
-    cdef Pass part
-    for index in range(layout.passes):
-        pass_at(layout, index, &part)
-        stage_box(layout, job.x, job.fill, box, &part.taps, scratch + job.staged_at)
-        target = scratch + job.inputs_at + part.first // s.taps * layout.source.move.size
+    cdef Chunk chunk
+    for index in range(layout.chunks):
+        find_chunk(layout, index, &chunk)
+        stage_box(layout, job.x, job.fill, box, &chunk.taps, scratch + job.staged_at)
+        target = scratch + job.inputs_at + chunk.first // s.taps * layout.source.move.size
         for tile in range(tiles):
             apply(
                 &job.inputs, target + tile * s.input_tile, scratch + job.staged_at + starts[tile],
-                1, pieces(part.depth // s.taps, layout.source.move.lanes), NULL,
+                1, ceil_div(chunk.depth // s.taps, layout.source.move.lanes), NULL,
                 scratch + job.spare_at,
             )
 
 
 cdef void multiply(
-    const Job* job, Py_ssize_t weight_set, Py_ssize_t filter, Py_ssize_t filters, Py_ssize_t tiles,
+    const WinogradJob* job, Py_ssize_t weight_set, Py_ssize_t filter, Py_ssize_t filters,
+    Py_ssize_t tiles,
     char* scratch,
 ) noexcept nogil:
     """One matrix product for each point."""
-    cdef const Settings* s = &job.settings
+    cdef const WinogradSettings* s = &job.settings
     cdef Py_ssize_t panel = job.products.panel, size = job.layout.source.move.size
     cdef Py_ssize_t point, done, channel = 0
     cdef const char* block = scratch + job.weights_at
@@ -133,11 +139,11 @@ cdef void multiply(
 
 
 cdef void convolve_box(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
-    cdef Job* job = <Job*>context
+    cdef WinogradJob* job = <WinogradJob*>context
     cdef const Layout* layout = &job.layout
-    cdef const Settings* s = &job.settings
+    cdef const WinogradSettings* s = &job.settings
     cdef Py_ssize_t size = layout.source.move.size
-    cdef Py_ssize_t ranges = pieces(layout.filters, s.filter_range)
+    cdef Py_ssize_t ranges = ceil_div(layout.filters, s.filter_range)
     cdef Py_ssize_t filter = task % ranges * s.filter_range
     cdef Py_ssize_t stop = min(filter + s.filter_range, layout.filters)
     cdef Py_ssize_t* starts = <Py_ssize_t*>(scratch + job.starts_at)
@@ -145,14 +151,14 @@ cdef void convolve_box(void* context, Py_ssize_t task, char* scratch) noexcept n
     cdef char* result = scratch + job.result_at
     cdef const char* bias = NULL
     cdef Box box
-    box_at(layout, task // ranges, &box)
+    find_windows(layout, task // ranges, &box)
     if job.spoilt or not count_of(layout, &box, ROW):
         return
     weight_set = first_set(layout, &box)
     tiles = list_offsets(layout, &box, ROW, STAGED, starts)
     transform_inputs(job, &box, starts, tiles, scratch)
     list_offsets(layout, &box, ROW, RESULT, starts)
-    while filter < stop:
+    while filter < stop and not interrupted():
         filters = min(s.filter_block, stop - filter)
         multiply(job, weight_set, filter, filters, tiles, scratch)
         if job.bias:
@@ -161,7 +167,7 @@ cdef void convolve_box(void* context, Py_ssize_t task, char* scratch) noexcept n
             if apply(
                 &job.results, result + starts[tile],
                 scratch + job.products_at + job.product_rows[tile], 1,
-                pieces(filters, layout.source.move.lanes), bias, scratch + job.spare_at,
+                ceil_div(filters, layout.source.move.lanes), bias, scratch + job.spare_at,
             ):
                 job.spoilt = True
                 return
@@ -170,10 +176,10 @@ cdef void convolve_box(void* context, Py_ssize_t task, char* scratch) noexcept n
 
 
 cdef void pack_block(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
-    cdef const Job* job = <Job*>context
-    cdef const Settings* s = &job.settings
-    cdef Py_ssize_t blocks = pieces(job.layout.filters, s.filter_block)
-    cdef Py_ssize_t depth = pieces(s.channels, s.channel_block)
+    cdef const WinogradJob* job = <WinogradJob*>context
+    cdef const WinogradSettings* s = &job.settings
+    cdef Py_ssize_t blocks = ceil_div(job.layout.filters, s.filter_block)
+    cdef Py_ssize_t depth = ceil_div(s.channels, s.channel_block)
     transform_weights(
         job, job.transformed + task * s.points * s.weight_point, task // depth // blocks,
         task // depth % blocks * s.filter_block, task % depth * s.channel_block, scratch,
@@ -181,18 +187,20 @@ cdef void pack_block(void* context, Py_ssize_t task, char* scratch) noexcept nog
 
 
 cdef class Winograd:
-    """A planned convolution. Its arrays must be the ones that the plan was made for."""
+    """A planned convolution. It runs any problem like the planned one, on that problem's arrays."""
 
-    cdef Job job
+    cdef WinogradJob job
     cdef object kept
 
-    def __init__(self, Tiling tiling not None, tuple transforms, tuple tables, dict settings):
-        cdef Job* job = &self.job
-        cdef Settings* s = &job.settings
+    def __init__(
+        self, CompiledLayout compiled not None, tuple transforms, tuple tables, dict settings
+    ):
+        cdef WinogradJob* job = &self.job
+        cdef WinogradSettings* s = &job.settings
         cdef Py_ssize_t used = 0
-        cdef int type = tiling.layout.type
-        self.kept = tiling, transforms, tables
-        job.layout, job.settings, job.products = tiling.layout, settings, products(type)
+        cdef int type = compiled.layout.type
+        self.kept = compiled, transforms, tables
+        job.layout, job.settings, job.products = compiled.layout, settings, products(type)
         read_transform(&job.inputs, winograd_kernels(type).inputs, transforms[0])
         read_transform(&job.weights, winograd_kernels(type).weights, transforms[1])
         read_transform(&job.results, winograd_kernels(type).results, transforms[2])
@@ -219,37 +227,33 @@ cdef class Winograd:
     def packed_bytes(self, Py_ssize_t sets):
         return block_offset(&self.job, sets, 0, 0)
 
-    def pack(self, cnp.ndarray w not None, cnp.ndarray transformed not None, int threads):
+    def pack(
+        self, cnp.ndarray w not None, cnp.ndarray transformed not None, int requested, double cycles
+    ):
         """Transform w, of (sets, filters, terms)."""
-        cdef Job job = self.job
+        cdef WinogradJob job = self.job
         cdef Py_ssize_t blocks = block_offset(&job, w.shape[0], 0, 0)
-        cdef int failed
         blocks //= job.settings.points * job.settings.weight_point
         job.w, job.transformed = cnp.PyArray_BYTES(w), cnp.PyArray_BYTES(transformed)
         job.w_set, job.w_filter = w.strides[0], w.strides[1]
-        with nogil:
-            failed = run_tasks(pack_block, &job, blocks, threads, job.scratch_bytes)
-        if failed:
-            raise MemoryError("convkit could not allocate scratch for packing weights.")
+        run_tasks(pack_block, &job, blocks, team_for(requested, cycles), job.scratch_bytes)
 
     def run(
-        self, cnp.ndarray x not None, cnp.ndarray w not None, cnp.ndarray bias,
-        cnp.ndarray fill not None, cnp.ndarray y not None, int threads,
+        self, problem, cnp.ndarray x not None, cnp.ndarray w not None, cnp.ndarray bias,
+        cnp.ndarray fill not None, cnp.ndarray y not None, int requested, double cycles,
     ):
         """Returns False, with y unfinished, if a result is not finite."""
-        cdef Job job = self.job
-        cdef Py_ssize_t ranges = pieces(job.layout.filters, job.settings.filter_range)
-        cdef int failed
+        cdef WinogradJob job = self.job
+        cdef Py_ssize_t ranges = ceil_div(job.layout.filters, job.settings.filter_range)
+        fit_layout(&job.layout, problem)
         job.x, job.y, job.fill = cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(y), cnp.PyArray_BYTES(fill)
         job.w, job.bias = cnp.PyArray_BYTES(w), NULL
         if not job.settings.packed:
             job.w_set, job.w_filter = w.strides[0], w.strides[1]
         if bias is not None:
             job.bias, job.bias_set = cnp.PyArray_BYTES(bias), bias.strides[0]
-        with nogil:
-            failed = run_tasks(
-                convolve_box, &job, job.layout.boxes * ranges, threads, job.scratch_bytes
-            )
-        if failed:
-            raise MemoryError("convkit could not allocate scratch for a convolution.")
+        run_tasks(
+            convolve_box, &job, job.layout.boxes * ranges, team_for(requested, cycles),
+            job.scratch_bytes,
+        )
         return not job.spoilt

@@ -19,7 +19,8 @@ cdef extern from * nogil:
     uint64_t add_atomically "__atomic_add_fetch"(uint64_t* total, uint64_t added, int order)
 
 cdef enum:
-    RESULTS = 512  # that a function remembers
+    RESULTS = 512  # that a `Cached` function remembers
+    CALLS = 4096  # that all the `Memo`s remember together
     DROPPED_SHARE = 8  # a full cache drops an eighth, so that it is seldom sorted
     LARGEST_ARRAY = 64  # whose cells may be part of a key
     DEEPEST = 4  # nesting of the lists and tuples in a key
@@ -97,12 +98,9 @@ cdef class Cached:
     def __init__(self, function):
         self.function, self.results = function, Cache(RESULTS)
 
-    cdef inline result(self, key, tuple args):
-        found = self.results.get(key)
-        return self.results.put(key, self.function(*args)) if found is None else found
-
     def __call__(self, *args):
-        return self.result(args, args)
+        found = self.results.get(args)
+        return self.results.put(args, self.function(*args)) if found is None else found
 
 
 cdef uint64_t bits_of(double number) noexcept:
@@ -143,9 +141,21 @@ cdef object freeze(object value, int depth):
     return UNCACHEABLE
 
 
-cdef class Memo(Cached):
+cdef Cache calls = Cache(CALLS)
+
+
+cdef class Memo:
     """`Cached` for a user's arguments. It takes lists, and never confuses 1, 1.0 and True."""
+
+    cdef object function
+
+    def __init__(self, function):
+        self.function = function
 
     def __call__(self, *args):
         key = freeze(args, 0)
-        return self.function(*args) if key is UNCACHEABLE else self.result(key, args)
+        if key is UNCACHEABLE:
+            return self.function(*args)
+        key = self, key
+        found = calls.get(key)
+        return calls.put(key, self.function(*args)) if found is None else found

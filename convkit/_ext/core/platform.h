@@ -1,26 +1,8 @@
-/* What `runtime` needs from the compiler, OpenMP and the operating system. */
+/* What `runtime` needs from the compiler, the processor and the C library. */
 #ifndef CK_PLATFORM_H
 #define CK_PLATFORM_H
 
-#include <pthread.h>
-#include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
-
-#ifdef _OPENMP
-#include <omp.h>
-#define CK_OPENMP _OPENMP
-#else
-#define CK_OPENMP 0
-#define omp_get_max_threads() 1
-#define omp_get_num_procs() 1
-#endif
-
-static inline double ck_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 #if defined(__clang__)
 #define CK_COMPILER "clang " __clang_version__
@@ -63,75 +45,6 @@ static inline long ck_cache_bytes(int level) {
 #else
     return 0;
 #endif
-}
-
-/* Each thread keeps its scratch between calls, which saves page faults. Under ASan the
- * block is always fresh and exact, so that overruns are caught. */
-typedef struct {
-    void *block;
-    size_t bytes;
-} ck_arena;
-
-static pthread_key_t ck_arena_key;
-
-static void ck_free_arena(void *arena) {
-    free(((ck_arena *)arena)->block);
-    free(arena);
-}
-
-static inline int ck_create_arenas(void) { return pthread_key_create(&ck_arena_key, ck_free_arena); }
-
-static inline char *ck_scratch(size_t bytes) {
-    ck_arena *arena = pthread_getspecific(ck_arena_key);
-    if (!arena) {
-        arena = calloc(1, sizeof *arena);
-        if (!arena || pthread_setspecific(ck_arena_key, arena)) {
-            free(arena);
-            return NULL;
-        }
-    }
-#ifndef __SANITIZE_ADDRESS__
-    const size_t kept = 32 << 20; /* a larger block is given back at the next call */
-    if (arena->block && bytes <= arena->bytes && arena->bytes <= kept) return arena->block;
-#endif
-    free(arena->block);
-    if (posix_memalign(&arena->block, 64, bytes ? bytes : 1)) arena->block = NULL;
-    arena->bytes = bytes;
-    return arena->block;
-}
-
-typedef struct {
-    void (*function)(void *job, Py_ssize_t task, char *scratch);
-    void *job;
-    Py_ssize_t next, count;
-    size_t scratch_bytes;
-} ck_queue;
-
-/* A thread without scratch leaves the tasks to the others. */
-static void *ck_drain(void *given) {
-    ck_queue *queue = given;
-    char *scratch = ck_scratch(queue->scratch_bytes);
-    while (scratch) {
-        const Py_ssize_t task = __atomic_fetch_add(&queue->next, 1, __ATOMIC_RELAXED);
-        if (task >= queue->count) break;
-        queue->function(queue->job, task, scratch);
-    }
-    return NULL;
-}
-
-/* Runs the tasks on this thread and on a few more that end with them. Returns -1 if none could. */
-static inline int ck_run_on_new_threads(void (*function)(void *, Py_ssize_t, char *), void *job,
-                                        Py_ssize_t count, int threads, size_t scratch_bytes) {
-    enum { MOST = 7 }; /* about as many as it takes to fill the memory bus */
-    ck_queue queue = {function, job, 0, count, scratch_bytes};
-    pthread_t helpers[MOST];
-    int started = 0;
-    while (started < threads - 1 && started < MOST &&
-           !pthread_create(&helpers[started], NULL, ck_drain, &queue))
-        started++;
-    ck_drain(&queue);
-    while (started) pthread_join(helpers[--started], NULL);
-    return queue.next < count ? -1 : 0;
 }
 
 #endif

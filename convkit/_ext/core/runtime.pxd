@@ -1,4 +1,4 @@
-# Threads, scratch memory and the choice of instruction set, shared by every driver.
+# The task loop and the choice of instruction set, shared by every driver.
 
 from convkit._ext.kernels.move cimport ck_movers
 from convkit._ext.kernels.norm cimport ck_norms
@@ -10,23 +10,44 @@ from convkit._ext.kernels.product cimport ck_products
 from convkit._ext.kernels.strips cimport ck_strips
 from convkit._ext.kernels.winograd cimport ck_winograd
 
+# What the drivers know of the machine. `_backends/cpu/machine.py` sets and explains the fields.
+cdef struct Tuning:
+    double thread_cycles, spin_seconds, bytes_per_cycle
+    Py_ssize_t tasks_a_thread, copy_tasks_a_thread
+    Py_ssize_t copy_box_bytes, copy_plane_bytes, copy_run_bytes, long_run_bytes, stream_bytes
+
+cdef const Tuning* tuning() noexcept nogil
+
+# The threads of one call.
+cdef struct Team:
+    int threads  # that its work is worth
+    int limit    # that it may use
+    bint interruptible
+
+# For about `cycles` of one core's work. `requested` is 0 for automatic.
+cdef Team team_for(int requested, double cycles) noexcept nogil
+
+# The tasks to make of so many boxes, when each takes a share of consecutive ones.
+cdef Py_ssize_t task_count(Team team, Py_ssize_t boxes) noexcept nogil
+
 # One unit of parallel work. `scratch` is 64-byte aligned, private to the running thread
 # and not cleared. Tasks run in any order, so each must own the outputs that it writes.
 ctypedef void (*task_fn)(void* job, Py_ssize_t task, char* scratch) noexcept nogil
 
-# Threads to use for about `cycles` of one core's work. `requested` is 0 for automatic.
-cdef int team_size(int requested, double cycles) noexcept nogil
-
-# Run tasks 0..count-1. Returns -1 if scratch could not be allocated, else 0.
+# Run tasks 0..count-1 without the GIL. Raises MemoryError, or what a signal's handler raised.
 cdef int run_tasks(
-    task_fn function, void* job, Py_ssize_t count, int threads, size_t scratch_bytes
-) noexcept nogil
+    task_fn function, void* job, Py_ssize_t count, Team team, size_t scratch_bytes
+) except -1
 
-# The same, for work that a BLAS call is likely to follow. If another library loaded OpenMP first,
-# its idle workers spin for milliseconds and would starve that call, so passing threads stand in.
-cdef int run_tasks_before_blas(
-    task_fn function, void* job, Py_ssize_t count, int threads, size_t scratch_bytes
+# The same, for a caller that has no GIL. Returns 0, or a status for `raise_for`.
+cdef int run_tasks_nogil(
+    task_fn function, void* job, Py_ssize_t count, Team team, size_t scratch_bytes
 ) noexcept nogil
+cdef int raise_for(int status) except -1
+
+# Whether the call has been given up, as by Ctrl-C; once so, it stays so. A task asks between
+# boxes, and within one that can be long, and then returns as soon as it safely can.
+cdef bint interrupted() noexcept nogil
 
 # Kernel tables of the current instruction set. `type` is CK_F32, CK_F64 or CK_I64.
 cdef const ck_products* products(int type) noexcept nogil

@@ -1,24 +1,45 @@
-"""Threads, scratch memory, result allocation and the choice of instruction set."""
+"""The task loop, its threads, and the choice of instruction set. See runtime.pxd."""
 
 cimport numpy as cnp
-from cython.parallel cimport parallel, prange
+
+from convkit._ext.core.scratch cimport LINE_BYTES
+
+from threading import main_thread
+
+from convkit._ext.core.cache import clear_all
 
 cnp.import_array()
 
+CACHE_LINE = LINE_BYTES
+
 cdef extern from "core/platform.h" nogil:
-    int CK_OPENMP
     const char* CK_COMPILER
     const char* CK_ISA_NAMES
-    int omp_get_max_threads()
-    int omp_get_num_procs()
-    int pthread_atfork(void (*)() noexcept nogil, void (*)() noexcept nogil,
-                       void (*)() noexcept nogil)
-    int ck_run_on_new_threads(task_fn, void*, Py_ssize_t, int, size_t)
-    double ck_seconds()
     int ck_best_isa()
     long ck_cache_bytes(int level)
-    int ck_create_arenas()
-    char* ck_scratch(size_t size)
+
+cdef extern from "core/teams.h" nogil:
+    ctypedef struct ck_thread:
+        pass
+    int CK_OPENMP, CK_NO_MEMORY
+    size_t CK_OPENMP_ADDRESS
+    int omp_get_max_threads()
+    int omp_get_num_procs()
+    int omp_get_proc_bind()
+    int pthread_atfork(void (*)() noexcept nogil, void (*)() noexcept nogil,
+                       void (*)() noexcept nogil)
+    int ck_create_thread_key()
+    void ck_forget_workers()
+    ck_thread* ck_this_thread()
+    bint ck_is_interrupted(ck_thread*)
+    int ck_run(task_fn, void*, Py_ssize_t, size_t, int, int, double, bint)
+
+cdef extern from "Python.h" nogil:
+    unsigned long PyThread_get_thread_ident()
+
+cdef extern from * nogil:
+    "static _Thread_local int ck_among_openmp;"
+    bint ck_among_openmp
 
 cdef extern from "kernels/tables.h" nogil:
     const ck_products* ck_products_of[3][3]
@@ -31,78 +52,80 @@ cdef extern from "kernels/tables.h" nogil:
     const ck_overlap* ck_overlap_of[3][3]
     const ck_rows* ck_rows_of[3]
 
-# Waking a sleeping worker costs about this many cycles, so each thread must get more.
-cdef double grain = 150e3
-# Calls that are fewer seconds apart leave no time for BLAS to run between them.
-cdef double LONG_PAUSE = 5e-4
 cdef int MOST_THREADS = 1024
 
+cdef Tuning tuned
 cdef int isa = ck_best_isa()
-cdef int cpu_quota = 0
+cdef int cpu_quota = 0, cores = omp_get_num_procs()
 cdef bint in_forked_child = False
-cdef bint workers_spin_long = False
-cdef double last_end = 0  # only a hint, so threads may race on it
+cdef bint openmp_was_chosen = False
+cdef unsigned long main_ident = main_thread().ident
 
 
 cdef void after_fork() noexcept nogil:
-    global in_forked_child
-    in_forked_child = True
+    global in_forked_child, main_ident
+    in_forked_child, main_ident = True, PyThread_get_thread_ident()
+    ck_forget_workers()
 
 
-if ck_create_arenas() or pthread_atfork(NULL, NULL, after_fork):
+if ck_create_thread_key() or pthread_atfork(NULL, NULL, after_fork):
     raise MemoryError("convkit could not set up its per-thread storage.")
 
 
-cdef int team_size(int requested, double cycles) noexcept nogil:
-    cdef int threads = requested
-    if cycles < 2 * grain or in_forked_child or not CK_OPENMP:
-        return 1
-    if threads == 0:
-        threads = min(omp_get_max_threads(), omp_get_num_procs())
+cdef const Tuning* tuning() noexcept nogil:
+    return &tuned
+
+
+cdef Team team_for(int requested, double cycles) noexcept nogil:
+    cdef int limit = requested
+    if cycles < 2 * tuned.thread_cycles or in_forked_child or not CK_OPENMP:
+        return Team(1, 1, True)
+    if limit == 0:
+        limit = min(omp_get_max_threads(), omp_get_num_procs())
         if cpu_quota:
-            threads = min(threads, cpu_quota)
-    if threads * grain > cycles:
-        threads = <int>(cycles / grain)
-    return min(threads, MOST_THREADS)
+            limit = min(limit, cpu_quota)
+    limit = min(limit, MOST_THREADS)
+    if limit * tuned.thread_cycles > cycles:
+        return Team(<int>(cycles / tuned.thread_cycles), limit, True)
+    return Team(limit, limit, True)
+
+
+cdef Py_ssize_t task_count(Team team, Py_ssize_t boxes) noexcept nogil:
+    return 1 if team.threads == 1 else min(boxes, team.threads * tuned.tasks_a_thread)
+
+
+cdef int run_tasks_nogil(
+    task_fn function, void* job, Py_ssize_t count, Team team, size_t scratch_bytes
+) noexcept nogil:
+    cdef int threads = <int>min(<Py_ssize_t>team.threads, count)
+    # Another library's team serves only at its own size, or it would be rebuilt at every turn.
+    cdef bint openmp = threads > 1 and (
+        openmp_was_chosen or (ck_among_openmp and team.limit == omp_get_max_threads())
+    )
+    return ck_run(
+        function, job, count, scratch_bytes, threads, team.limit if openmp else 0,
+        tuned.spin_seconds if threads <= cores else 0,
+        team.interruptible and PyThread_get_thread_ident() == main_ident,
+    )
+
+
+cdef int raise_for(int status) except -1:
+    if status == CK_NO_MEMORY:
+        raise MemoryError("convkit could not allocate its scratch memory.")
+    return -1 if status else 0  # a signal's handler has set its exception
 
 
 cdef int run_tasks(
-    task_fn function, void* job, Py_ssize_t count, int threads, size_t scratch_bytes
-) noexcept nogil:
-    cdef Py_ssize_t task
-    cdef Py_ssize_t missed = 0
-    cdef char* scratch
-    if threads <= 1 or count <= 1:
-        scratch = ck_scratch(scratch_bytes)
-        if scratch == NULL:
-            return -1
-        for task in range(count):
-            function(job, task, scratch)
-        return 0
-    threads = <int>min(<Py_ssize_t>threads, count)
-    with parallel(num_threads=threads):
-        scratch = ck_scratch(scratch_bytes)
-        for task in prange(count, schedule="dynamic"):
-            if scratch == NULL:
-                missed += 1
-            else:
-                function(job, task, scratch)
-    return -1 if missed else 0
-
-
-cdef int run_tasks_before_blas(
-    task_fn function, void* job, Py_ssize_t count, int threads, size_t scratch_bytes
-) noexcept nogil:
-    global last_end
+    task_fn function, void* job, Py_ssize_t count, Team team, size_t scratch_bytes
+) except -1:
     cdef int status
-    if threads <= 1 or not workers_spin_long:
-        return run_tasks(function, job, count, threads, scratch_bytes)
-    if ck_seconds() - last_end > LONG_PAUSE:
-        status = ck_run_on_new_threads(function, job, count, threads, scratch_bytes)
-    else:
-        status = run_tasks(function, job, count, threads, scratch_bytes)
-    last_end = ck_seconds()
-    return status
+    with nogil:
+        status = run_tasks_nogil(function, job, count, team, scratch_bytes)
+    return raise_for(status)
+
+
+cdef bint interrupted() noexcept nogil:
+    return ck_is_interrupted(ck_this_thread())
 
 
 cdef const ck_products* products(int type) noexcept nogil:
@@ -141,24 +164,39 @@ cdef const ck_rows* row_kernels() noexcept nogil:
     return ck_rows_of[isa]
 
 
-def describe_process(int quota, bint forked, bint long_spin):
+def describe_process(int quota, bint forked, bint openmp_chosen):
     """Record what the loader found out."""
-    global cpu_quota, in_forked_child, workers_spin_long
+    global cpu_quota, in_forked_child, openmp_was_chosen
     cpu_quota = quota
     in_forked_child |= forked
-    workers_spin_long = long_spin
+    # Under a binding, our own workers would all inherit the one core of their caller.
+    openmp_was_chosen = openmp_chosen or omp_get_proc_bind()
+
+
+def tune(Tuning values):
+    global tuned
+    tuned = values
 
 
 def thread_count(int requested, double cycles=1e18):
     """Threads that a call of about `cycles` would use; by default, a large one."""
-    return team_size(requested, cycles)
+    return team_for(requested, cycles).threads
 
 
-def set_grain(double cycles):
-    """Set the least work worth a thread, and return the old value. Tests use 0."""
-    global grain
-    previous, grain = grain, cycles
-    return previous
+def openmp_address():
+    """Of `omp_get_max_threads`, which tells one copy of OpenMP from another; 0 without one."""
+    return CK_OPENMP_ADDRESS
+
+
+def among_openmp(function, /, *args, **keywords):
+    """Call `function` for a library that shares our OpenMP, and so has its threads awake."""
+    global ck_among_openmp
+    cdef bint previous = ck_among_openmp
+    ck_among_openmp = True
+    try:
+        return function(*args, **keywords)
+    finally:
+        ck_among_openmp = previous
 
 
 def instruction_sets():
@@ -170,10 +208,6 @@ def instruction_set():
     return CK_ISA_NAMES.decode().split()[isa]
 
 
-def isa_index():
-    return isa
-
-
 def set_instruction_set(str name):
     """Switch the whole process. Not to be called while a kernel runs."""
     global isa
@@ -181,6 +215,7 @@ def set_instruction_set(str name):
     if name not in names:
         raise ValueError(f"This processor cannot run {name!r}. Choose from {names}.")
     isa = names.index(name)
+    clear_all()
 
 
 def cache_bytes(int level):

@@ -1,21 +1,13 @@
-# Copies a padded, strided box of a caller's array into scratch, and a box of results back.
+# Copies a padded, strided box of a caller's array into scratch.
 #
 # Kernels then see one arithmetic type, adjacent cells and no borders, whatever the array's
 # dtype, byte order, strides and padding mode.
 
+from convkit._ext.core.padding cimport Padded
 from convkit._ext.kernels.move cimport ck_movers
 
 cdef enum:
     MAX_AXES = 12
-
-cdef enum:  # in the order of _args.padding.MODES
-    CONSTANT, EDGE, REFLECT, SYMMETRIC, WRAP
-
-# An axis of the array as padding extends it. Position 0 is the array's first cell, so the
-# low padding has negative positions.
-cdef struct Extent:
-    Py_ssize_t first, stop  # the cells that cropping leaves
-    Py_ssize_t step         # bytes from a cell to the next
 
 # The positions of one axis that a box takes: start, start + stride, ...
 cdef struct Range:
@@ -28,7 +20,8 @@ cdef struct Source:
     int mode
     const void* fill   # of the arithmetic type
     int ndim
-    Extent extent[MAX_AXES]
+    Padded padded[MAX_AXES]
+    Py_ssize_t steps[MAX_AXES]  # bytes
 
 # In both directions, cells must be adjacent in scratch along one axis (or along none with
 # count > 1), and every count is at least 1.
@@ -43,6 +36,7 @@ cdef struct Span:
 cdef void load_box(
     const ck_movers* move, char* scratch, const char* array, const Span* spans, int ndim, int code
 ) noexcept nogil
+# A plain copy. Sums leave through `finish_box` instead.
 cdef void store_box(
     const ck_movers* move, char* array, const char* scratch, const Span* spans, int ndim, int code
 ) noexcept nogil

@@ -3,6 +3,7 @@
 from libc.stdlib cimport labs
 
 cimport convkit._ext.kernels.types as types
+from convkit._ext.core.padding cimport Stretch, stretch_at
 from convkit._ext.kernels.move cimport ck_block
 
 cdef enum:
@@ -21,7 +22,9 @@ cpdef int cell_code(dtype) except -1:
     return CODES[dtype.str[1:]] + (0 if dtype.isnative else types.CK_SWAPPED)
 
 
-cdef inline void take(ck_block* block, int slot, Span* spans, int* ndim, int axis) noexcept nogil:
+cdef inline void pull_axis(
+    ck_block* block, int slot, Span* spans, int* ndim, int axis
+) noexcept nogil:
     """Move an axis from `spans` into the block; -1 stands for an axis of one cell."""
     cdef int i
     if axis < 0:
@@ -62,15 +65,15 @@ cdef void move_box(
             ndim += 1
         if given[a].scratch_step == move.size:
             columns = ndim - 1
-    take(&block, 2, spans, &ndim, columns)
+    pull_axis(&block, 2, spans, &ndim, columns)
     rows = ndim - 1
     if action != FILL:
         # If the array is dense along another axis than scratch is, the kernel transposes.
         for a in range(ndim):
             if 0 < labs(spans[a].array_step) < labs(spans[rows].array_step):
                 rows = a
-    take(&block, 1, spans, &ndim, rows)
-    take(&block, 0, spans, &ndim, ndim - 1)
+    pull_axis(&block, 1, spans, &ndim, rows)
+    pull_axis(&block, 0, spans, &ndim, ndim - 1)
 
     while True:
         if action == LOAD:
@@ -104,81 +107,37 @@ cdef void store_box(
     move_box(move, STORE, <char*>scratch, array, spans, ndim, code)
 
 
-# Consecutive positions of a box that copy evenly spaced cells, or that are all fill.
-cdef struct Run:
-    Py_ssize_t count, cell, stride
-    bint is_fill
-
-
-cdef inline Py_ssize_t within(Py_ssize_t distance, Py_ssize_t stride) noexcept nogil:
-    """How many steps of `stride`, the zeroth included, stay below a positive `distance`."""
-    return distance if stride == 1 else (distance - 1) // stride + 1
-
-
-cdef inline Run next_run(
-    const Extent* extent, int mode, Py_ssize_t position, Py_ssize_t stride, Py_ssize_t most
-) noexcept nogil:
-    cdef Py_ssize_t n = extent.stop - extent.first, i = position - extent.first, period
-    cdef Run run = Run(most, 0, stride, False)
-    if n <= 0:
-        run.is_fill = True
-        return run
-    if 0 <= i < n:
-        run.count = within(n - i, stride)
-    elif mode == CONSTANT or mode == EDGE or n == 1:
-        run.is_fill = mode == CONSTANT
-        run.stride = 0
-        if i < 0:
-            run.count = within(-i, stride)
-        i = 0 if i < 0 else n - 1
-    else:
-        period = n if mode == WRAP else 2 * n - 2 * (mode == REFLECT)
-        i %= period
-        if i < 0:
-            i += period
-        if i < n:
-            run.count = within(n - i, stride)
-        else:
-            run.count = within(period - i, stride)
-            run.stride = -stride
-            i = period - i - (mode == SYMMETRIC)
-    run.cell = i + extent.first
-    run.count = min(run.count, most)
-    return run
-
-
 cdef void stage_from(
     const Source* source, int axis, const char* array, const Range* box, char* scratch, Span* spans
 ) noexcept nogil:
-    """Split `axis` into runs, given one run of each earlier axis in `spans`."""
+    """Split `axis` into stretches, given one stretch of each earlier axis in `spans`."""
     cdef Span whole[MAX_AXES]
     cdef const Range* along = &box[axis]
-    cdef const Extent* extent = &source.extent[axis]
-    cdef Py_ssize_t done = 0
-    cdef Run run
+    cdef Py_ssize_t done = 0, step = source.steps[axis]
+    cdef Stretch part
     cdef int a
     while done < along.count:
-        run = next_run(
-            extent, source.mode, along.start + done * along.stride, along.stride, along.count - done
+        part = stretch_at(
+            &source.padded[axis], source.mode, along.start + done * along.stride, along.stride,
+            along.count - done,
         )
-        spans[axis].count = run.count
-        spans[axis].array_step = run.stride * extent.step if run.count > 1 else 0
+        spans[axis].count = part.count
+        spans[axis].array_step = part.pitch * step if part.count > 1 else 0
         spans[axis].scratch_step = along.scratch_step
-        if run.is_fill:
+        if part.cell < 0:
             for a in range(source.ndim):
                 whole[a] = Span(box[a].count, 0, box[a].scratch_step)
                 if a <= axis:
                     whole[a].count = spans[a].count
             move_box(source.move, FILL, scratch, <char*>source.fill, whole, source.ndim, 0)
         elif axis + 1 < source.ndim:
-            stage_from(source, axis + 1, array + run.cell * extent.step, box, scratch, spans)
+            stage_from(source, axis + 1, array + part.cell * step, box, scratch, spans)
         else:
             load_box(
-                source.move, scratch, array + run.cell * extent.step, spans, source.ndim,
-                source.code,
+                source.move, scratch, array + part.cell * step, spans, source.ndim, source.code
             )
-        done += run.count
-        scratch += run.count * along.scratch_step
+        done += part.count
+        scratch += part.count * along.scratch_step
 
 
 cdef void stage(

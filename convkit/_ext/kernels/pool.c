@@ -250,6 +250,11 @@ static void divide(char *restrict values, const char *restrict divisors, ck_int 
     for (ck_int i = 0; FLOATS && i < count; i++) ((num *)values)[i] /= ((const num *)divisors)[i];
 }
 
+static void reverse(char *values, ck_int count) {
+    const bits flipped = FLOATS ? NO_INDEX : -1; /* a float's sign, or all of an integer */
+    for (ck_int i = 0; i < count; i++) ((bits *)values)[i] ^= flipped;
+}
+
 static void widen(int64_t *restrict to, const char *restrict indices, ck_int count, int64_t base) {
     for (ck_int i = 0; i < count; i++) {
         const int64_t index = ((const bits *)indices)[i];
@@ -257,4 +262,4 @@ static void widen(int64_t *restrict to, const char *restrict indices, ck_int cou
     }
 }
 
-KERNEL_TABLE(ck_poolers) = {across, slide, leap, runs, has_nan, spread, divide, widen};
+KERNEL_TABLE(ck_poolers) = {across, slide, leap, runs, has_nan, spread, divide, reverse, widen};

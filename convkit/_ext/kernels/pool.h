@@ -63,6 +63,8 @@ typedef struct {
     /* Turns `inner` divisors into (windows, inner) of them, times `counts` if that is given. */
     void (*spread)(char *divisors, ck_int inner, const double *counts, ck_int windows);
     void (*divide)(char *values, const char *divisors, ck_int count);
+    /* Turns the order of cells around, or back: their maximum is then the minimum. */
+    void (*reverse)(char *values, ck_int count);
     /* Adds `base` to each index, and makes the negative ones -1. */
     void (*widen)(int64_t *to, const char *indices, ck_int count, int64_t base);
 } ck_poolers;

@@ -34,4 +34,5 @@ cdef extern from "kernels/pool.h" nogil:
         int (*has_nan)(const ck_pass*) noexcept nogil
         void (*spread)(char*, ck_int, const double*, ck_int) noexcept nogil
         void (*divide)(char*, const char*, ck_int) noexcept nogil
+        void (*reverse)(char*, ck_int) noexcept nogil
         void (*widen)(int64_t*, const char*, ck_int, int64_t) noexcept nogil

@@ -3,7 +3,7 @@ from typing import Any
 
 from convkit._args.dtypes import NDArray
 
-class Plan:
+class FoldPlan:
     def __init__(
         self,
         axes: Sequence[Any],
@@ -12,7 +12,7 @@ class Plan:
         mode: int,
         type: int,
         cols_code: int,
-        out_code: int,
+        finish: dict[str, int],
         mean: bool,
         compensated: bool,
         accumulate: bool,

@@ -1,13 +1,13 @@
-"""Cuts a padded copy into blocks, and shares them among threads.
+"""Cuts a padded copy into boxes, and shares them among threads.
 
-A block with long runs, or whose windows hardly overlap, is gathered straight into the result.
+A box with long runs, or whose windows hardly overlap, is gathered straight into the result.
 Any other is staged: each cell is gathered into scratch about once, already padded, transposed
 and de-interleaved, and the result is then written in order, a run at a time, from a table.
 
 A result too large for the caches is streamed past them, which saves reading each line before it
 is written. That does not pay on fresh pages, which the system has just cleared into the cache.
 
-Each block has one writer, and cells are only moved, so the cut never shows in the result.
+Each box has one writer, and cells are only moved, so the cut never shows in the result.
 """
 
 from libc.stdint cimport int32_t
@@ -15,46 +15,20 @@ from libc.stdlib cimport labs
 from libc.string cimport memcpy
 
 cimport convkit._ext.core.runtime as runtime
-from convkit._ext.core.nests cimport MAX_DIMS, Padded, share_start, steps_below
-from convkit._ext.lowering.gather cimport Loop, gather
+from convkit._ext.core.boxes cimport MAX_DIMS, Box, Cut, count_boxes, cut_axis, find_box
+from convkit._ext.core.counting cimport ceil_div, share_start
+from convkit._ext.core.padding cimport Padded
 from convkit._ext.core.pages cimport ck_is_resident
+from convkit._ext.core.scratch cimport LINE_BYTES
 from convkit._ext.kernels.rows cimport CK_SPREAD_SLACK, CK_STREAMED_RUN, ck_pattern, ck_stream
-
-from convkit._ext.core.runtime import cache_bytes
+from convkit._ext.lowering.gather cimport Loop, gather
 
 cdef enum:
-    CACHE_LINE = 64
     TABLE_RUNS = 512
-    TASKS_PER_THREAD = 4  # few and long, so that threads seldom fault on the same huge page
     MOST_SCRATCH = 2 << 20
 
-cdef double BYTES_PER_CYCLE = 6
 cdef double LEAST_OVERLAP = 1.4  # result cells for each staged cell
-cdef double MOST_OVERLAP = 16    # blocks grow with the overlap, up to this
-
-cdef struct Tuning:
-    Py_ssize_t block_bytes   # of a block as it is gathered, into the result or into scratch
-    Py_ssize_t plane_bytes   # of result, when a staged block takes several whole planes
-    Py_ssize_t chunk_bytes   # the least that a block should write in one place
-    Py_ssize_t long_run      # runs of this many bytes are not staged
-    Py_ssize_t stream_above  # bytes read and written, beyond which the caches are of no use
-
-# Bypassing the caches doubles the time of a result that would have stayed in them. A last cache
-# of more than 32 MiB has many other cores to serve.
-cdef Py_ssize_t cache_share = min(cache_bytes(3), 32 << 20)
-cdef Py_ssize_t half_l2 = max(64 << 10, min(cache_bytes(2) // 2, 256 << 10))
-cdef Tuning tuning = Tuning(half_l2, 128 << 10, 4 << 10, 512, cache_share)
-
-
-def tune(**changes):
-    """Change fields of `Tuning` for the whole process, and return them all as they were."""
-    global tuning
-    cdef dict previous = tuning
-    if not changes.keys() <= previous.keys() or min(changes.values(), default=1) < 1:
-        raise ValueError(f"Give positive values for some of {list(previous)}, not {changes}.")
-    tuning = previous | changes
-    return previous
-
+cdef double MOST_OVERLAP = 16    # boxes grow with the overlap, up to this
 
 # Where an axis has two loops, the earlier is its major and the later its minor. `period` steps
 # of the major go as far as `shift` steps of the minor, so scratch needs only `period` of them,
@@ -63,21 +37,20 @@ cdef struct Sharing:
     int minor  # -1 unless this is a major loop whose steps can share cells
     Py_ssize_t period, shift
 
-cdef struct Job:
+cdef struct GatherJob:
     const Gather* g
     char* to
     bint staged, stream
-    Py_ssize_t blocks, tasks
-    Py_ssize_t tile[MAX_DIMS]
-    Py_ssize_t tiles[MAX_DIMS]
+    Py_ssize_t boxes, tasks
+    Cut cuts[MAX_DIMS]
     Sharing sharing[MAX_DIMS]
 
 # Step i of a loop finds its cells at i % period * step + i // period * jump in scratch.
 cdef struct Lookup:
     Py_ssize_t count, to_step, period, step, jump
 
-# How a block goes through scratch. Its innermost loops become a run, the next ones the table of
-# `pattern`, and the rest stay in `lookups`. Blocks of one shape share all this.
+# How a box goes through scratch. Its innermost loops become a run, the next ones the table of
+# `pattern`, and the rest stay in `lookups`. Boxes of one shape share all this.
 cdef struct Staging:
     Loop loops[MAX_DIMS]  # fill the scratch
     int lookup_count
@@ -100,8 +73,10 @@ cdef inline bint shares(const Sharing* sharing, const Loop* loops, int i) noexce
     )
 
 
-cdef Py_ssize_t lay_out_scratch(const Job* job, const Loop* loops, Loop* staged) noexcept nogil:
-    """The loops that stage a block. Returns their bytes, which are no more than the block's."""
+cdef Py_ssize_t lay_out_scratch(
+    const GatherJob* job, const Loop* loops, Loop* staged
+) noexcept nogil:
+    """The loops that stage a box. Returns their bytes, which are no more than the box's."""
     cdef int i, n = job.g.loop_count
     cdef Py_ssize_t size = job.g.size
     cdef const Sharing* sharing = &job.sharing[0]
@@ -131,7 +106,7 @@ cdef void spread(
         spread(staging, level + 1, to + i * loop.to_step, scratch + offset_of(loop, i), stream)
 
 
-cdef void plan_staging(const Job* job, const Loop* loops, Staging* staging) noexcept nogil:
+cdef void plan_staging(const GatherJob* job, const Loop* loops, Staging* staging) noexcept nogil:
     cdef Loop* staged = staging.loops
     cdef Lookup* lookups = staging.lookups
     cdef int32_t* offsets = staging.offsets
@@ -188,7 +163,7 @@ cdef inline Py_ssize_t source_offset(const Gather* g, const Py_ssize_t* starts) 
 cdef void look_ahead(
     const Gather* g, const Py_ssize_t* starts, const Loop* staged, ck_stream* stream
 ) noexcept nogil:
-    """If a staged block is about one piece of the source, have the stream fetch the next piece."""
+    """If a staged box is about one piece of the source, have the stream fetch the next piece."""
     cdef Py_ssize_t ends[MAX_DIMS]
     cdef Py_ssize_t last, span
     cdef int i
@@ -203,35 +178,35 @@ cdef void look_ahead(
 
 
 cdef void run_task(void* data, Py_ssize_t task, char* scratch) noexcept nogil:
-    cdef const Job* job = <const Job*>data
+    cdef const GatherJob* job = <const GatherJob*>data
     cdef const Gather* g = job.g
     cdef Py_ssize_t starts[MAX_DIMS]
     cdef Loop loops[MAX_DIMS]
     cdef Staging staging
     cdef ck_stream stream
     cdef char* to
-    cdef Py_ssize_t block, number, first, count
+    cdef Py_ssize_t number
+    cdef Box box
     cdef bint new_shape = True
     cdef int i
     stream.line = NULL
     stream.ahead = stream.ahead_end = NULL
     stream.first = stream.filled = 0
     memcpy(loops, g.loops, g.loop_count * sizeof(Loop))
-    for block in range(
-        share_start(job.blocks, job.tasks, task), share_start(job.blocks, job.tasks, task + 1)
+    for number in range(
+        share_start(job.boxes, job.tasks, task), share_start(job.boxes, job.tasks, task + 1)
     ):
-        to, number = job.to, block
+        if runtime.interrupted():
+            break
+        find_box(job.cuts, g.loop_count, number, &box)
+        to = job.to
         for i in range(g.axis_count):
             starts[i] = g.axes[i].start
-        for i in range(g.loop_count - 1, -1, -1):
-            if job.tiles[i] > 1:
-                first = number % job.tiles[i] * job.tile[i]
-                number //= job.tiles[i]
-                count = min(job.tile[i], g.loops[i].count - first)
-                new_shape |= count != loops[i].count
-                loops[i].count = count
-                starts[loops[i].axis] += first * loops[i].pitch
-                to += first * loops[i].to_step
+        for i in range(g.loop_count):
+            new_shape |= box.count[i] != loops[i].count
+            loops[i].count = box.count[i]
+            starts[loops[i].axis] += box.start[i] * loops[i].pitch
+            to += box.start[i] * loops[i].to_step
         if not job.staged:
             gather(g, starts, loops, to, job.stream)
             continue
@@ -250,7 +225,7 @@ cdef enum:  # what a loop is to its axis
     ALONE, MAJOR, MINOR
 
 
-cdef void pair_loops(Job* job, char* roles) noexcept nogil:
+cdef void pair_loops(GatherJob* job, char* roles) noexcept nogil:
     cdef const Gather* g = job.g
     cdef int major_of[MAX_DIMS]
     cdef int i, major
@@ -290,21 +265,19 @@ cdef Py_ssize_t direct_run(const Gather* g, const char* roles) noexcept nogil:
 
 
 cdef void cut(
-    Job* job, const char* roles, Py_ssize_t total, Py_ssize_t plane_limit, Py_ssize_t limit
+    GatherJob* job, const char* roles, Py_ssize_t total, Py_ssize_t plane_limit, Py_ssize_t limit
 ) noexcept nogil:
-    """Shorten the loops, outermost first, until a block of the result is within its limit.
+    """Shorten the loops, outermost first, until a box of the result is within its limit.
 
-    Taps that come before their windows go last, so a block uses each cell for all its taps.
+    Taps that come before their windows go last, so a box uses each cell for all its taps.
     """
     cdef const Gather* g = job.g
     cdef const Loop* loop
     cdef bint planes = True
-    cdef Py_ssize_t least, step, rest, most
+    cdef Py_ssize_t least, step, rest, most, boxes, run = runtime.tuning().copy_run_bytes
     cdef int i, late
-    job.blocks = 1
     for i in range(g.loop_count):
-        job.tile[i] = g.loops[i].count
-        job.tiles[i] = 1
+        job.cuts[i] = Cut(g.loops[i].count, g.loops[i].count, 1, 1)
     for late in range(2):
         for i in range(g.loop_count):
             loop = &g.loops[i]
@@ -312,23 +285,25 @@ cdef void cut(
             most = plane_limit if planes else limit
             if total <= most or late != (loop.is_taps and roles[i] == MAJOR):
                 continue
-            least = steps_below(tuning.chunk_bytes, loop.to_step)
+            least = ceil_div(run, loop.to_step)
             step = labs(g.axes[loop.axis].step)
             if roles[i] == ALONE and step:  # use whole cache lines of the source
-                least = max(least, min(<Py_ssize_t>CACHE_LINE, tuning.chunk_bytes) // step)
+                least = max(least, min(<Py_ssize_t>LINE_BYTES, run) // step)
             rest = total // loop.count
-            job.tiles[i] = steps_below(loop.count, max(most // rest, least))
-            job.tile[i] = steps_below(loop.count, job.tiles[i])
-            job.blocks *= job.tiles[i]
-            total = rest * job.tile[i]
+            boxes = ceil_div(loop.count, max(most // rest, least))
+            job.cuts[i] = cut_axis(loop.count, ceil_div(loop.count, boxes), 1)
+            total = rest * job.cuts[i].length
+    job.boxes = count_boxes(job.cuts, g.loop_count)
 
 
-cdef int gather_all(Gather* g, char* to, int threads) noexcept nogil:
-    cdef Job job
+cdef int gather_all(Gather* g, char* to, int threads, bint interruptible) noexcept nogil:
+    cdef const runtime.Tuning* tuning = runtime.tuning()
+    cdef runtime.Team team
+    cdef GatherJob job
     cdef char roles[MAX_DIMS]
     cdef Loop loops[MAX_DIMS]
     cdef Loop staged[MAX_DIMS]
-    cdef Py_ssize_t total = g.size, scratch = 0, share
+    cdef Py_ssize_t total = g.size, scratch = 0, share, tasks = 1
     cdef double overlap
     cdef int i
     for i in range(g.loop_count - 1, -1, -1):
@@ -338,34 +313,35 @@ cdef int gather_all(Gather* g, char* to, int threads) noexcept nogil:
         return 0
     job.g = g
     job.to = to
-    threads = runtime.team_size(threads, total / BYTES_PER_CYCLE)
-    share = total if threads == 1 else total // (threads * TASKS_PER_THREAD)
+    team = runtime.team_for(threads, total / tuning.bytes_per_cycle)
+    team.interruptible = interruptible
+    if team.threads > 1:
+        tasks = team.threads * tuning.copy_tasks_a_thread
+    share = total // tasks
     pair_loops(&job, roles)
     overlap = min(<double>total / lay_out_scratch(&job, g.loops, staged), MOST_OVERLAP)
     job.stream = (
-        total + total / overlap > tuning.stream_above
+        total + total / overlap > tuning.stream_bytes
         and runtime.row_kernels().streams
         and ck_is_resident(to + total // 2)
     )
     if job.stream:
         job.staged = direct_run(g, roles) < CK_STREAMED_RUN
     else:
-        job.staged = direct_run(g, roles) < tuning.long_run and overlap >= LEAST_OVERLAP
+        job.staged = direct_run(g, roles) < tuning.long_run_bytes and overlap >= LEAST_OVERLAP
     if job.staged:
         cut(
-            &job, roles, total, min(tuning.plane_bytes, share),
-            min(<Py_ssize_t>(tuning.block_bytes * overlap), share),
+            &job, roles, total, min(tuning.copy_plane_bytes, share),
+            min(<Py_ssize_t>(tuning.copy_box_bytes * overlap), share),
         )
         for i in range(g.loop_count):
             loops[i] = g.loops[i]
-            loops[i].count = job.tile[i]
+            loops[i].count = job.cuts[i].length
         scratch = lay_out_scratch(&job, loops, staged)
         job.staged = scratch <= MOST_SCRATCH
     if not job.staged:
         scratch = 0
-        share = min(tuning.block_bytes, share)
+        share = min(tuning.copy_box_bytes, share)
         cut(&job, roles, total, share, share)
-    job.tasks = 1 if threads == 1 else min(job.blocks, threads * TASKS_PER_THREAD)
-    return runtime.run_tasks_before_blas(
-        run_task, &job, job.tasks, threads, scratch + CK_SPREAD_SLACK
-    )
+    job.tasks = min(job.boxes, tasks)
+    return runtime.run_tasks_nogil(run_task, &job, job.tasks, team, scratch + CK_SPREAD_SLACK)

@@ -3,7 +3,8 @@
 # Each loop of the target moves along one axis of the source, and an axis has at most two loops
 # (its taps and its windows). Cells are `size` opaque bytes.
 
-from convkit._ext.core.nests cimport MAX_DIMS, Padded
+from convkit._ext.core.boxes cimport MAX_DIMS
+from convkit._ext.core.padding cimport Padded
 
 cdef struct SourceAxis:
     Padded padded
@@ -27,7 +28,7 @@ cdef struct Gather:
     SourceAxis axes[MAX_DIMS]
     Loop loops[MAX_DIMS]  # in the target's order
 
-# Write the block that `loops` describe, in place of `g.loops`, from the positions `starts`.
+# Write the box that `loops` describe, in place of `g.loops`, from the positions `starts`.
 # Every count is at least 1. One thread does it all.
 cdef void gather(
     const Gather* g, const Py_ssize_t* starts, const Loop* loops, char* to, bint stream

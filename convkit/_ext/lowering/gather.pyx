@@ -1,29 +1,28 @@
-"""One block of a padded copy. See gather.pxd.
+"""One box of a padded copy. See gather.pxd.
 
-The axes on which the block meets padding are cut into stretches. One stretch of each axis makes
-a strided box that is all copy or all fill, so no kernel tests a border.
+The axes on which the box meets padding are cut into stretches. One stretch of each axis makes
+a strided nest that is all copy or all fill, so no kernel tests a border.
 """
 
 from libc.string cimport memcpy, memset
 
 cimport convkit._ext.core.runtime as runtime
+from convkit._ext.core.counting cimport ceil_div
 from convkit._ext.core.nests cimport (
-    KERNEL_DIMS, Box, Cursor, Stretch, advance, innermost, kernel_dims, rewind, simplify, sink,
-    steps_below, stretch_at, take_run,
+    KERNEL_DIMS, Cursor, Nest, advance, innermost, kernel_dims, longer_loop, rewind, simplify,
+    sink, take_run,
 )
+from convkit._ext.core.padding cimport CONSTANT, Stretch, stretch_at
 from convkit._ext.kernels.move cimport ck_block, ck_movers
 from convkit._ext.kernels.rows cimport CK_MARGIN_PIECES, ck_dim, ck_margins, ck_piece, ck_rows
 from convkit._ext.kernels.types cimport CK_F32, CK_F64
-from convkit._ext.core.staging cimport CONSTANT
 
 cdef enum:
     FILL_BYTES = 512  # fill is copied from this many bytes of repeated cells
-    SHORT_LOOP = 4    # an innermost loop of so few short runs gives way to a longer one
-    SHORT_RUN = 32
     PIECE = 16        # bytes in a piece of margin
     LONGEST_MARGIN_RUN = 4096  # beside longer runs, padding costs little however it is written
 
-# An axis on which the block meets padding. For each step of `outer`, `inner` is cut up.
+# An axis on which the box meets padding. For each step of `outer`, `inner` is cut up.
 cdef struct Border:
     const SourceAxis* axis
     Py_ssize_t start
@@ -37,7 +36,7 @@ cdef struct Walk:
     bint stream
     int border_count
     Border borders[MAX_DIMS]
-    ck_dim dims[MAX_DIMS + 1]  # the current box; the last stands for a missing loop
+    ck_dim dims[MAX_DIMS + 1]  # the current nest; the last stands for a missing loop
     # If the kernel writes the padding of the rows, `row` is their loop, without that padding.
     ck_dim* row
     Py_ssize_t low, high  # cells of that padding
@@ -47,10 +46,10 @@ cdef struct Walk:
     char fills[FILL_BYTES]
 
 
-cdef bint suits_movers(Box* box, Py_ssize_t run, int lanes) noexcept nogil:
-    """Whether the box takes alternate words from long rows, or is a transposition. In that case
+cdef bint suits_movers(Nest* nest, Py_ssize_t run, int lanes) noexcept nogil:
+    """Whether the nest takes alternate words from long rows, or is a transposition. In that case
     its loops are reordered to show it."""
-    cdef const ck_dim* last = innermost(box)
+    cdef const ck_dim* last = innermost(nest)
     cdef int i
     if last.to_step != run or last.count <= 2:
         return False
@@ -58,80 +57,78 @@ cdef bint suits_movers(Box* box, Py_ssize_t run, int lanes) noexcept nogil:
         return True
     if run == 4 and 0 < last.from_step <= 4 * run and last.count >= 4:
         return False  # the row kernel packs these
-    for i in range(KERNEL_DIMS, box.ndim - 1):
-        if box.dims[i].from_step == run and box.dims[i].count > 2:
-            sink(box, i, box.ndim - 2)
+    for i in range(KERNEL_DIMS, nest.ndim - 1):
+        if nest.dims[i].from_step == run and nest.dims[i].count > 2:
+            sink(nest, i, nest.ndim - 2)
             return True
     return False
 
 
-cdef bint interleave_words(Box* box, char* to, const char* array, int code) noexcept nogil:
-    """Copy the box if it merges pairs of rows, a word from each in turn."""
+cdef bint interleave_words(Nest* nest, char* to, const char* array, int code) noexcept nogil:
+    """Copy the nest if it merges pairs of rows, a word from each in turn."""
     cdef Py_ssize_t run = runtime.movers(code).size
-    cdef ck_dim pair = innermost(box)[0], row = box.dims[box.ndim - 2]
+    cdef ck_dim pair = innermost(nest)[0], row = nest.dims[nest.ndim - 2]
     cdef Cursor at
     if not (
         pair.count == 2 and pair.to_step == run
         and row.count > 2 and row.to_step == 2 * run and row.from_step == run
     ):
         return False
-    box.ndim -= 2
-    rewind(&at, box)
+    nest.ndim -= 2
+    rewind(&at, nest)
     while True:
         runtime.overlap_kernels(code).interleave(
-            to + at.to, array + at.source, kernel_dims(box), 2 * row.count, pair.from_step
+            to + at.to, array + at.source, kernel_dims(nest), 2 * row.count, pair.from_step
         )
-        if not advance(&at, box):
+        if not advance(&at, nest):
             return True
 
 
-cdef bint move_words(Box* box, char* to, const char* array, Py_ssize_t run) noexcept nogil:
+cdef bint move_words(Nest* nest, char* to, const char* array, Py_ssize_t run) noexcept nogil:
     """Copy runs of 4 or 8 bytes with the movers of floats, which keep every bit, if that pays."""
     cdef int i, code = CK_F32 if run == 4 else CK_F64
     cdef const ck_movers* move = runtime.movers(code)
     cdef ck_block block
     cdef Cursor at
-    if interleave_words(box, to, array, code):
+    if interleave_words(nest, to, array, code):
         return True
-    if not suits_movers(box, run, move.lanes):
+    if not suits_movers(nest, run, move.lanes):
         return False
-    cdef const ck_dim* dims = kernel_dims(box)
+    cdef const ck_dim* dims = kernel_dims(nest)
     for i in range(KERNEL_DIMS):
         block.count[i] = dims[i].count
         block.array_step[i] = dims[i].from_step
         block.scratch_step[i] = dims[i].to_step
-    rewind(&at, box)
+    rewind(&at, nest)
     while True:
         move.load(to + at.to, array + at.source, &block, code)
-        if not advance(&at, box):
+        if not advance(&at, nest):
             return True
 
 
 cdef void copy_runs(
-    const Walk* w, Box* box, char* to, const char* array, Py_ssize_t run, const ck_margins* margins
+    const Walk* w, Nest* nest, char* to, const char* array, Py_ssize_t run,
+    const ck_margins* margins,
 ) noexcept nogil:
     cdef Cursor at
-    cdef int i
-    if run <= SHORT_RUN and innermost(box).count <= SHORT_LOOP:
-        for i in range(box.ndim - 2, KERNEL_DIMS - 1, -1):
-            if box.dims[i].count > 2 * SHORT_LOOP:
-                sink(box, i, box.ndim - 1)
-                break
-    rewind(&at, box)
+    cdef int longer = longer_loop(nest, run)
+    if longer >= 0:
+        sink(nest, longer, nest.ndim - 1)
+    rewind(&at, nest)
     while True:
-        w.kernels.copy(to + at.to, array + at.source, kernel_dims(box), run, margins, w.stream)
-        if not advance(&at, box):
+        w.kernels.copy(to + at.to, array + at.source, kernel_dims(nest), run, margins, w.stream)
+        if not advance(&at, nest):
             return
 
 
-cdef void copy_box(const Walk* w, char* to, const char* array) noexcept nogil:
-    cdef Box box
-    simplify(&box, w.dims, w.g.loop_count)
-    cdef Py_ssize_t run = take_run(&box, w.g.size)
+cdef void copy_nest(const Walk* w, char* to, const char* array) noexcept nogil:
+    cdef Nest nest
+    simplify(&nest, w.dims, w.g.loop_count)
+    cdef Py_ssize_t run = take_run(&nest, w.g.size)
     if w.row != NULL:
-        copy_runs(w, &box, to + w.low * w.g.size, array, run, &w.margins)
-    elif not ((run == 4 or run == 8) and move_words(&box, to, array, run)):
-        copy_runs(w, &box, to, array, run, NULL)
+        copy_runs(w, &nest, to + w.low * w.g.size, array, run, &w.margins)
+    elif not ((run == 4 or run == 8) and move_words(&nest, to, array, run)):
+        copy_runs(w, &nest, to, array, run, NULL)
 
 
 cdef const char* repeat_fill(Walk* w, const char* fill) noexcept nogil:
@@ -151,9 +148,9 @@ cdef const char* repeat_fill(Walk* w, const char* fill) noexcept nogil:
     return w.fills
 
 
-cdef void fill_box(Walk* w, char* to, const char* fill) noexcept nogil:
+cdef void fill_nest(Walk* w, char* to, const char* fill) noexcept nogil:
     cdef ck_dim dims[MAX_DIMS]
-    cdef Box box
+    cdef Nest nest
     cdef Py_ssize_t size = w.g.size, cells = 1, whole
     cdef const char* fills = repeat_fill(w, fill)
     cdef int i
@@ -161,22 +158,22 @@ cdef void fill_box(Walk* w, char* to, const char* fill) noexcept nogil:
         dims[i] = ck_dim(w.dims[i].count, w.dims[i].to_step, 0, 0)
     if w.row != NULL:
         dims[w.row - w.dims].count += w.low + w.high
-    simplify(&box, dims, w.g.loop_count)
-    if innermost(&box).to_step == size:
-        cells = innermost(&box).count
-        box.ndim -= 1
+    simplify(&nest, dims, w.g.loop_count)
+    if innermost(&nest).to_step == size:
+        cells = innermost(&nest).count
+        nest.ndim -= 1
     if cells > w.fill_count:
         whole = cells // w.fill_count
-        box.dims[box.ndim] = ck_dim(whole, w.fill_count * size, 0, 0)
-        box.ndim += 1
-        copy_runs(w, &box, to, fills, w.fill_count * size, NULL)
+        nest.dims[nest.ndim] = ck_dim(whole, w.fill_count * size, 0, 0)
+        nest.ndim += 1
+        copy_runs(w, &nest, to, fills, w.fill_count * size, NULL)
         # That may have reordered the loops.
-        simplify(&box, dims, w.g.loop_count)
-        box.ndim -= 1
+        simplify(&nest, dims, w.g.loop_count)
+        nest.ndim -= 1
         to += whole * w.fill_count * size
         cells -= whole * w.fill_count
     if cells:
-        copy_runs(w, &box, to, fills, cells * size, NULL)
+        copy_runs(w, &nest, to, fills, cells * size, NULL)
 
 
 cdef inline void set_dim(
@@ -189,10 +186,10 @@ cdef inline void set_dim(
 cdef void walk(Walk* w, int level, char* to, const char* array, const char* fill) noexcept nogil:
     """Cut up the borders from `level` on. `fill` is NULL unless an earlier stretch is fill."""
     if fill != NULL and (level == w.border_count or w.g.fill != NULL):
-        fill_box(w, to, fill)
+        fill_nest(w, to, fill)
         return
     if level == w.border_count:
-        copy_box(w, to, array)
+        copy_nest(w, to, array)
         return
     cdef const Border* b = &w.borders[level]
     cdef const Padded* axis = &b.axis.padded
@@ -203,7 +200,7 @@ cdef void walk(Walk* w, int level, char* to, const char* array, const char* fill
     while i < b.outer.count:
         position = b.start + i * b.outer.pitch
         if axis.first <= position and position + reach < axis.stop:
-            count = min(steps_below(axis.stop - reach - position, b.outer.pitch), b.outer.count - i)
+            count = min(ceil_div(axis.stop - reach - position, b.outer.pitch), b.outer.count - i)
             set_dim(b.outer_dim, count, b.outer.pitch, step)
             set_dim(b.inner_dim, b.inner.count, b.inner.pitch, step)
             walk(w, level + 1, to + i * b.outer.to_step, array + position * step, fill)
@@ -231,8 +228,8 @@ cdef void walk(Walk* w, int level, char* to, const char* array, const char* fill
 cdef Py_ssize_t steps_cut(const Border* b, const Loop* outer, const Loop* inner) noexcept nogil:
     """At how many steps of `outer` the inner loop would meet padding."""
     cdef Py_ssize_t reach = (inner.count - 1) * inner.pitch
-    cdef Py_ssize_t first = steps_below(b.axis.padded.first - b.start, outer.pitch)
-    cdef Py_ssize_t stop = steps_below(b.axis.padded.stop - (b.start + reach), outer.pitch)
+    cdef Py_ssize_t first = ceil_div(b.axis.padded.first - b.start, outer.pitch)
+    cdef Py_ssize_t stop = ceil_div(b.axis.padded.stop - (b.start + reach), outer.pitch)
     return outer.count - max(min(stop, outer.count) - first, 0)
 
 

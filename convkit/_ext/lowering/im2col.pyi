@@ -3,7 +3,7 @@ from typing import Any
 
 from convkit._args.dtypes import NDArray
 
-class Plan:
+class CopyPlan:
     def run(self, x: NDArray, out: NDArray, threads: int) -> None: ...
 
 def plan_pad(
@@ -11,8 +11,8 @@ def plan_pad(
     pads: Sequence[tuple[int, int]],
     mode: int,
     fills: Sequence[tuple[bytes, bytes]],
-) -> Plan: ...
-def plan_copy(shape: Sequence[int]) -> Plan: ...
+) -> CopyPlan: ...
+def plan_copy(shape: Sequence[int]) -> CopyPlan: ...
 def plan_im2col(
     batch: Sequence[int],
     channels: int,
@@ -21,4 +21,4 @@ def plan_im2col(
     order: int,
     mode: int,
     fill: bytes,
-) -> Plan: ...
+) -> CopyPlan: ...

@@ -1,12 +1,14 @@
-"""`pad` and `im2col`, described as loops for `blocks` to carry out."""
+"""`pad` and `im2col`, described as loops for `cutting` to carry out."""
 
 cimport numpy as cnp
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdlib cimport calloc, free, labs
 from libc.string cimport memcpy
 
+from convkit._ext.core.boxes cimport MAX_DIMS
+from convkit._ext.core.padding cimport padded_axis
+from convkit._ext.core.runtime cimport raise_for
 from convkit._ext.lowering.cutting cimport gather_all
-from convkit._ext.core.nests cimport MAX_DIMS, padded_axis
 from convkit._ext.lowering.gather cimport Gather, Loop, SourceAxis
 
 cnp.import_array()
@@ -123,12 +125,12 @@ cdef int im2col(
     g.size = itemsize
     g.mode = mode
     g.fill = <const char*>fill
-    status = gather_all(&g, <char*>out, threads)
+    status = gather_all(&g, <char*>out, threads, False)
     free(zeros)
-    return status
+    return IM2COL_NO_MEMORY if status else IM2COL_OK
 
 
-cdef class Plan:
+cdef class CopyPlan:
     """A padded copy, for a source of one shape and itemsize but any strides."""
 
     cdef Gather g
@@ -150,14 +152,13 @@ cdef class Plan:
             g.axes[i].step = cnp.PyArray_STRIDE(x, i) if cnp.PyArray_DIM(x, i) > 1 else g.size
         cdef char* to = <char*>cnp.PyArray_DATA(out)
         with nogil:
-            status = gather_all(&g, to, threads)
-        if status:
-            raise MemoryError("convkit could not allocate scratch memory.")
+            status = gather_all(&g, to, threads, True)
+        raise_for(status)
 
 
 def plan_pad(shape, pads, int mode, fills):
     """`fills` holds the bytes of (before, after) for each axis."""
-    cdef Plan plan = Plan()
+    cdef CopyPlan plan = CopyPlan()
     cdef Gather* g = &plan.g
     cdef int axis
     used = {fill for widths, pair in zip(pads, fills) for n, fill in zip(widths, pair) if n > 0}
@@ -184,7 +185,7 @@ def plan_copy(shape):
 
 def plan_im2col(batch, channels, bint channels_last, axes, int order, int mode, bytes fill):
     """`axes` are those of a `Geometry`."""
-    cdef Plan plan = Plan()
+    cdef CopyPlan plan = CopyPlan()
     cdef Py_ssize_t sizes[MAX_DIMS]
     cdef WindowAxis spatial[MAX_SPATIAL]
     cdef Py_ssize_t windows[MAX_SPATIAL]

@@ -1,5 +1,7 @@
 # What the builder of CNTK's maps shares with the kernels that read them.
 
+from convkit._ext.core.counting cimport ceil_div, int128
+
 cdef enum:
     MAX_RANK = 9  # _args.mapped.MAX_AXES
 
@@ -14,10 +16,6 @@ cdef inline MappedAxis read_axis(axis):
     a.size, a.kernel, a.stride, a.dilation, a.low, a.high = axis[:6]
     a.windows, a.maps, a.groups, a.shared = axis[6:]
     return a
-
-
-cdef extern from *:
-    ctypedef long long int128 "__int128"
 
 
 cdef inline Py_ssize_t group_of(const MappedAxis* axis, Py_ssize_t map) noexcept nogil:
@@ -35,11 +33,9 @@ cdef inline Py_ssize_t taps_before(
     const MappedAxis* axis, Py_ssize_t start, Py_ssize_t cell
 ) noexcept nogil:
     """How many taps of the window whose first is at `start` fall before `cell`."""
-    if cell <= start:
-        return 0
     if cell > start + (axis.kernel - 1) * axis.dilation:
         return axis.kernel
-    return (cell - start - 1) // axis.dilation + 1
+    return ceil_div(cell - start, axis.dilation)
 
 
 cdef inline Py_ssize_t window_start(

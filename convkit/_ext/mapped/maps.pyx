@@ -15,7 +15,7 @@ from libc.stdint cimport int32_t, int64_t
 
 import numpy as np
 
-from convkit._ext.core.runtime cimport panel_kernels, run_tasks, team_size
+from convkit._ext.core.runtime cimport panel_kernels, run_tasks, team_for
 from convkit._ext.kernels.panel cimport ck_panels
 from convkit._ext.kernels.types cimport CK_F32, CK_I64
 
@@ -44,7 +44,7 @@ cdef struct Prefix:
     size_t col, iwht
     Py_ssize_t row, combination, group
 
-cdef struct Job:
+cdef struct MapsJob:
     int ndim
     bint wide
     const ck_panels* kernels  # for cells of the entries' size
@@ -57,24 +57,24 @@ cdef struct Job:
     Py_ssize_t radix[2 * MAX_RANK]
     Py_ssize_t block[2 * MAX_RANK]
     size_t iwht_step[2 * MAX_RANK]
-    # A task takes `chunk` values of digit `split`, and one of each digit above.
+    # A task takes `share` values of digit `split`, and one of each digit above.
     int split
-    Py_ssize_t chunk, row_tasks, records_a_task
+    Py_ssize_t share, row_tasks, records_a_task
     Py_ssize_t* starts  # for each combination, its record in runs and in indices
     char* maps[6]
 
 
-cdef inline void put(const Job* job, int map, Py_ssize_t at, size_t value) noexcept nogil:
+cdef inline void put(const MapsJob* job, int map, Py_ssize_t at, size_t value) noexcept nogil:
     if job.wide:
         (<int64_t*>job.maps[map])[at] = <int64_t>value
     else:
         (<int32_t*>job.maps[map])[at] = <int32_t>value
 
 
-cdef Py_ssize_t stretch(
+cdef Py_ssize_t same_class_until(
     const MappedAxis* axis, Py_ssize_t group, Py_ssize_t window, Py_ssize_t end, Class* found
 ) noexcept nogil:
-    """Find a window's class, and return the end of a stretch, up to `end`, that shares it."""
+    """Find a window's class, and return where the windows that share it end, up to `end`."""
     cdef Py_ssize_t start = window_start(axis, group, window), before, gap
     cdef Py_ssize_t count = end - window
     cdef Py_ssize_t edges[2]
@@ -84,7 +84,7 @@ cdef Py_ssize_t stretch(
         before = taps_before(axis, start, edges[side])
         if before:  # the class holds until the last of these taps reaches the edge
             gap = edges[side] - start - (before - 1) * axis.dilation
-            count = min(count, (gap - 1) // axis.stride + 1)
+            count = min(count, ceil_div(gap, axis.stride))
         edges[side] = before
     found[0] = Class(edges[0], edges[1]) if edges[0] < edges[1] else Class(0, 0)
     return window + count
@@ -96,7 +96,7 @@ cdef void find_classes(const MappedAxis* axis, Classes* classes) noexcept nogil:
     while map < axis.maps:
         group, window = group_of(axis, map), 0
         while window < axis.windows:
-            window = stretch(axis, group, window, axis.windows, &found)
+            window = same_class_until(axis, group, window, axis.windows, &found)
             if not classes.numbers[found.first + found.stop]:
                 classes.listed[classes.count] = found
                 classes.count += 1
@@ -111,7 +111,7 @@ cdef struct Mask:
     Py_ssize_t skip, count, live  # taps before the first live one, up to the last, and live
 
 
-cdef void read_mask(const Job* job, Py_ssize_t combination, Mask* mask) noexcept nogil:
+cdef void read_mask(const MapsJob* job, Py_ssize_t combination, Mask* mask) noexcept nogil:
     cdef const Classes* classes
     cdef int a
     mask.skip, mask.count, mask.live = 0, 1, 1
@@ -127,7 +127,7 @@ cdef void read_mask(const Job* job, Py_ssize_t combination, Mask* mask) noexcept
 
 
 cdef void write_record(
-    const Job* job, const Mask* mask, Py_ssize_t run, Py_ssize_t index
+    const MapsJob* job, const Mask* mask, Py_ssize_t run, Py_ssize_t index
 ) noexcept nogil:
     """Visit the live taps in order. Each also gives its offset to the masked taps before it."""
     cdef Py_ssize_t tap[MAX_RANK]
@@ -160,7 +160,7 @@ cdef void write_record(
             offset -= width * step
 
 
-cdef void place_records(Job* job) noexcept nogil:
+cdef void place_records(MapsJob* job) noexcept nogil:
     """Fill `starts`, and write the two records that combinations share: whole and empty."""
     cdef Py_ssize_t run = 2 + 2 * job.taps, index = 1 + job.taps, combination
     cdef Py_ssize_t* start
@@ -187,7 +187,7 @@ cdef void place_records(Job* job) noexcept nogil:
             index += 1 + mask.live
 
 
-cdef void write_records(const Job* job, Py_ssize_t task) noexcept nogil:
+cdef void write_records(const MapsJob* job, Py_ssize_t task) noexcept nogil:
     cdef Py_ssize_t first = task * job.records_a_task, combination
     cdef Mask mask
     for combination in range(first, min(first + job.records_a_task, job.combinations)):
@@ -199,14 +199,14 @@ cdef void write_records(const Job* job, Py_ssize_t task) noexcept nogil:
 # Rows
 
 cdef inline void copy_rows(
-    const Job* job, int map, Py_ssize_t to, Py_ssize_t source, Py_ssize_t count, size_t delta
+    const MapsJob* job, int map, Py_ssize_t to, Py_ssize_t source, Py_ssize_t count, size_t delta
 ) noexcept nogil:
     cdef Py_ssize_t size = job.kernels.size
     job.kernels.shift(job.maps[map] + to * size, job.maps[map] + source * size, count, delta)
 
 
 cdef void repeat_rows(
-    const Job* job, int map, Py_ssize_t row, Py_ssize_t block, Py_ssize_t count, size_t step
+    const MapsJob* job, int map, Py_ssize_t row, Py_ssize_t block, Py_ssize_t count, size_t step
 ) noexcept nogil:
     """Extend the `block` rows from `row` to `count` blocks, each `step` above the last."""
     cdef Py_ssize_t total = block * count, piece = 0, at, rows
@@ -224,7 +224,7 @@ cdef void repeat_rows(
 
 
 cdef void fill_rows(
-    const Job* job, int digit, const Py_ssize_t* firsts, const Prefix* above
+    const MapsJob* job, int digit, const Py_ssize_t* firsts, const Prefix* above
 ) noexcept nogil:
     """Write this task's rows below `above`. `firsts` holds its first value of each digit."""
     if digit == 2 * job.ndim:
@@ -241,7 +241,7 @@ cdef void fill_rows(
     cdef Class found
     if digit <= job.split:
         value = firsts[digit]
-        end = min(end, value + (job.chunk if digit == job.split else 1))
+        end = min(end, value + (job.share if digit == job.split else 1))
     while value < end:
         here = above[0]
         here.row += value * job.block[digit]
@@ -250,7 +250,7 @@ cdef void fill_rows(
             here.group = group_of(axis, value)
             stop = min(end, first_map(axis, here.group + 1))
         else:
-            stop = stretch(axis, here.group, value, end, &found)
+            stop = same_class_until(axis, here.group, value, end, &found)
             centre = window_start(axis, here.group, value) + (axis.kernel - 1) // 2 * axis.dilation
             here.col += centre * job.cell_step[a]
             here.combination *= job.classes[a].count
@@ -267,16 +267,16 @@ cdef void fill_rows(
 
 # Every task owns a range of rows, or a range of records.
 cdef void build_task(void* data, Py_ssize_t task, char* scratch) noexcept nogil:
-    cdef const Job* job = <Job*>data
+    cdef const MapsJob* job = <MapsJob*>data
     cdef Py_ssize_t firsts[2 * MAX_RANK]
-    cdef Py_ssize_t chunks = (job.radix[job.split] - 1) // job.chunk + 1
+    cdef Py_ssize_t shares = ceil_div(job.radix[job.split], job.share)
     cdef Prefix top = Prefix(0, 0, 0, 0, 0)
     cdef int digit
     if task >= job.row_tasks:
         write_records(job, task - job.row_tasks)
         return
-    firsts[job.split] = task % chunks * job.chunk
-    task //= chunks
+    firsts[job.split] = task % shares * job.share
+    task //= shares
     for digit in range(job.split - 1, -1, -1):
         firsts[digit] = task % job.radix[digit]
         task //= job.radix[digit]
@@ -286,11 +286,11 @@ cdef void build_task(void* data, Py_ssize_t task, char* scratch) noexcept nogil:
 cdef class MapBuilder:
     """Sizes, and then writes, the maps of some `MappedAxis`es. Their indices must fit 64 bits."""
 
-    cdef Job job
+    cdef MapsJob job
     cdef list tables  # owns the memory that `job` points to
 
     def __init__(self, axes):
-        cdef Job* job = &self.job
+        cdef MapsJob* job = &self.job
         cdef MappedAxis* axis
         cdef size_t cells = 1, kernels = 1
         cdef Py_ssize_t rows = 1
@@ -325,7 +325,7 @@ cdef class MapBuilder:
 
     def record_lengths(self):
         """The lengths of `runs` and `indices`, as Python integers, which cannot overflow."""
-        cdef const Job* job = &self.job
+        cdef const MapsJob* job = &self.job
         cdef const Classes* classes
         cdef Py_ssize_t c, width, used
         cdef int128 widths
@@ -356,10 +356,10 @@ cdef class MapBuilder:
 
     def build(self, list arrays, int threads):
         """Fill six contiguous arrays of the right lengths, all int32 or all int64."""
-        cdef Job* job = &self.job
+        cdef MapsJob* job = &self.job
         cdef Py_ssize_t tasks
         cdef double cycles = 0
-        cdef int i, status
+        cdef int i
         for i in range(6):
             job.maps[i] = <char*>cnp.PyArray_DATA(arrays[i])
             cycles += arrays[i].size * (3 if i == RUNS or i == INDICES else 0.5)
@@ -370,12 +370,10 @@ cdef class MapBuilder:
         while job.block[job.split] > TASK_CELLS:
             job.row_tasks *= job.radix[job.split]
             job.split += 1
-        job.chunk = TASK_CELLS // job.block[job.split]
-        job.row_tasks *= (job.radix[job.split] - 1) // job.chunk + 1
+        job.share = TASK_CELLS // job.block[job.split]
+        job.row_tasks *= ceil_div(job.radix[job.split], job.share)
         job.records_a_task = TASK_CELLS // job.taps + 1
-        tasks = job.row_tasks + (job.combinations - 1) // job.records_a_task + 1
+        tasks = job.row_tasks + ceil_div(job.combinations, job.records_a_task)
         with nogil:
             place_records(job)
-            status = run_tasks(build_task, job, tasks, team_size(threads, cycles), 0)
-        if status:
-            raise MemoryError("There is no memory left to build the maps.")
+        run_tasks(build_task, job, tasks, team_for(threads, cycles), 0)

@@ -7,12 +7,12 @@ _Array = np.ndarray[Any, Any]
 
 PANEL: int
 
-class Engine:
+class MappedDriver:
     def __init__(
         self,
         axes: Sequence[Any],
         maps: Sequence[_Array],
-        passes: Sequence[Sequence[Any]],
+        rounds: Sequence[Sequence[Any]],
         first_lane_loop: int,
         weight_step: int,
         cycles: float,

@@ -1,6 +1,6 @@
 """Convolution and pooling on CNTK's maps.
 
-The work is a nest of loops (see _backends/cpu/mapped/plan.py), and a task is one tile of it. The
+The work is a nest of loops (see _backends/cpu/mapped/plan.py), and a task is one box of it. The
 outer loops choose a site: a set of windows that use the same kernels. The inner loops run over
 those windows and the batch, called lanes. At a site every operation is a matrix product, taken a
 panel at a time:
@@ -8,7 +8,7 @@ panel at a time:
     y(maps, lanes) = w(maps, taps) @ x(taps, lanes)
 
 An average is the product with weights of one. Panels are cut by the shapes alone and the plan
-gives every cell one writer in a pass, so each thread count gives the same bits.
+gives every cell one writer in a round, so each thread count gives the same bits.
 
 The caller guarantees contiguous, aligned, non-empty arrays of the geometry's shapes, in a type
 that the kernels compute in. Nothing is checked here.
@@ -17,12 +17,15 @@ that the kernels compute in. Nothing is checked here.
 cimport numpy as cnp
 from libc.string cimport memcpy, memset
 
-from convkit._ext.mapped.maps cimport MAX_RANK, MappedAxis, first_map, read_axis, taps_before, window_start
-from convkit._ext.core.runtime cimport panel_kernels, run_tasks, team_size
+from convkit._ext.core.counting cimport ceil_div
+from convkit._ext.core.runtime cimport Team, interrupted, panel_kernels, run_tasks, team_for
 from convkit._ext.kernels.panel cimport (
     CK_PANEL, CK_PITCH, ck_entry, ck_matrix, ck_panels, ck_segment, ck_windows
 )
 from convkit._ext.kernels.types cimport CK_F32, CK_F64, CK_I64
+from convkit._ext.mapped.maps cimport (
+    MAX_RANK, MappedAxis, first_map, read_axis, taps_before, window_start
+)
 
 cnp.import_array()
 
@@ -35,12 +38,12 @@ cdef enum:
     MAX_LOOPS = 2 * MAX_RANK + 4
     ZERO_BYTES = 1 << 18  # cleared by one task
 
-# A pass takes tiles first, first + skip, ... of `tile` values each.
-cdef struct Loop:
-    Py_ssize_t count, row_step, axis, tile, first, skip
+# A round takes boxes first, first + skip, ... of `box` values each.
+cdef struct MappedLoop:
+    Py_ssize_t count, row_step, axis, box, first, skip
 
-cdef struct Job:
-    void (*at_site)(const Job*, Site*) noexcept nogil
+cdef struct MappedJob:
+    void (*at_site)(const MappedJob*, Site*) noexcept nogil
     const ck_panels* kernels
     const ck_panels* x_kernels  # differ only where x is searched for winners
     char* x
@@ -57,8 +60,8 @@ cdef struct Job:
     bint wide
     int ndim, loop_count, batch_loop
     MappedAxis axes[MAX_RANK]
-    Loop loops[MAX_LOOPS]
-    Py_ssize_t cells, weights, weight_step, line_cell_step
+    MappedLoop loops[MAX_LOOPS]
+    Py_ssize_t cells, weights, weight_step, lane_cell_step
 
 cdef struct Scratch:
     double x[CK_PANEL * CK_PITCH]
@@ -105,7 +108,7 @@ cdef inline bint advance(Site* site, int outermost, int stop) noexcept nogil:
 
 # Lanes
 
-cdef double divisor(const Job* job, const Site* site, Py_ssize_t row) noexcept nogil:
+cdef double divisor(const MappedJob* job, const Site* site, Py_ssize_t row) noexcept nogil:
     """What the average of the current window divides by."""
     cdef Py_ssize_t window[MAX_RANK]
     cdef Py_ssize_t count = 1, start
@@ -126,13 +129,13 @@ cdef double divisor(const Job* job, const Site* site, Py_ssize_t row) noexcept n
     return max(count, 1)
 
 
-cdef bint next_lanes(const Job* job, Site* site) noexcept nogil:
+cdef bint next_lanes(const MappedJob* job, Site* site) noexcept nogil:
     """Take the next panel's windows from the maps. After the last, returns False and rewinds."""
     cdef ck_windows* windows = &site.windows
     cdef ck_segment* segment
-    cdef int line = job.loop_count - 1, i
+    cdef int last = job.loop_count - 1, i
     cdef Py_ssize_t row, most, item
-    if not site.lanes_left:
+    if not site.lanes_left or interrupted():
         site.lanes_left = True
         return False
     windows.count = windows.lanes = 0
@@ -146,22 +149,22 @@ cdef bint next_lanes(const Job* job, Site* site) noexcept nogil:
         segment.run = ck_entry(job.row_run, job.wide, row)
         if job.divides:
             segment.divisor = divisor(job, site, row)
-        most = min(site.end[line] - site.index[line], CK_PANEL - windows.lanes)
-        if line == job.batch_loop:
+        most = min(site.end[last] - site.index[last], CK_PANEL - windows.lanes)
+        if last == job.batch_loop:
             segment.count = most
         else:
             if job.overhangs:  # the last window has a divisor of its own
-                most = min(most, job.loops[line].count - 1 - site.index[line])
+                most = min(most, job.loops[last].count - 1 - site.index[last])
             segment.count = same_records(job, row, windows.row_step, most)
         windows.count += 1
         windows.lanes += segment.count
-        site.index[line] += segment.count - 1
+        site.index[last] += segment.count - 1
         site.lanes_left = advance(site, job.batch_loop, job.loop_count)
     return True
 
 
 cdef inline Py_ssize_t same_records(
-    const Job* job, Py_ssize_t row, Py_ssize_t step, Py_ssize_t most
+    const MappedJob* job, Py_ssize_t row, Py_ssize_t step, Py_ssize_t most
 ) noexcept nogil:
     """How many rows from `row`, at least one, share its record."""
     cdef Py_ssize_t count = 1, run = ck_entry(job.row_run, job.wide, row)
@@ -185,7 +188,7 @@ cdef inline ck_matrix taps_by_lanes(const Site* site, double* panel) noexcept no
 
 
 cdef inline ck_matrix weights_at(
-    const Job* job, const Site* site, Py_ssize_t map, Py_ssize_t tap
+    const MappedJob* job, const Site* site, Py_ssize_t map, Py_ssize_t tap
 ) noexcept nogil:
     cdef Py_ssize_t size = job.kernels.size
     if job.w != NULL:
@@ -195,12 +198,12 @@ cdef inline ck_matrix weights_at(
     return ck_matrix(&ONES_F64[0], 0, 1)
 
 
-cdef inline char* output_at(const Job* job, Py_ssize_t map) noexcept nogil:
+cdef inline char* output_at(const MappedJob* job, Py_ssize_t map) noexcept nogil:
     return job.y + map * job.loops[MAPS].row_step * job.kernels.size
 
 
 cdef inline ck_matrix gather(
-    const Job* job, Site* site, Py_ssize_t tap, Py_ssize_t taps
+    const MappedJob* job, Site* site, Py_ssize_t tap, Py_ssize_t taps
 ) noexcept nogil:
     cdef ck_matrix panel = taps_by_lanes(site, site.scratch.x)
     job.kernels.gather(panel, job.x, &site.windows, tap, taps, False)
@@ -208,7 +211,7 @@ cdef inline ck_matrix gather(
 
 
 cdef inline void load_maps(
-    const Job* job, Site* site, Py_ssize_t map, Py_ssize_t maps
+    const MappedJob* job, Site* site, Py_ssize_t map, Py_ssize_t maps
 ) noexcept nogil:
     cdef Py_ssize_t step = job.loops[MAPS].row_step
     job.kernels.load_maps(site.scratch.y, output_at(job, map), &site.windows, step, maps)
@@ -217,7 +220,7 @@ cdef inline void load_maps(
 
 
 cdef inline void store_maps(
-    const Job* job, Site* site, Py_ssize_t map, Py_ssize_t maps, Py_ssize_t pitch
+    const MappedJob* job, Site* site, Py_ssize_t map, Py_ssize_t maps, Py_ssize_t pitch
 ) noexcept nogil:
     cdef Py_ssize_t step = job.loops[MAPS].row_step
     job.kernels.store_maps(
@@ -226,7 +229,7 @@ cdef inline void store_maps(
 
 
 cdef inline void add_product(
-    const Job* job, Scratch* scratch, Py_ssize_t earlier_terms, ck_matrix a, ck_matrix b,
+    const MappedJob* job, Scratch* scratch, Py_ssize_t earlier_terms, ck_matrix a, ck_matrix b,
     Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t depth,
 ) noexcept nogil:
     """Add a @ b to the total, which the first term starts."""
@@ -241,7 +244,9 @@ cdef inline void add_product(
 
 # The operations, each on one site
 
-cdef void sum_taps(const Job* job, Site* site, Py_ssize_t map, Py_ssize_t maps) noexcept nogil:
+cdef void sum_taps(
+    const MappedJob* job, Site* site, Py_ssize_t map, Py_ssize_t maps
+) noexcept nogil:
     cdef Py_ssize_t tap = 0, taps
     while tap < site.end[TAPS]:
         taps = panel_part(tap, site.end[TAPS])
@@ -252,25 +257,27 @@ cdef void sum_taps(const Job* job, Site* site, Py_ssize_t map, Py_ssize_t maps) 
         tap += taps
 
 
-cdef void forward(const Job* job, Site* site) noexcept nogil:
+cdef void forward(const MappedJob* job, Site* site) noexcept nogil:
     cdef Py_ssize_t map, maps
     while next_lanes(job, site):
         map = 0
-        while map < site.maps:
+        while map < site.maps and not interrupted():
             maps = panel_part(map, site.maps)
             sum_taps(job, site, map, maps)
             store_maps(job, site, map, maps, CK_PITCH)
             map += maps
 
 
-cdef void average(const Job* job, Site* site) noexcept nogil:
+cdef void average(const MappedJob* job, Site* site) noexcept nogil:
     while next_lanes(job, site):
         sum_taps(job, site, 0, 1)
         job.kernels.divide(site.scratch.total, &site.windows, 1)
         store_maps(job, site, 0, site.maps, 0)
 
 
-cdef void sum_maps(const Job* job, Site* site, Py_ssize_t tap, Py_ssize_t taps) noexcept nogil:
+cdef void sum_maps(
+    const MappedJob* job, Site* site, Py_ssize_t tap, Py_ssize_t taps
+) noexcept nogil:
     cdef Py_ssize_t map = 0, maps, lanes = site.windows.lanes
     cdef ck_matrix w, dy = rows_of(site.scratch.y)
     while map < site.maps:
@@ -284,12 +291,12 @@ cdef void sum_maps(const Job* job, Site* site, Py_ssize_t tap, Py_ssize_t taps) 
         map += maps
 
 
-cdef void backward(const Job* job, Site* site) noexcept nogil:
+cdef void backward(const MappedJob* job, Site* site) noexcept nogil:
     cdef Py_ssize_t tap, taps
     cdef ck_matrix shares = taps_by_lanes(site, site.scratch.total)
     while next_lanes(job, site):
         tap = site.begin[TAPS]
-        while tap < site.end[TAPS]:
+        while tap < site.end[TAPS] and not interrupted():
             taps = panel_part(tap, site.end[TAPS])
             sum_maps(job, site, tap, taps)
             job.kernels.scatter_add(job.dx, shares, &site.windows, tap, taps)
@@ -297,7 +304,8 @@ cdef void backward(const Job* job, Site* site) noexcept nogil:
 
 
 cdef void sum_lanes(
-    const Job* job, Site* site, Py_ssize_t map, Py_ssize_t maps, Py_ssize_t tap, Py_ssize_t taps
+    const MappedJob* job, Site* site, Py_ssize_t map, Py_ssize_t maps, Py_ssize_t tap,
+    Py_ssize_t taps,
 ) noexcept nogil:
     cdef Py_ssize_t terms = 0
     while next_lanes(job, site):
@@ -309,7 +317,7 @@ cdef void sum_lanes(
         terms += 1
 
 
-cdef void weight_sums(const Job* job, Site* site) noexcept nogil:
+cdef void weight_sums(const MappedJob* job, Site* site) noexcept nogil:
     cdef Py_ssize_t map = 0, maps, tap, taps, i, size = job.kernels.size
     while map < site.maps:
         maps, tap = panel_part(map, site.maps), site.begin[TAPS]
@@ -325,7 +333,7 @@ cdef void weight_sums(const Job* job, Site* site) noexcept nogil:
         map += maps
 
 
-cdef void search(const Job* job, Site* site, Py_ssize_t* winners) noexcept nogil:
+cdef void search(const MappedJob* job, Site* site, Py_ssize_t* winners) noexcept nogil:
     """Leave each lane's maximum in the total."""
     cdef Scratch* scratch = site.scratch
     cdef Py_ssize_t tap = 0, taps
@@ -336,13 +344,13 @@ cdef void search(const Job* job, Site* site, Py_ssize_t* winners) noexcept nogil
         tap += taps
 
 
-cdef void maximum(const Job* job, Site* site) noexcept nogil:
+cdef void maximum(const MappedJob* job, Site* site) noexcept nogil:
     while next_lanes(job, site):
         search(job, site, NULL)
         store_maps(job, site, 0, site.maps, 0)
 
 
-cdef void reward(const Job* job, Site* site) noexcept nogil:
+cdef void reward(const MappedJob* job, Site* site) noexcept nogil:
     cdef Scratch* scratch = site.scratch
     cdef Py_ssize_t map, maps
     while next_lanes(job, site):
@@ -357,11 +365,11 @@ cdef void reward(const Job* job, Site* site) noexcept nogil:
 
 # Tasks
 
-cdef inline Py_ssize_t tiles_of(const Loop* loop) noexcept nogil:
-    return ((loop.count - 1) // loop.tile - loop.first) // loop.skip + 1
+cdef inline Py_ssize_t boxes_of(const MappedLoop* loop) noexcept nogil:
+    return ((loop.count - 1) // loop.box - loop.first) // loop.skip + 1
 
 
-cdef bint enter_site(const Job* job, Site* site) noexcept nogil:
+cdef bint enter_site(const MappedJob* job, Site* site) noexcept nogil:
     """Find the current site's first row, and its maps in this task. Returns False for none."""
     cdef Py_ssize_t first = 0, end = site.end[MAPS]
     cdef int i
@@ -375,31 +383,31 @@ cdef bint enter_site(const Job* job, Site* site) noexcept nogil:
     return site.maps > 0
 
 
-cdef void run_tile(void* data, Py_ssize_t task, char* scratch) noexcept nogil:
-    cdef const Job* job = <Job*>data
-    cdef const Loop* loop
+cdef void run_box(void* data, Py_ssize_t task, char* scratch) noexcept nogil:
+    cdef const MappedJob* job = <MappedJob*>data
+    cdef const MappedLoop* loop
     cdef Site site
-    cdef Py_ssize_t tiles, kernel, lanes = 1, lane_tiles = 1, weights = 0
+    cdef Py_ssize_t boxes, kernel, lanes = 1, lane_boxes = 1, weights = 0
     cdef int i
     for i in range(job.loop_count - 1, -1, -1):
         loop = &job.loops[i]
-        tiles = tiles_of(loop)
-        site.index[i] = site.begin[i] = (loop.first + task % tiles * loop.skip) * loop.tile
-        site.end[i] = min(site.begin[i] + loop.tile, loop.count)
+        boxes = boxes_of(loop)
+        site.index[i] = site.begin[i] = (loop.first + task % boxes * loop.skip) * loop.box
+        site.end[i] = min(site.begin[i] + loop.box, loop.count)
         if i >= job.batch_loop:
             lanes *= site.end[i] - site.begin[i]
-            if job.at_site == weight_sums:  # each tile of lanes sums into weights of its own
-                weights += task % tiles * lane_tiles * job.weights
-                lane_tiles *= tiles
-        task //= tiles
+            if job.at_site == weight_sums:  # each box of lanes sums into weights of its own
+                weights += task % boxes * lane_boxes * job.weights
+                lane_boxes *= boxes
+        task //= boxes
     site.scratch = <Scratch*>scratch
     site.thin = lanes < job.kernels.lanes and lanes < site.end[TAPS] - site.begin[TAPS]
     site.lanes_left = True
     site.windows.segments = site.scratch.segments
-    site.windows.cell_step = job.line_cell_step
+    site.windows.cell_step = job.lane_cell_step
     site.windows.row_step = job.loops[job.loop_count - 1].row_step
     site.windows.runs, site.windows.wide = job.runs, job.wide
-    while True:
+    while not interrupted():
         if enter_site(job, &site):
             if job.w != NULL:
                 kernel = weights + ck_entry(job.iwht, job.wide, site.row)
@@ -431,62 +439,57 @@ cdef const ck_panels* kernels_for(cnp.ndarray array):
     )
 
 
-cdef class Engine:
-    """Runs one plan. Calls share nothing that changes, so threads may share an engine."""
+cdef class MappedDriver:
+    """Runs one plan. Calls share nothing that changes, so threads may share a driver."""
 
-    cdef Job job
+    cdef MappedJob job
     cdef object maps  # owns the memory that `job` points to
-    cdef list passes
+    cdef list rounds
     cdef double cycles
 
-    def __init__(self, axes, maps, passes, int first_lane_loop, weight_step, double cycles):
-        cdef Job* job = &self.job
-        cdef int a, line_axis = passes[0][len(passes[0]) - 1].axis
-        self.maps, self.passes, self.cycles = maps, list(passes), cycles
+    def __init__(self, axes, maps, rounds, int first_lane_loop, weight_step, double cycles):
+        cdef MappedJob* job = &self.job
+        cdef int a, last_axis = rounds[0][len(rounds[0]) - 1].axis
+        self.maps, self.rounds, self.cycles = maps, list(rounds), cycles
         job.col, job.iwht, job.row_run = cells_of(maps[0]), cells_of(maps[1]), cells_of(maps[2])
         job.runs, job.row_indices = cells_of(maps[3]), cells_of(maps[4])
         job.indices, job.wide = cells_of(maps[5]), maps[0].itemsize == 8
-        job.ndim, job.loop_count, job.batch_loop = len(axes), len(passes[0]), first_lane_loop
+        job.ndim, job.loop_count, job.batch_loop = len(axes), len(rounds[0]), first_lane_loop
         job.weight_step, job.cells = weight_step, 1
         for a in range(job.ndim - 1, -1, -1):
             job.axes[a] = read_axis(axes[a])
             job.overhangs |= axes[a].whole.overhang > 0
-            if a == line_axis:
-                job.line_cell_step = job.cells * job.axes[a].stride
+            if a == last_axis:
+                job.lane_cell_step = job.cells * job.axes[a].stride
             job.cells *= job.axes[a].size
-        if line_axis < 0:
-            job.line_cell_step = job.cells
+        if last_axis < 0:
+            job.lane_cell_step = job.cells
 
-    cdef Job start(self, void (*at_site)(const Job*, Site*) noexcept nogil, x, y, w):
-        cdef Job job = self.job
+    cdef MappedJob start(self, void (*at_site)(const MappedJob*, Site*) noexcept nogil, x, y, w):
+        cdef MappedJob job = self.job
         job.at_site = at_site
         job.x, job.y, job.w = cells_of(x), cells_of(y), cells_of(w)
         job.kernels = kernels_for(y)
         job.x_kernels = job.kernels if x is None else kernels_for(x)
         return job
 
-    cdef run(self, Job job, int threads, dx=None):
-        """Run every pass. They add into `dx`, which is cleared first."""
+    cdef run(self, MappedJob job, int threads, dx=None):
+        """Run every round. They add into `dx`, which is cleared first."""
         cdef Bytes bytes = Bytes(cells_of(dx), 0 if dx is None else dx.nbytes)
-        cdef Loop* loop
-        cdef Py_ssize_t tasks = (bytes.count + ZERO_BYTES - 1) // ZERO_BYTES
-        cdef int i, status = 0, team = team_size(threads, self.cycles / len(self.passes))
+        cdef MappedLoop* loop
+        cdef Py_ssize_t tasks = ceil_div(bytes.count, ZERO_BYTES)
+        cdef Team team = team_for(threads, self.cycles / len(self.rounds))
+        cdef int i
         job.dx = bytes.start
         if tasks:
-            with nogil:
-                status = run_tasks(
-                    clear_part, &bytes, tasks, team_size(threads, bytes.count / 8.0), 0
-                )
-        for loops in self.passes:
+            run_tasks(clear_part, &bytes, tasks, team_for(threads, bytes.count / 8.0), 0)
+        for loops in self.rounds:
             tasks = 1
             for i in range(job.loop_count):
                 loop = &job.loops[i]
-                loop.count, loop.row_step, loop.axis, loop.tile, loop.first, loop.skip = loops[i]
-                tasks *= tiles_of(loop)
-            with nogil:
-                status |= run_tasks(run_tile, &job, tasks, team, sizeof(Scratch))
-        if status:
-            raise MemoryError(f"There is no memory left for {sizeof(Scratch):,} bytes of scratch.")
+                loop.count, loop.row_step, loop.axis, loop.box, loop.first, loop.skip = loops[i]
+                tasks *= boxes_of(loop)
+            run_tasks(run_box, &job, tasks, team, sizeof(Scratch))
 
     def forward(self, y, x, w, int threads):
         self.run(self.start(forward, x, y, w), threads)
@@ -495,19 +498,19 @@ cdef class Engine:
         self.run(self.start(backward, None, dy, w), threads, dx)
 
     def weight_sums(self, dw, dy, x, int threads):
-        """`dw` has a leading axis, with one set of weights for each tile of lanes."""
-        cdef Job job = self.start(weight_sums, x, dy, dw)
+        """`dw` has a leading axis, with one set of weights for each box of lanes."""
+        cdef MappedJob job = self.start(weight_sums, x, dy, dw)
         job.weights = dw.size // len(dw)
         self.run(job, threads)
 
     def average(self, y, x, bint include_pad, int threads):
-        cdef Job job = self.start(average, x, y, None)
+        cdef MappedJob job = self.start(average, x, y, None)
         job.divides, job.include_pad = True, include_pad
         self.run(job, threads)
 
     def share(self, dx, dy, bint include_pad, int threads):
         """The gradient of `average`."""
-        cdef Job job = self.start(backward, None, dy, None)
+        cdef MappedJob job = self.start(backward, None, dy, None)
         job.divides, job.include_pad = True, include_pad
         self.run(job, threads, dx)
 

@@ -1,11 +1,7 @@
 # The integer geometry of one axis of a pool. `_backends/cpu/pool/axes.py` fills it in.
 
-from convkit._ext.core.nests cimport steps_below
+from convkit._ext.core.counting cimport ceil_div, int128
 from convkit._ext.kernels.pool cimport ck_group
-
-
-cdef extern from * nogil:
-    ctypedef long long wide "__int128"
 
 cdef enum:
     PLAIN   # batch or channel: output j is cell j
@@ -13,7 +9,7 @@ cdef enum:
     BINS    # output j takes the cells of an adaptive bin, and `kernel` is the longest
     SPREAD  # the adjoint of WINDOW: output i takes every cell j that has a tap on it
 
-cdef struct Axis:
+cdef struct PoolAxis:
     int kind
     Py_ssize_t cells, outputs
     Py_ssize_t kernel, stride, dilation, low  # stride and dilation are coprime
@@ -21,7 +17,7 @@ cdef struct Axis:
     Py_ssize_t count_first, count_stop        # the positions that an average counts
     Py_ssize_t source_step, target_step       # bytes
     Py_ssize_t weight                         # of a cell, in an index
-    Py_ssize_t box, taps                      # outputs and taps handled at a time
+    Py_ssize_t box, chunk                     # outputs and taps handled at a time
 
 # Some outputs and some taps of an axis, as a small axis of their own. Equal pieces have equal
 # groups, which lets neighbouring boxes share them. There is no padding between the fields.
@@ -30,16 +26,16 @@ cdef struct Piece:
     Py_ssize_t low  # for BINS, the first bin
 
 
-cdef inline Py_ssize_t bin_start(const Axis* axis, Py_ssize_t j) noexcept nogil:
-    return <Py_ssize_t>(<wide>j * axis.cells // axis.outputs)
+cdef inline Py_ssize_t bin_start(const PoolAxis* axis, Py_ssize_t j) noexcept nogil:
+    return <Py_ssize_t>(<int128>j * axis.cells // axis.outputs)
 
 
-cdef inline Py_ssize_t bin_stop(const Axis* axis, Py_ssize_t j) noexcept nogil:
-    return <Py_ssize_t>((<wide>(j + 1) * axis.cells - 1) // axis.outputs + 1)
+cdef inline Py_ssize_t bin_stop(const PoolAxis* axis, Py_ssize_t j) noexcept nogil:
+    return <Py_ssize_t>((<int128>(j + 1) * axis.cells - 1) // axis.outputs + 1)
 
 
 cdef inline Py_ssize_t useful_taps(
-    const Axis* axis, Py_ssize_t start, Py_ssize_t count, Py_ssize_t* first
+    const PoolAxis* axis, Py_ssize_t start, Py_ssize_t count, Py_ssize_t* first
 ) noexcept nogil:
     """The run of taps outside which these outputs meet only padding: its length and `first`."""
     cdef Py_ssize_t least = 0, limit = axis.kernel  # of tap * dilation
@@ -49,12 +45,12 @@ cdef inline Py_ssize_t useful_taps(
     elif axis.kind == SPREAD:
         least = axis.low + start - (axis.cells - 1) * axis.stride
         limit = axis.low + start + count
-    first[0] = steps_below(least, axis.dilation)
-    return max(0, min(axis.kernel, steps_below(limit, axis.dilation)) - first[0])
+    first[0] = ceil_div(least, axis.dilation)
+    return max(0, min(axis.kernel, ceil_div(limit, axis.dilation)) - first[0])
 
 
 cdef inline Py_ssize_t cut_piece(
-    const Axis* axis, Py_ssize_t start, Py_ssize_t count, Py_ssize_t tap, Py_ssize_t taps,
+    const PoolAxis* axis, Py_ssize_t start, Py_ssize_t count, Py_ssize_t tap, Py_ssize_t taps,
     Piece* piece,
 ) noexcept nogil:
     """Describe `count` outputs from `start` and `taps` taps from `tap`. Returns the first cell
@@ -74,8 +70,8 @@ cdef inline Py_ssize_t cut_piece(
         piece.stride = tap  # bins have no stride, and this tells their pieces apart
     elif axis.kind == SPREAD:
         position = start + axis.low - tap * axis.dilation
-        first = min(steps_below(position - reach, axis.stride), axis.cells)
-        stop = min(steps_below(position + count, axis.stride), axis.cells)
+        first = min(ceil_div(position - reach, axis.stride), axis.cells)
+        stop = min(ceil_div(position + count, axis.stride), axis.cells)
         if first < stop:
             piece.low = position - first * axis.stride
             if axis.stride == 1:  # the same windows, mirrored
@@ -105,17 +101,17 @@ cdef inline void list_windows(const Piece* piece, ck_group* last) noexcept nogil
     while j < piece.outputs:
         position = j * piece.stride - piece.low
         if 0 <= position <= last_start:
-            whole = min(piece.outputs - j, steps_below(last_start - position + 1, piece.stride))
+            whole = min(piece.outputs - j, ceil_div(last_start - position + 1, piece.stride))
             last += last.windows > 0
             last[0] = ck_group(whole, piece.kernel, position, min(piece.stride, piece.cells))
             j += whole
             continue
-        skipped = min(steps_below(-position, piece.dilation), piece.kernel - 1)
+        skipped = min(ceil_div(-position, piece.dilation), piece.kernel - 1)
         position += skipped * piece.dilation
         last = add_window(
             last,
             position,
-            min(piece.kernel - skipped, steps_below(piece.cells - position, piece.dilation))
+            min(piece.kernel - skipped, ceil_div(piece.cells - position, piece.dilation))
             if position >= 0 else 0,
         )
         j += 1
@@ -127,10 +123,10 @@ cdef struct Bins:
     Py_ssize_t advance, length  # of the latest bin: to the next one's start, and its own
 
 
-cdef inline Bins bins_from(const Axis* axis, Py_ssize_t j) noexcept nogil:
+cdef inline Bins bins_from(const PoolAxis* axis, Py_ssize_t j) noexcept nogil:
     return Bins(
         axis.outputs, axis.cells // axis.outputs, axis.cells % axis.outputs,
-        <Py_ssize_t>(<wide>j * axis.cells % axis.outputs), 0, 0,
+        <Py_ssize_t>(<int128>j * axis.cells % axis.outputs), 0, 0,
     )
 
 
@@ -141,7 +137,7 @@ cdef inline void next_bin(Bins* bins) noexcept nogil:
     bins.length = bins.advance + (bins.remainder > 0)
 
 
-cdef inline void list_bins(const Axis* axis, const Piece* piece, ck_group* last) noexcept nogil:
+cdef inline void list_bins(const PoolAxis* axis, const Piece* piece, ck_group* last) noexcept nogil:
     cdef Bins bins = bins_from(axis, piece.low)
     cdef Py_ssize_t first = 0, _j
     for _j in range(piece.outputs):
@@ -150,20 +146,25 @@ cdef inline void list_bins(const Axis* axis, const Piece* piece, ck_group* last)
         first += bins.advance
 
 
-cdef inline void list_spread(const Axis* axis, const Piece* piece, ck_group* last) noexcept nogil:
+cdef inline void list_spread(
+    const PoolAxis* axis, const Piece* piece, ck_group* last
+) noexcept nogil:
     cdef Py_ssize_t reach = (piece.kernel - 1) * piece.dilation, position, first, stop, i
     for i in range(piece.outputs):
         position = i + piece.low
-        first = steps_below(position - reach, piece.stride)
-        stop = min(steps_below(position + 1, piece.stride), piece.cells)
+        first = ceil_div(position - reach, piece.stride)
+        stop = min(ceil_div(position + 1, piece.stride), piece.cells)
         if piece.dilation > 1 and first < stop:
             # Only cells with cell * stride = position, modulo the dilation, have a tap here.
             position -= first * piece.stride
-            first += min(<Py_ssize_t>(<wide>position * axis.inverse % piece.dilation), stop - first)
-        last = add_window(last, first, steps_below(stop - first, piece.dilation))
+            position = <Py_ssize_t>(<int128>position * axis.inverse % piece.dilation)
+            first += min(position, stop - first)
+        last = add_window(last, first, ceil_div(stop - first, piece.dilation))
 
 
-cdef inline void list_groups(const Axis* axis, const Piece* piece, ck_group* groups) noexcept nogil:
+cdef inline void list_groups(
+    const PoolAxis* axis, const Piece* piece, ck_group* groups
+) noexcept nogil:
     """Write the piece's windows, without their padding, as at most one group an output."""
     groups[0] = ck_group(0, 0, 0, 0)
     if piece.kind == WINDOW:
@@ -175,7 +176,7 @@ cdef inline void list_groups(const Axis* axis, const Piece* piece, ck_group* gro
 
 
 cdef inline bint counts_every_tap(
-    const Axis* axis, Py_ssize_t start, Py_ssize_t count
+    const PoolAxis* axis, Py_ssize_t start, Py_ssize_t count
 ) noexcept nogil:
     """Whether `count` windows from `start` all divide by the kernel's length."""
     return (
@@ -187,7 +188,7 @@ cdef inline bint counts_every_tap(
 
 
 cdef inline void list_counts(
-    const Axis* axis, Py_ssize_t start, Py_ssize_t count, double* counts
+    const PoolAxis* axis, Py_ssize_t start, Py_ssize_t count, double* counts
 ) noexcept nogil:
     """This axis's factor of what each window divides by. An empty one divides its zero by 1."""
     cdef Py_ssize_t position, j
@@ -202,6 +203,6 @@ cdef inline void list_counts(
         position = (start + j) * axis.stride - axis.low
         counts[j] = max(
             1,
-            min(axis.kernel, steps_below(axis.count_stop - position, axis.dilation))
-            - steps_below(axis.count_first - position, axis.dilation),
+            min(axis.kernel, ceil_div(axis.count_stop - position, axis.dilation))
+            - ceil_div(axis.count_first - position, axis.dilation),
         )

@@ -1,6 +1,7 @@
-# One box of a pool. See pool_box.pyx.
+# One box of a pool. See boxes.pyx.
 
-from convkit._ext.pool.worker cimport Box, Cells, Worker
+from convkit._ext.core.boxes cimport Box
+from convkit._ext.pool.worker cimport Cells, Worker
 
 # Reduce the box's windows into `to`. Returns whether an average has been divided already.
 cdef bint reduce_box(Worker* worker, const Box* box, Cells to) noexcept nogil

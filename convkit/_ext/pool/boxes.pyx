@@ -8,9 +8,11 @@ are cut into chunks of taps, which are merged pairwise.
 
 from libc.string cimport memcpy
 
-from convkit._ext.core.nests cimport share_start
+from convkit._ext.core.counting cimport ceil_div, share_start
+from convkit._ext.core.runtime cimport interrupted
+from convkit._ext.core.scratch cimport LINE_BYTES
 from convkit._ext.pool.axes cimport (
-    PLAIN, Axis, Piece, counts_every_tap, cut_piece, list_counts, useful_taps,
+    PLAIN, PoolAxis, Piece, counts_every_tap, cut_piece, list_counts, useful_taps,
 )
 from convkit._ext.pool.passes cimport across, is_narrow, run_pass, stays_inside
 from convkit._ext.pool.worker cimport Pool, slot
@@ -19,7 +21,6 @@ from convkit._ext.core.staging cimport MAX_AXES, Span, load_box
 
 cdef enum:
     LEAST_DIRECT_CELLS = 256  # a kernel call on fewer is not worth saving a copy for
-    CACHE_LINE = 64
 
 
 cdef void prepare_divisors(
@@ -27,7 +28,7 @@ cdef void prepare_divisors(
 ) noexcept nogil:
     """Update every axis's counts for these windows, and their product over axes `first` on."""
     cdef const Pool* pool = worker.pool
-    cdef const Axis* axis
+    cdef const PoolAxis* axis
     cdef Py_ssize_t key, inner = 1
     cdef bint stale = worker.divisors_from != first
     cdef int a
@@ -84,6 +85,8 @@ cdef void stage_region(Worker* worker, const Region* region) noexcept nogil:
     )
     if pool.options.pair_step:
         pool.norms.modulus(to, region.cells)
+    if pool.options.reverse:
+        pool.kernels.reverse(to, region.cells)
     if pool.options.p and worker.op == CK_SUM:
         pool.norms.powers(to, region.cells, pool.options.p)
     if pool.options.divide_before:
@@ -181,7 +184,7 @@ cdef bint reduce_region(
             inner *= box.count[a]
             written += rows[a] * inner * (pool.axes[a].kind != PLAIN)
         span = region_bytes(pool, region)
-        pace = min(span * pool.move.lanes // written, CACHE_LINE)
+        pace = min(span * pool.move.lanes // written, <Py_ssize_t>LINE_BYTES)
         inner, written = 1, 0
     for a in range(pool.ndim - 1, pool.outermost - 1, -1):
         if pool.axes[a].kind != PLAIN:
@@ -217,16 +220,16 @@ cdef struct Chunks:  # those of one box, numbered in C order
 
 
 cdef void find_chunks(const Pool* pool, const Box* box, Chunks* chunks) noexcept nogil:
-    cdef const Axis* axis
+    cdef const PoolAxis* axis
     cdef Py_ssize_t taps
     cdef int a
     chunks.total = 1
     for a in range(pool.ndim):
         axis = &pool.axes[a]
         chunks.first_tap[a], chunks.count[a] = 0, 1
-        if axis.taps < axis.kernel:
+        if axis.chunk < axis.kernel:
             taps = useful_taps(axis, box.start[a], box.count[a], &chunks.first_tap[a])
-            chunks.count[a] = (taps - 1) // axis.taps + 1 if taps else 0
+            chunks.count[a] = ceil_div(taps, axis.chunk)
             chunks.total *= chunks.count[a]
 
 
@@ -234,7 +237,7 @@ cdef bint find_region(
     const Worker* worker, const Box* box, const Chunks* chunks, Py_ssize_t number, Region* region
 ) noexcept nogil:
     """Returns False if the chunk holds only padding."""
-    cdef const Axis* axis
+    cdef const PoolAxis* axis
     cdef Py_ssize_t tap
     cdef int a
     region.cells, region.corner = 1, worker.source + worker.pool.options.source_offset
@@ -242,10 +245,10 @@ cdef bint find_region(
         axis = &worker.pool.axes[a]
         tap = chunks.first_tap[a]
         if chunks.count[a] > 1:
-            tap += number % chunks.count[a] * axis.taps
+            tap += number % chunks.count[a] * axis.chunk
             number //= chunks.count[a]
         region.first[a] = cut_piece(
-            axis, box.start[a], box.count[a], tap, min(axis.taps, axis.kernel - tap),
+            axis, box.start[a], box.count[a], tap, min(axis.chunk, axis.kernel - tap),
             &region.pieces[a],
         )
         region.count[a] = region.pieces[a].cells
@@ -266,6 +269,8 @@ cdef bint reduce_chunks(
     cdef char* deeper = slots + 4 * pool.box_bytes
     cdef Region region
     if end - begin > 1:
+        if interrupted():
+            return False
         reduce_chunks(worker, box, chunks, begin, middle, slot(pool, slots, 0), deeper, False)
         reduce_chunks(worker, box, chunks, middle, end, slot(pool, slots, 1), deeper, False)
         merge(worker, slots, 2, box.cells, to)

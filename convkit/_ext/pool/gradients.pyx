@@ -1,8 +1,8 @@
 """The gradient of a max pool.
 
-The image is cut into parts, each one run of flat positions in a few planes. A task owns its parts:
-it finds the winners of every window that touches one, and adds dy to those that lie inside. The
-order of those additions follows the plan alone, so every thread count gives the same bits.
+The image is cut into boxes, each one range of flat positions in a few planes. A task owns its
+boxes: it finds the winners of every window that touches one, and adds dy to those that lie inside.
+The order of those additions follows the plan alone, so every thread count gives the same bits.
 """
 
 cimport numpy as cnp
@@ -10,20 +10,20 @@ from libc.math cimport isfinite
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 
-from convkit._ext.core.nests cimport steps_below
-from convkit._ext.pool.forward cimport PoolPlan
-from convkit._ext.pool.axes cimport Axis
-from convkit._ext.pool.boxes cimport find_winners
-from convkit._ext.pool.worker cimport Box, Pool, Worker, start_worker
-from convkit._ext.core.runtime cimport movers, run_tasks, team_size
+from convkit._ext.core.boxes cimport Box, Cut, count_boxes, cut_axis, find_box
+from convkit._ext.core.counting cimport ceil_div, share_start
+from convkit._ext.core.finish cimport Finish, can_sum_in_place, finish_box
+from convkit._ext.core.runtime cimport Team, interrupted, movers, run_tasks, task_count, team_for
+from convkit._ext.core.scratch cimport whole_lines
+from convkit._ext.core.staging cimport MAX_AXES, Span, load_box
 from convkit._ext.kernels.move cimport ck_movers
 from convkit._ext.kernels.types cimport CK_F32, CK_F64, CK_I64
-from convkit._ext.core.staging cimport MAX_AXES, Span, load_box, store_box
+from convkit._ext.pool.axes cimport PoolAxis
+from convkit._ext.pool.boxes cimport find_winners
+from convkit._ext.pool.forward cimport PoolPlan
+from convkit._ext.pool.worker cimport Pool, Worker, start_worker
 
 cnp.import_array()
-
-cdef enum:
-    TASKS_A_THREAD = 8
 
 ctypedef fused number:
     float
@@ -31,22 +31,24 @@ ctypedef fused number:
     uint64_t
 
 # The fields are described in `_backends/cpu/pool/gradients.py`.
-cdef struct Options:
-    int arithmetic, dy_code, dx_code
+cdef struct GradientOptions:
+    int arithmetic, dy_code
+    Finish finish
     bint compensate
     Py_ssize_t parts, dy_part_step, dx_part_step, dx_offset
 
 cdef struct Steps:
-    Py_ssize_t dy, dx, length  # bytes, bytes, and the cells of a part of the image
+    Py_ssize_t dy, dx, length  # bytes, bytes, and the cells of a box of the image
 
 cdef struct Gradient:
-    Options options
+    GradientOptions options
     const Pool* pool  # its indices count the cells of its own axes
     const ck_movers* move
     Steps steps[MAX_AXES]
+    Cut cuts[MAX_AXES]
     Py_ssize_t count, sums_bytes, dy_bytes
 
-cdef struct Job:
+cdef struct ScatterJob:
     const Gradient* gradient
     const char* x
     const char* dy
@@ -102,9 +104,9 @@ cdef void scatter_compensated(
 
 
 cdef void add_box(
-    const Job* job, Worker* worker, const Box* box, Scatter s, char* sums, char* scratch
+    const ScatterJob* job, Worker* worker, const Box* box, Scatter s, char* sums, char* scratch
 ) noexcept nogil:
-    """Add one box of dy to the sums of a part."""
+    """Add one box of dy to the sums of a box of the image."""
     cdef const Gradient* g = job.gradient
     cdef const Pool* pool = g.pool
     cdef Span spans[MAX_AXES]
@@ -140,11 +142,11 @@ cdef void add_box(
 
 
 cdef void add_windows(
-    const Job* job, Worker* worker, const Box* part, Scatter s, char* sums, char* scratch
+    const ScatterJob* job, Worker* worker, const Box* image, Scatter s, char* sums, char* scratch
 ) noexcept nogil:
-    """Go through the windows that touch a part, a box at a time."""
+    """Go through the windows that touch a box of the image, a box of them at a time."""
     cdef const Pool* pool = job.gradient.pool
-    cdef const Axis* axis
+    cdef const PoolAxis* axis
     cdef Py_ssize_t first[MAX_AXES]
     cdef Py_ssize_t stop[MAX_AXES]
     cdef Py_ssize_t position
@@ -152,13 +154,13 @@ cdef void add_windows(
     cdef int a
     for a in range(pool.ndim):
         axis = &pool.axes[a]
-        position = part.start[a] + axis.low
-        first[a] = steps_below(position - (axis.kernel - 1) * axis.dilation, axis.stride)
+        position = image.start[a] + axis.low
+        first[a] = ceil_div(position - (axis.kernel - 1) * axis.dilation, axis.stride)
         box.start[a] = first[a]
-        stop[a] = min(steps_below(position + part.count[a], axis.stride), axis.outputs)
+        stop[a] = min(ceil_div(position + image.count[a], axis.stride), axis.outputs)
         if first[a] >= stop[a]:
             return
-    while True:
+    while not interrupted():
         box.cells = 1
         for a in range(pool.ndim):
             box.count[a] = min(pool.axes[a].box, stop[a] - box.start[a])
@@ -173,60 +175,57 @@ cdef void add_windows(
         box.start[a] += box.count[a]
 
 
-cdef void write_part(
-    const Job* job, Worker* worker, Py_ssize_t number, char* scratch
+cdef void write_box(
+    const ScatterJob* job, Worker* worker, Py_ssize_t number, char* scratch
 ) noexcept nogil:
     cdef const Gradient* g = job.gradient
     cdef const Pool* pool = g.pool
     cdef Scatter s = Scatter(NULL, 1, 0, 1, g.options.parts, 0, 1)
-    cdef Box part
+    cdef Box image
     cdef Span spans[MAX_AXES]
-    cdef Py_ssize_t size = s.parts * g.move.size, length, count, i
+    cdef Py_ssize_t size = s.parts * g.move.size, i
     cdef char* corner = job.dx + g.options.dx_offset
     cdef char* sums = scratch + g.dy_bytes
     cdef double* errors = <double*>(sums + g.sums_bytes)
-    cdef bint in_place = g.options.dx_code == g.options.arithmetic and not g.options.compensate
     cdef int a
     spans[pool.ndim] = Span(s.parts, g.options.dx_part_step, g.move.size)
+    find_box(g.cuts, pool.ndim, number, &image)
     for a in range(pool.ndim - 1, -1, -1):
-        length = g.steps[a].length
-        count = steps_below(pool.axes[a].cells, length)
-        part.start[a] = number % count * length
-        part.count[a] = min(length, pool.axes[a].cells - part.start[a])
-        number //= count
-        spans[a] = Span(part.count[a], g.steps[a].dx, size)
-        corner += part.start[a] * g.steps[a].dx
-        in_place &= part.count[a] == 1 or g.steps[a].dx == size
-        size *= part.count[a]
+        spans[a] = Span(image.count[a], g.steps[a].dx, size)
+        corner += image.start[a] * g.steps[a].dx
+        size *= image.count[a]
         if a > pool.innermost:
-            s.inner *= part.count[a]
+            s.inner *= image.count[a]
         elif a < pool.outermost:
-            s.outer *= part.count[a]
+            s.outer *= image.count[a]
         else:
-            s.first += part.start[a] * pool.axes[a].weight
-            s.length *= part.count[a]
-    if in_place:
+            s.first += image.start[a] * pool.axes[a].weight
+            s.length *= image.count[a]
+    if can_sum_in_place(&g.options.finish, spans, pool.ndim) and not g.options.compensate:
         sums = corner
     memset(sums, 0, size)
     if g.options.compensate:
         memset(errors, 0, size)
-    add_windows(job, worker, &part, s, sums, scratch)
+    add_windows(job, worker, &image, s, sums, scratch)
     if g.options.compensate:
         for i in range(size // 8):
             if isfinite(errors[i]):
                 (<double*>sums)[i] += errors[i]
-    if not in_place:
-        store_box(g.move, corner, sums, spans, pool.ndim + 1, g.options.dx_code)
+    finish_box(&g.options.finish, corner, sums, spans, pool.ndim + 1)
 
 
-cdef void part_task(void* given, Py_ssize_t task, char* scratch) noexcept nogil:
-    cdef const Job* job = <Job*>given
+cdef void box_task(void* given, Py_ssize_t task, char* scratch) noexcept nogil:
+    cdef const ScatterJob* job = <ScatterJob*>given
     cdef const Gradient* g = job.gradient
-    cdef Py_ssize_t each = steps_below(g.count, job.tasks), number
+    cdef Py_ssize_t number
     cdef Worker worker
     start_worker(&worker, g.pool, job.x, scratch)
-    for number in range(task * each, min((task + 1) * each, g.count)):
-        write_part(job, &worker, number, scratch + g.pool.scratch_bytes)
+    for number in range(
+        share_start(g.count, job.tasks, task), share_start(g.count, job.tasks, task + 1)
+    ):
+        if interrupted():
+            return
+        write_box(job, &worker, number, scratch + g.pool.scratch_bytes)
 
 
 cdef class GradientPlan:
@@ -236,36 +235,31 @@ cdef class GradientPlan:
     cdef readonly PoolPlan forward
     cdef readonly Py_ssize_t scratch_bytes
 
-    def __init__(self, PoolPlan forward not None, Options options, list steps):
+    def __init__(self, PoolPlan forward not None, GradientOptions options, list steps):
         cdef Gradient* g = &self.gradient
         cdef int a
         if forward.pool.ndim >= MAX_AXES:
             raise ValueError(f"A gradient has fewer than {MAX_AXES} axes.")
         self.forward = forward
-        g.options, g.pool, g.move, g.count = options, &forward.pool, movers(options.arithmetic), 1
+        g.options, g.pool, g.move = options, &forward.pool, movers(options.arithmetic)
         g.sums_bytes = g.dy_bytes = options.parts * g.move.size
         for a in range(g.pool.ndim):
             g.steps[a] = steps[a]
-            g.count *= steps_below(g.pool.axes[a].cells, g.steps[a].length)
+            g.cuts[a] = cut_axis(g.pool.axes[a].cells, g.steps[a].length, 1)
             g.sums_bytes *= g.steps[a].length
             g.dy_bytes *= g.pool.axes[a].box
-        g.dy_bytes = (g.dy_bytes + 63) & ~63
+        g.count, g.dy_bytes = count_boxes(g.cuts, g.pool.ndim), whole_lines(g.dy_bytes)
         self.scratch_bytes = (
             g.pool.scratch_bytes + g.dy_bytes + g.sums_bytes * (1 + options.compensate)
         )
 
     def run(self, cnp.ndarray dy, cnp.ndarray x, cnp.ndarray winners, cnp.ndarray dx, int threads):
         cdef const Gradient* g = &self.gradient
-        cdef Job job = Job(
+        cdef ScatterJob job = ScatterJob(
             g, cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(dy), NULL, cnp.PyArray_BYTES(dx), 1
         )
-        cdef int status
+        cdef Team team = team_for(threads, 2 * g.pool.options.cycles)
         if winners is not None:
             job.winners = cnp.PyArray_BYTES(winners)
-        threads = team_size(threads, 2 * g.pool.options.cycles)
-        if threads > 1:
-            job.tasks = min(g.count, threads * TASKS_A_THREAD)
-        with nogil:
-            status = run_tasks(part_task, &job, job.tasks, threads, self.scratch_bytes)
-        if status:
-            raise MemoryError("convkit could not allocate scratch for a gradient.")
+        job.tasks = task_count(team, g.count)
+        run_tasks(box_task, &job, job.tasks, team, self.scratch_bytes)

@@ -1,4 +1,4 @@
-# One pass of a pool. See pool_pass.pyx.
+# One pass of a pool. See passes.pyx.
 
 from convkit._ext.pool.axes cimport Piece
 from convkit._ext.pool.worker cimport Pool, Worker

@@ -2,8 +2,8 @@
 
 from libc.string cimport memcmp
 
-from convkit._ext.core.nests cimport steps_below
-from convkit._ext.pool.axes cimport BINS, SPREAD, WINDOW, Axis, cut_piece, list_groups
+from convkit._ext.core.counting cimport ceil_div
+from convkit._ext.pool.axes cimport BINS, SPREAD, WINDOW, PoolAxis, cut_piece, list_groups
 from convkit._ext.pool.worker cimport LEAST_BUFFER, MOST_SLIDE_PADDING, Cells
 from convkit._ext.kernels.move cimport ck_block, ck_movers
 from convkit._ext.kernels.pool cimport (
@@ -158,7 +158,7 @@ cdef void run_groups(Worker* worker, int a, const Piece* piece, ck_pass p) noexc
 
 
 cdef void run_segments(
-    Worker* worker, int a, const Axis* row, ck_pass p, Py_ssize_t start, Py_ssize_t length,
+    Worker* worker, int a, const PoolAxis* row, ck_pass p, Py_ssize_t start, Py_ssize_t length,
     Py_ssize_t count,
 ) noexcept nogil:
     """Reduce `count` like runs of `length` outputs of one row, as if each were a row."""
@@ -181,13 +181,13 @@ cdef bint run_lone_rows(Worker* worker, int a, const Piece* piece, ck_pass p) no
     """Too few rows to fill a vector: cut the middle of each into segments, if it is long enough."""
     cdef Py_ssize_t reach = (piece.kernel - 1) * piece.dilation
     cdef Py_ssize_t begin, end, length, cells, count, _r
-    cdef Axis row
+    cdef PoolAxis row
     if piece.kind == BINS or p.op == CK_ARGMAX or max(piece.stride, reach) > SEGMENT:
         return False
     # Outputs `begin` to `end` meet no edge, and those of a segment read at most `cells`.
     if piece.kind == WINDOW:
-        begin = steps_below(piece.low, piece.stride)
-        end = steps_below(piece.cells + piece.low - reach, piece.stride)
+        begin = ceil_div(piece.low, piece.stride)
+        end = ceil_div(piece.cells + piece.low - reach, piece.stride)
         length = max(SEGMENT // piece.stride & ~7, 4)
         cells = length * piece.stride + reach
     else:

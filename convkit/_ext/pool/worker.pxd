@@ -2,11 +2,14 @@
 
 from libc.stdint cimport int64_t
 
-from convkit._ext.pool.axes cimport PLAIN, SPREAD, Axis, Piece
+from convkit._ext.core.boxes cimport Cut
+from convkit._ext.core.finish cimport Finish
+from convkit._ext.core.scratch cimport claim
+from convkit._ext.core.staging cimport MAX_AXES
 from convkit._ext.kernels.move cimport ck_movers
 from convkit._ext.kernels.norm cimport ck_norms
 from convkit._ext.kernels.pool cimport CK_NORM, CK_SLIDE_SLACK, ck_group, ck_poolers
-from convkit._ext.core.staging cimport MAX_AXES
+from convkit._ext.pool.axes cimport PLAIN, SPREAD, Piece, PoolAxis
 
 cdef enum:
     MOST_SLIDE_PADDING = 256  # cells; scratch has room for `slide` to read this far outside
@@ -14,30 +17,26 @@ cdef enum:
     LEAST_BUFFER = 1 << 16    # bytes; enough to transpose the segments of a lone row
 
 # The fields are described in `_backends/cpu/pool/plan.py`.
-cdef struct Options:
-    int op, arithmetic, source_code, target_code
-    bint divide_before, divide_after, by_counts, always_scale, direct, screen, prefetch
+cdef struct PoolOptions:
+    int op, arithmetic, source_code
+    Finish finish
+    bint divide_before, divide_after, by_counts, always_scale, direct, screen, prefetch, reverse
     double p, cycles
     Py_ssize_t source_offset, target_offset, index_offset, dense_bytes, pair_step
     Py_ssize_t buffer_cells, levels, slices
 
 cdef struct Pool:
-    Options options
+    PoolOptions options
     const ck_movers* move
     const ck_poolers* kernels
     const ck_norms* norms
     int ndim
     int outermost, innermost  # of the axes that are not PLAIN
-    Axis axes[MAX_AXES]
+    PoolAxis axes[MAX_AXES]
+    Cut cuts[MAX_AXES]
     int64_t lowest, divisor   # each holds a cell of the arithmetic type
     Py_ssize_t boxes
     Py_ssize_t buffer_bytes, box_bytes, scratch_bytes
-
-# Outputs that are computed together.
-cdef struct Box:
-    Py_ssize_t start[MAX_AXES]
-    Py_ssize_t count[MAX_AXES]
-    Py_ssize_t cells
 
 # Dense values, and their indices where the pool has any.
 cdef struct Cells:
@@ -68,44 +67,43 @@ cdef inline Cells slot(const Pool* pool, char* slots, Py_ssize_t number) noexcep
     return Cells(slots, slots + pool.box_bytes)
 
 
-cdef inline char* take(size_t* cursor, Py_ssize_t size) noexcept nogil:
-    cdef size_t block = cursor[0]
-    cursor[0] += (size + 63) & ~63
-    return <char*>block
+cdef inline char* claim_at(size_t scratch, Py_ssize_t* used, Py_ssize_t size) noexcept nogil:
+    return <char*>(scratch + claim(used, size))
 
 
-cdef inline Cells take_cells(size_t* cursor, Py_ssize_t size) noexcept nogil:
-    cdef char* values = take(cursor, size)
-    return Cells(values, take(cursor, size))
+cdef inline Cells claim_cells(size_t scratch, Py_ssize_t* used, Py_ssize_t size) noexcept nogil:
+    cdef char* values = claim_at(scratch, used, 2 * size)
+    return Cells(values, values + size)
 
 
-cdef inline size_t lay_out(Worker* worker, const Pool* pool, size_t cursor) noexcept nogil:
-    """Share out the scratch that starts at `cursor`, and return its end."""
-    cdef const Axis* axis
+cdef inline Py_ssize_t lay_out(Worker* worker, const Pool* pool, size_t scratch) noexcept nogil:
+    """Share out the scratch at this address, and return its bytes."""
+    cdef const PoolAxis* axis
+    cdef Py_ssize_t used = 0
     cdef int a
-    take(&cursor, MARGIN)
+    claim(&used, MARGIN)
     for a in range(4):
-        worker.buffers[a] = take_cells(&cursor, pool.buffer_bytes)
-    take(&cursor, MARGIN)
-    worker.result = take_cells(&cursor, pool.box_bytes)
-    worker.levels = take(&cursor, 4 * pool.box_bytes * pool.options.levels)
-    worker.wide_indices = <int64_t*>take(&cursor, 2 * pool.box_bytes)
-    worker.divisors = take(&cursor, pool.buffer_bytes)
+        worker.buffers[a] = claim_cells(scratch, &used, pool.buffer_bytes)
+    claim(&used, MARGIN)
+    worker.result = claim_cells(scratch, &used, pool.box_bytes)
+    worker.levels = claim_at(scratch, &used, 4 * pool.box_bytes * pool.options.levels)
+    worker.wide_indices = <int64_t*>claim_at(scratch, &used, 2 * pool.box_bytes)
+    worker.divisors = claim_at(scratch, &used, pool.buffer_bytes)
     for a in range(pool.ndim):
         axis = &pool.axes[a]
         worker.counts[a] = NULL
         if axis.kind != PLAIN:
-            worker.groups[a] = <ck_group*>take(&cursor, axis.box * sizeof(ck_group))
+            worker.groups[a] = <ck_group*>claim_at(scratch, &used, axis.box * sizeof(ck_group))
             if pool.options.by_counts:
-                worker.counts[a] = <double*>take(&cursor, 8 * most_windows(axis))
-    return cursor
+                worker.counts[a] = <double*>claim_at(scratch, &used, 8 * most_windows(axis))
+    return used
 
 
-cdef inline Py_ssize_t most_windows(const Axis* axis) noexcept nogil:
+cdef inline Py_ssize_t most_windows(const PoolAxis* axis) noexcept nogil:
     """The forward windows that one chunk can touch."""
     if axis.kind != SPREAD:
         return axis.box
-    return min(axis.cells, (axis.box - 1 + (axis.taps - 1) * axis.dilation) // axis.stride + 1)
+    return min(axis.cells, (axis.box - 1 + (axis.chunk - 1) * axis.dilation) // axis.stride + 1)
 
 
 cdef inline void start_worker(

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from convkit._args.conv import WINOGRAD_AXES, WINOGRAD_TAPS
 from convkit._args.dtypes import DType
+from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import transforms
 from convkit._backends.cpu.conv.direct import ByFilters, ByPixels
 from convkit._backends.cpu.conv.method import Estimate, Method
@@ -28,30 +29,38 @@ def algorithm_of(spec: ConvSpec, *operands: DType) -> str:
 
 def why_not_winograd(problem: Problem, algorithm: str) -> str | None:
     """None if Winograd's transforms may be used."""
-    lines = [problem.lines[a] for a in transforms.tapped_lines(problem)]
+    axes = [problem.axes[a] for a in transforms.tapped_axes(problem)]
     if algorithm == "direct" or problem.local:
         return "algorithm='direct' was asked for"
-    if any(line.stride > 1 for line in lines):
+    if any(axis.stride > 1 for axis in axes):
         return "it needs stride 1"
-    if not 1 <= len(lines) <= WINOGRAD_AXES or max(line.taps for line in lines) > WINOGRAD_TAPS:
+    if not 1 <= len(axes) <= WINOGRAD_AXES or max(axis.taps for axis in axes) > WINOGRAD_TAPS:
         return f"it needs 2 to {WINOGRAD_TAPS} taps on 1 to {WINOGRAD_AXES} axes"
-    if any(line.dilation >= max(line.windows, 2) for line in lines):
+    if any(axis.dilation >= max(axis.windows, 2) for axis in axes):
         return "the dilation leaves no windows that share a cell"
-    few = min(problem.lines[CHANNEL].taps, problem.run) < transforms.FEWEST_CHANNELS
+    few = min(problem.axes[CHANNEL].taps, problem.bank) < transforms.FEWEST_CHANNELS
     if few and algorithm == "auto":
         return f"a group has fewer than {transforms.FEWEST_CHANNELS} channels or filters"
     return None
+
+
+def only_forced(kinds: list[type[_Estimate]]) -> list[type[_Estimate]]:
+    """The method that `machine` names, if it is among these; else all of them."""
+    return [kind for kind in kinds if kind.__name__ == machine.current.method] or kinds
 
 
 def direct_methods(problem: Problem, prepared: bool) -> list[Method]:
     kinds: list[type[Method]] = [ByPixels]
     if not problem.local:
         kinds.append(ByFilters)
-        few = problem.filters <= _MOST_STRIP_FILTERS or problem.machine.kernel
-        if few and problem.terms <= problem.machine.pass_terms:
-            kinds += [Strips, LanewiseStrips] if problem.lines[GROUP].windows > 1 else [Strips]
-    forced = [kind for kind in kinds if kind.__name__ == problem.machine.kernel]
-    return [kind(problem, prepared) for kind in forced or kinds]
+        forced = machine.current.method
+        if problem.terms <= machine.current.chunk_terms:
+            few = problem.filters <= _MOST_STRIP_FILTERS
+            if few or forced:
+                kinds.append(Strips)
+            if (few and problem.axes[GROUP].windows > 1) or forced:
+                kinds.append(LanewiseStrips)
+    return [kind(problem, prepared) for kind in only_forced(kinds)]
 
 
 def winograd_methods(problem: Problem, prepared: bool, algorithm: str) -> list[Method]:
@@ -72,6 +81,7 @@ def cheapest(methods: Iterable[_Estimate]) -> _Estimate | None:
 
 @Cached
 def choose(problem: Problem, prepared: bool, algorithm: str) -> Method:
+    """For a `typical` problem."""
     fast = winograd_methods(problem, prepared, algorithm)
     if algorithm == "winograd" and (best := cheapest(fast)):
         return best

@@ -1,6 +1,6 @@
 """Rough cycle counts, and the search for the box that they favour.
 
-The figures are those of a core with two multiply-add units. They need only rank plans.
+They need only rank plans. Their small factors count the instructions of the kernels.
 """
 
 import math
@@ -8,16 +8,17 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from convkit._args.basic import Shape, ceil_div, round_up
-from convkit._backends.cpu.conv.layout import CACHE_LINE, Cut
+from convkit._backends.cpu import machine
+from convkit._backends.cpu.conv.layout import Staged
 from convkit._backends.cpu.conv.problem import Problem
-from convkit._backends.cpu.machine import Machine
-
-FMA = 0.5
-FMA_LATENCY = 4
-TASK = 1500
-CALL = 25  # of a kernel, or of a register tile within one
-PACK = 0.6  # for each weight that is transposed
-NOT_WORTH_A_SEARCH = 50_000
+from convkit._backends.cpu.machine import (
+    CACHE_LINE,
+    FIRST_FETCH,
+    L1_SPILL,
+    L2_READ,
+    L2_SPILL,
+    L3_READ,
+)
 
 
 def _move(extents: list[tuple[int, int]], inner: int, size: int, lanes: int) -> float:
@@ -43,22 +44,22 @@ def _move(extents: list[tuple[int, int]], inner: int, size: int, lanes: int) -> 
     return cells * (work + (2.5 * run / CACHE_LINE + 12) / dense)
 
 
-def staging(problem: Problem, cuts: Sequence[Cut], inner: int, lanes: int) -> float:
-    extents = [(c.length, c.gather * line.x_step) for c, line in zip(cuts, problem.lines)]
+def staging(problem: Problem, cells: Sequence[Staged], inner: int, lanes: int) -> float:
+    extents = [(c.length, c.gather * axis.x_step) for c, axis in zip(cells, problem.axes)]
     each = _move(extents, inner, problem.x_dtype.itemsize, lanes)
-    return math.prod(c.segments for c in cuts) * (each + 300)
+    return math.prod(c.segments for c in cells) * (each + 300)
 
 
-def storing(problem: Problem, blocks: Sequence[int], filters: int, inner: int, lanes: int) -> float:
+def storing(problem: Problem, box: Sequence[int], filters: int, inner: int, lanes: int) -> float:
     """`inner` is -1 where scratch is adjacent along the filters."""
-    extents = [(block, line.y_step) for block, line in zip(blocks, problem.lines)]
-    run = min(filters, problem.run)
-    extents.append((run, problem.filter_step))
-    return filters / run * (_move(extents, inner, problem.y_dtype.itemsize, lanes) + 100)
+    extents = [(length, axis.y_step) for length, axis in zip(box, problem.axes)]
+    bank = min(filters, problem.bank)
+    extents.append((bank, problem.filter_step))
+    return filters / bank * (_move(extents, inner, problem.y_dtype.itemsize, lanes) + 100)
 
 
-def _stretches(extents: list[tuple[int, int]]) -> float:
-    """How many separate stretches of memory a box is."""
+def _ranges(extents: list[tuple[int, int]]) -> float:
+    """How many separate ranges of memory a box is."""
     count, run = 1, 0
     for step, cells in sorted((abs(step), cells) for cells, step in extents if cells > 1):
         if step <= run + 2 * CACHE_LINE:
@@ -68,33 +69,33 @@ def _stretches(extents: list[tuple[int, int]]) -> float:
     return count
 
 
-def waiting(problem: Problem, blocks: Sequence[int]) -> float:
-    """Cycles until each stretch of x and y flows, if there is little arithmetic to hide them."""
+def waiting(problem: Problem, box: Sequence[int]) -> float:
+    """Cycles until each range of x and y flows, if there is little arithmetic to hide them."""
     if problem.filters > 4 and problem.terms > 32:
         return 0
-    pairs = list(zip(blocks, problem.lines))
-    x = [((n - 1) * line.stride + line.taps, line.x_step) for n, line in pairs]
-    y = [(n, line.y_step) for n, line in pairs] + [(problem.run, problem.filter_step)]
-    return 200 * (_stretches(x) + _stretches(y))
+    pairs = list(zip(box, problem.axes))
+    x = [((n - 1) * axis.stride + axis.taps, axis.x_step) for n, axis in pairs]
+    y = [(n, axis.y_step) for n, axis in pairs] + [(problem.bank, problem.filter_step)]
+    return FIRST_FETCH * (_ranges(x) + _ranges(y))
 
 
-def spilling(machine: Machine, held: float, traffic: float) -> float:
+def spilling(held: float, traffic: float) -> float:
     """Extra cycles for `traffic` bytes, when a task works on `held` bytes at a time."""
-    beyond_l1 = min(1.0, max(0.0, held / machine.l1 - 0.75))
-    beyond_l2 = min(1.0, max(0.0, held / machine.l2 - 0.5))
-    return traffic * (beyond_l1 / 96 + beyond_l2 / 24 + held / machine.l3 / 4)
+    beyond_l1 = min(1.0, max(0.0, held / machine.current.l1 - 0.75))
+    beyond_l2 = min(1.0, max(0.0, held / machine.current.l2 - 0.5))
+    return traffic * (beyond_l1 / L1_SPILL + beyond_l2 / L2_SPILL + held / machine.current.l3 / 4)
 
 
-def streaming(machine: Machine, whole: float) -> float:
+def streaming(whole: float) -> float:
     """Cycles for each byte of an array of `whole` bytes that every task reads through."""
-    if whole < machine.l2 / 2:
-        return 1 / 64
-    return 1 / 20 + min(1.0, whole / machine.l3) / 6
+    if whole < machine.current.l2 / 2:
+        return 1 / L2_READ
+    return 1 / L3_READ + min(1.0, whole / machine.current.l3) / 6
 
 
 class Choice(NamedTuple):
     cycles: float  # until the last thread finishes
-    blocks: Shape
+    box: Shape
 
 
 def search(
@@ -106,31 +107,34 @@ def search(
     most_bytes: int,
     repeats: int,
 ) -> Choice:
-    """Cut `sizes` into blocks of whole `units`, from `start` on, by halving whichever costs least.
+    """Staged `sizes` into boxes of whole `units`, from `start` on, by the cheapest halvings.
 
-    `task` gives the cycles and the scratch bytes of one block. The whole is done `repeats` times.
+    `task` gives the cycles and the scratch bytes of one box. The whole is done `repeats` times.
     """
 
-    def judged(blocks: Shape) -> tuple[float, bool, Shape]:
-        cycles, held = task(blocks)
-        tasks = repeats * math.prod(map(ceil_div, sizes, blocks))
-        work = cycles * repeats * math.prod(sizes) / math.prod(blocks) + TASK * tasks
+    def judged(box: Shape) -> tuple[float, bool, Shape]:
+        cycles, held = task(box)
+        tasks = repeats * math.prod(map(ceil_div, sizes, box))
+        work = (
+            cycles * repeats * math.prod(sizes) / math.prod(box)
+            + machine.current.box_cycles * tasks
+        )
         if threads > 1:
             # The tail allows for threads that start late or run slow.
             work = work / tasks * ceil_div(tasks, threads) + 0.08 * cycles
-        return work, held <= most_bytes, blocks
+        return work, held <= most_bytes, box
 
-    cycles, fits, blocks = judged(start)
-    best = Choice(cycles if fits else math.inf, blocks)
-    while best.cycles > NOT_WORTH_A_SEARCH and cycles < 1.03 * best.cycles:
+    cycles, fits, box = judged(start)
+    best = Choice(cycles if fits else math.inf, box)
+    while best.cycles > machine.current.search_cycles and cycles < 1.03 * best.cycles:
         halved = [
-            judged((*blocks[:a], round_up(ceil_div(block, 2), unit), *blocks[a + 1 :]))
-            for a, (block, unit) in enumerate(zip(blocks, units))
-            if block > unit
+            judged((*box[:a], round_up(ceil_div(length, 2), unit), *box[a + 1 :]))
+            for a, (length, unit) in enumerate(zip(box, units))
+            if length > unit
         ]
         if not halved:
             break
-        cycles, fits, blocks = min(halved)
+        cycles, fits, box = min(halved)
         if fits and cycles < best.cycles:
-            best = Choice(cycles, blocks)
-    return best if best.cycles < math.inf else Choice(math.inf, blocks)
+            best = Choice(cycles, box)
+    return best if best.cycles < math.inf else Choice(math.inf, box)

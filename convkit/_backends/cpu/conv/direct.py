@@ -7,29 +7,36 @@ from typing import Any
 from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.conv import costs, layout
-from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, TERM, Axis
+from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, TERM, BoxAxis
 from convkit._backends.cpu.conv.method import Method, PanelPlan, Plan
 from convkit._backends.cpu.conv.problem import BODY, CHANNEL, GROUP, PART, Problem
+from convkit._backends.cpu.finish import is_plain
+from convkit._backends.cpu.machine import (
+    CALL,
+    FMA,
+    FMA_LATENCY,
+    PACK,
+)
 from convkit._ext.conv.direct import Direct
 
 # The kernels of _ext/conv/direct.pyx.
 BY_PIXELS, BY_FILTERS, STRIPS, FOLDED_STRIPS, LANEWISE_STRIPS = range(5)
 
 
-def inner_lines(problem: Problem, lanes: int) -> list[int]:
-    """The lines that a vector runs along, innermost first.
+def inner_axes(problem: Problem, lanes: int) -> list[int]:
+    """The axes that a vector runs along, innermost first.
 
-    A short last line with one tap, such as the colours of a filtered image, joins the one before.
+    A short last axis with one tap, such as the colours of a filtered image, joins the one before.
     """
-    last = len(problem.lines) - 1
-    line = problem.lines[last]
-    if last > BODY and line.taps == 1 and line.windows < 2 * lanes and not problem.local:
+    last = len(problem.axes) - 1
+    axis = problem.axes[last]
+    if last > BODY and axis.taps == 1 and axis.windows < 2 * lanes and not problem.local:
         return [last, last - 1]
     return [last]
 
 
 class DirectMethod(Method):
-    """`roles` has one entry for each line, and `inner` lists the INNER ones."""
+    """`roles` has one entry for each axis, and `inner` lists the INNER ones."""
 
     roles: list[int]
     inner: list[int]
@@ -37,7 +44,7 @@ class DirectMethod(Method):
 
     def __init__(self, problem: Problem, prepared: bool) -> None:
         super().__init__(problem, prepared)
-        self.taps = layout.tap_blocks(problem, self.machine.pass_terms)
+        self.taps = layout.chunk_taps(problem, self.machine.chunk_terms)
         self.depth = math.prod(self.taps)
 
     def assign(self, inner: list[int], rows: Sequence[int]) -> None:
@@ -53,8 +60,8 @@ class DirectMethod(Method):
             units[inner[-1]] = self.lanes
             self.units = tuple(units)
 
-    def count(self, blocks: Shape, role: int) -> int:
-        return math.prod(block for block, own in zip(blocks, self.roles) if own == role)
+    def count(self, box: Shape, role: int) -> int:
+        return math.prod(length for length, own in zip(box, self.roles) if own == role)
 
     def with_role(self, role: int) -> list[int]:
         """Innermost first."""
@@ -63,34 +70,32 @@ class DirectMethod(Method):
     def writes_in_place(self, step: int) -> bool:
         """Whether y can take vectors as they are, along an axis with this step."""
         problem = self.problem
-        alike = problem.y_dtype == problem.dtype and len(problem.run_offsets) == 1
+        alike = is_plain(problem.dtype, problem.y_dtype) and len(problem.bank_offsets) == 1
         return alike and step == self.size
 
     def rows_are_adjacent_in_y(self) -> bool:
-        first, last = (self.problem.lines[self.inner[i]] for i in (0, -1))
+        first, last = (self.problem.axes[self.inner[i]] for i in (0, -1))
         joined = first is last or last.y_step == first.windows * first.y_step
         return joined and self.writes_in_place(first.y_step)
 
-    def cuts(self, blocks: Shape) -> list[layout.Cut]:
-        return layout.cuts(self.problem, blocks, self.taps, self.adjacent)
+    def staged_axes(self, box: Shape) -> list[layout.Staged]:
+        return layout.staged_axes(self.problem, box, self.taps, self.adjacent)
 
-    def axes(self, blocks: Shape) -> list[Axis]:
-        axes = list(map(Axis, self.problem.lines, self.roles, blocks, self.taps, self.cuts(blocks)))
-        axes[GROUP].set_step = sets = 1
+    def place(self, box: Shape) -> list[BoxAxis]:
+        placed = list(
+            map(BoxAxis, self.problem.axes, self.roles, box, self.taps, self.staged_axes(box))
+        )
+        placed[GROUP].set_step = sets = 1
         if self.problem.local:
             for a in self.body[1:]:
-                axes[a].set_step = sets
-                sets *= axes[a].line.windows
-        return axes
+                placed[a].set_step = sets
+                sets *= placed[a].axis.windows
+        return placed
 
-    def driver(self, axes: list[Axis], terms: NDArray, blocks: Shape, **given: Any) -> Direct:
+    def driver(self, placed: list[BoxAxis], terms: NDArray, box: Shape, **given: Any) -> Direct:
         settings = dict.fromkeys(("packed", "x_row", "y_row", "ahead_bytes"), 0) | given
-        settings["filter_range"] = blocks[-1]
-        if settings["in_place"]:
-            for axis in axes:
-                axis.result_step = axis.line.y_step
-            settings.update(result_bytes=0, result_step=self.problem.filter_step)
-        return Direct(layout.compile_tiling(self.problem, axes), terms, settings)
+        settings["filter_range"] = box[-1]
+        return Direct(layout.compile_layout(self.problem, placed), terms, settings)
 
 
 class ByPixels(DirectMethod):
@@ -100,9 +105,9 @@ class ByPixels(DirectMethod):
 
     def __init__(self, problem: Problem, prepared: bool) -> None:
         super().__init__(problem, prepared)
-        self.assign(inner_lines(problem, self.lanes), () if problem.local else self.body)
+        self.assign(inner_axes(problem, self.lanes), () if problem.local else self.body)
         self.units = (*self.units[:-1], 24)
-        self.depth_block = layout.even_block(self.depth, self.machine.run_terms)
+        self.depth_block = layout.even_block(self.depth, self.machine.partial_terms)
         self.filter_block = layout.even_block(problem.filters, 96, 12)
         if self.terms <= 32:  # short sums wait on their stores, which favour few planes at a time
             self.filter_block = min(self.filter_block, 2 + self.panel // self.lanes)
@@ -111,68 +116,67 @@ class ByPixels(DirectMethod):
     def floor(self) -> float:
         return super().floor * (1.06 if self.sizes[-1] > 2 else 1.3)
 
-    def in_place(self, blocks: Shape) -> bool:
-        """The last vector of a row then overlaps the one before, which must not be added twice."""
-        columns, a = self.count(blocks, INNER), self.inner[-1]
-        last = (self.sizes[a] - 1) % blocks[a] + 1
-        widths = (columns, columns // blocks[a] * last)
-        if not self.rows_are_adjacent_in_y() or min(widths) < self.lanes:
+    def in_place(self, box: Shape) -> bool:
+        """Whether whole boxes are summed in y. The driver decides for those at an edge."""
+        columns = self.count(box, INNER)
+        if not self.rows_are_adjacent_in_y() or columns < self.lanes:
             return False
         if self.depth_block < self.terms:
-            return all(width % self.lanes == 0 for width in widths)
+            return columns % self.lanes == 0
         return (round_up(columns, self.lanes) - columns) * self.terms < 8 * columns
 
-    def task(self, blocks: Shape) -> tuple[float, float]:
-        cuts = self.cuts(blocks)
-        sets, rows, columns = (self.count(blocks, role) for role in (OUTER, ROW, INNER))
-        filters, in_place = blocks[-1], self.in_place(blocks)
+    def task(self, box: Shape) -> tuple[float, float]:
+        cells = self.staged_axes(box)
+        sets, rows, columns = (self.count(box, role) for role in (OUTER, ROW, INNER))
+        filters, in_place = box[-1], self.in_place(box)
         vectors = rows * ceil_div(columns, self.lanes)
-        pitch = math.prod(cuts[a].length for a in self.inner)
+        pitch = math.prod(cells[a].length for a in self.inner)
         if not in_place:
             vectors = min(vectors, ceil_div((rows - 1) * pitch + columns, self.lanes) + rows // 8)
         loads = 0.8 / min(filters, 4) + 0.55 / min(vectors, 3 if filters > 3 else 8)
-        each = max(1.06 * costs.FMA, 1.3 * loads, costs.FMA_LATENCY / (vectors * filters))
-        runs = ceil_div(self.terms, self.depth_block)
-        cycles = sets * (vectors * filters * (self.terms * each + runs * 3) + runs * 4 * costs.CALL)
+        each = max(1.06 * FMA, 1.3 * loads, FMA_LATENCY / (vectors * filters))
+        partials = ceil_div(self.terms, self.depth_block)
+        cycles = sets * (
+            vectors * filters * (self.terms * each + partials * 3) + partials * 4 * CALL
+        )
 
-        staged = math.prod(c.segments * c.length for c in cuts) * self.size
+        staged = math.prod(c.segments * c.length for c in cells) * self.size
         block = min(filters, self.filter_block)
-        plane = math.prod(cuts[a].length for a in self.body if self.roles[a] != OUTER) + self.lanes
+        plane = math.prod(cells[a].length for a in self.body if self.roles[a] != OUTER) + self.lanes
         results = sets * block * plane * self.size
         stagings = 1 if self.depth == self.terms else filters / block * self.terms / self.depth
-        cycles += stagings * costs.staging(self.problem, cuts, self.inner[0], self.lanes)
-        store = costs.storing(self.problem, blocks[:-1], filters, self.inner[0], self.lanes)
+        cycles += stagings * costs.staging(self.problem, cells, self.inner[0], self.lanes)
+        store = costs.storing(self.problem, box[:-1], filters, self.inner[0], self.lanes)
         cycles += store / 3 if in_place else store
         weights = filters * self.terms * self.size
-        cycles += sets * weights * costs.streaming(self.machine, weights)
+        cycles += sets * weights * costs.streaming(weights)
         cycles += costs.spilling(
-            self.machine,
             staged + results + block * self.depth_block * self.size,
-            filters / block * (2 * staged + (runs + 1) * results),
+            filters / block * (2 * staged + (partials + 1) * results),
         )
         return cycles, staged + results + 16 * (rows + vectors) + 24 * sets
 
-    def build(self, blocks: Shape) -> Plan:
-        axes = self.axes(blocks)
+    def build(self, box: Shape) -> Plan:
+        placed = self.place(box)
         shared = [a for a in self.body if self.roles[a] != OUTER]
         order = [*shared, *(a for a in self.body if a not in shared), None, CHANNEL, PART, GROUP]
-        staged = layout.place_cells(axes, order, self.size, self.vector, (CHANNEL, GROUP))
+        staged = layout.place_cells(placed, order, self.size, self.vector, (CHANNEL, GROUP))
         # Results lie as x does, so a vector may run from one row into the next.
         for a in shared:
-            axes[a].result_step = axes[a].cell_step
-        last = sum((axes[a].block - 1) * axes[a].cell_step for a in shared)
+            placed[a].result_step = placed[a].cell_step
+        last = sum((placed[a].box - 1) * placed[a].cell_step for a in shared)
         plane = layout.staggered(round_up(last + self.vector, self.vector))
-        block = min(blocks[-1], self.filter_block)
+        block = min(box[-1], self.filter_block)
         driver = self.driver(
-            axes,
-            layout.term_offsets(axes),
-            blocks,
+            placed,
+            layout.term_offsets(placed),
+            box,
             kernel=BY_PIXELS,
-            in_place=self.in_place(blocks),
+            in_place=self.in_place(box),
             filter_block=block,
             depth_block=self.depth_block,
             staged_bytes=staged,
-            result_bytes=layout.place_results(axes, self.with_role(OUTER), block * plane),
+            result_bytes=layout.place_results(placed, self.with_role(OUTER), block * plane),
             result_step=plane,
         )
         return Plan(driver)
@@ -180,8 +184,8 @@ class ByPixels(DirectMethod):
 
 def memory_order(problem: Problem) -> list[int | None]:
     """An order for `place_cells` that follows x, so that staging transposes nothing."""
-    body = range(len(problem.lines) - 1, BODY - 1, -1)
-    channel, last = problem.lines[CHANNEL], problem.lines[-1]
+    body = range(len(problem.axes) - 1, BODY - 1, -1)
+    channel, last = problem.axes[CHANNEL], problem.axes[-1]
     if channel.taps > 1 and (abs(channel.x_step) < abs(last.x_step) or last.stop <= 1):
         return [CHANNEL, *body, None, PART, GROUP]
     return [*body, None, CHANNEL, PART, GROUP]
@@ -198,9 +202,9 @@ class ByFilters(DirectMethod):
         self.assign([], self.body)
         self.units = (*self.units[:-1], self.panel)
         self.order = memory_order(problem)
-        most = min(self.machine.run_terms, self.machine.l1 // (2 * self.panel * self.size))
+        most = min(self.machine.partial_terms, self.machine.l1 // (2 * self.panel * self.size))
         self.depth_block = layout.even_block(self.depth, most, 4)
-        self.in_place = self.writes_in_place(problem.filter_step) and not problem.run % self.lanes
+        self.in_place = self.writes_in_place(problem.filter_step) and not problem.bank % self.lanes
         self.filter_block = self.panel * (4 if abs(problem.filter_step) <= 16 else 1)
         if self.depth < self.terms:  # x is staged again for each block
             self.filter_block = 8 * self.panel
@@ -209,51 +213,51 @@ class ByFilters(DirectMethod):
     def floor(self) -> float:
         return super().floor * round_up(self.sizes[-1], self.lanes) / self.sizes[-1]
 
-    def packs_ahead(self, blocks: Shape) -> bool:
+    def packs_ahead(self, box: Shape) -> bool:
         """Otherwise each task packs what it needs, straight into the first-level cache."""
-        return self.prepared or math.prod(map(ceil_div, self.sizes[BODY:-1], blocks[BODY:-1])) > 2
+        return self.prepared or math.prod(map(ceil_div, self.sizes[BODY:-1], box[BODY:-1])) > 2
 
-    def task(self, blocks: Shape) -> tuple[float, float]:
-        cuts = self.cuts(blocks)
-        sets, rows, filters = blocks[GROUP], self.count(blocks, ROW), blocks[-1]
+    def task(self, box: Shape) -> tuple[float, float]:
+        cells = self.staged_axes(box)
+        sets, rows, filters = box[GROUP], self.count(box, ROW), box[-1]
         vectors, panels = ceil_div(filters, self.lanes), ceil_div(filters, self.panel)
-        runs = ceil_div(self.terms, self.depth_block)
-        each = max(rows * vectors * costs.FMA, rows * panels * 0.65, panels * costs.FMA_LATENCY)
-        cycles = sets * (self.terms * each * 1.03 + runs * panels * (rows / 6 + 2) * costs.CALL)
+        partials = ceil_div(self.terms, self.depth_block)
+        each = max(rows * vectors * FMA, rows * panels * 0.65, panels * FMA_LATENCY)
+        cycles = sets * (self.terms * each * 1.03 + partials * panels * (rows / 6 + 2) * CALL)
 
-        staged = math.prod(c.segments * c.length for c in cuts) * self.size
+        staged = math.prod(c.segments * c.length for c in cells) * self.size
         block = min(vectors * self.lanes, self.filter_block)
         results = sets * rows * block * self.size
         stagings = 1 if self.depth == self.terms else filters / block * self.terms / self.depth
-        cycles += stagings * costs.staging(self.problem, cuts, self.order[0] or 0, self.lanes)
-        store = costs.storing(self.problem, blocks[:-1], filters, -1, self.lanes)
+        cycles += stagings * costs.staging(self.problem, cells, self.order[0] or 0, self.lanes)
+        store = costs.storing(self.problem, box[:-1], filters, -1, self.lanes)
         cycles += store / 3 if self.in_place else store
         weights = sets * filters * self.terms
-        cycles += weights * self.size * costs.streaming(self.machine, weights * self.size) / 2
+        cycles += weights * self.size * costs.streaming(weights * self.size) / 2
         if not self.prepared:
             share = rows / math.prod(self.sizes[BODY:-1])
-            cycles += weights * costs.PACK * (2 * share if self.packs_ahead(blocks) else 1)
-        traffic = (panels + 1) * staged + filters / block * (runs + 1) * results
-        cycles += costs.spilling(self.machine, staged + results, traffic)
+            cycles += weights * PACK * (2 * share if self.packs_ahead(box) else 1)
+        traffic = (panels + 1) * staged + filters / block * (partials + 1) * results
+        cycles += costs.spilling(staged + results, traffic)
         return cycles, staged + results + 16 * rows + 24 * sets
 
-    def build(self, blocks: Shape) -> Plan:
-        axes = self.axes(blocks)
-        staged = layout.place_cells(axes, self.order, self.size, self.vector, range(len(axes)))
-        block = min(round_up(blocks[-1], self.panel), self.filter_block)
-        pixel = min(block, round_up(blocks[-1], self.lanes)) * self.size
-        packed = self.packs_ahead(blocks)
+    def build(self, box: Shape) -> Plan:
+        placed = self.place(box)
+        staged = layout.place_cells(placed, self.order, self.size, self.vector, range(len(placed)))
+        block = min(round_up(box[-1], self.panel), self.filter_block)
+        pixel = min(block, round_up(box[-1], self.lanes)) * self.size
+        packed = self.packs_ahead(box)
         driver = self.driver(
-            axes,
-            layout.term_offsets(axes),
-            blocks,
+            placed,
+            layout.term_offsets(placed),
+            box,
             kernel=BY_FILTERS,
             in_place=self.in_place,
             packed=packed,
             filter_block=block,
             depth_block=self.depth_block,
             staged_bytes=staged,
-            result_bytes=layout.place_results(axes, [*self.body, GROUP], layout.staggered(pixel)),
+            result_bytes=layout.place_results(placed, [*self.body, GROUP], layout.staggered(pixel)),
             result_step=self.size,
         )
         return PanelPlan(driver, self.panel) if packed else Plan(driver)

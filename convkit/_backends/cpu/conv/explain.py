@@ -3,9 +3,10 @@
 import math
 
 from convkit._args.dtypes import DType
+from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import choice, operands
 from convkit._backends.cpu.conv.method import Method
-from convkit._backends.cpu.conv.problem import BODY, Image, forward_problem
+from convkit._backends.cpu.conv.problem import BODY, Image, forward_problem, typical
 from convkit._backends.cpu.conv.winograd import WinogradMethod
 from convkit._backends.cpu.memory import dense_steps
 from convkit._backends.cpu.numbers import (
@@ -30,12 +31,12 @@ def explain_conv(spec: ConvSpec, x_dtype: DType, w_dtype: DType) -> str:
     x = Image.of(spec, dense_steps(spec.image_shape, x_dtype.itemsize), x_dtype)
     y = Image.of(spec, dense_steps(spec.shape, spec.dtype.itemsize), spec.dtype)
     problem, algorithm = (
-        forward_problem(spec, x, y, dtype),
+        typical(forward_problem(spec, x, y, dtype)),
         choice.algorithm_of(spec, x_dtype, w_dtype),
     )
     method = choice.choose(problem, True, algorithm)
     threads = runtime.thread_count(chosen_threads.get(), method.choice().cycles)
-    blocks = method.choice(threads).blocks
+    box = method.choice(threads).box
 
     lines = [heading, f"Algorithm: {_title(method)}."]
     if spec.algorithm == "winograd" and isinstance(method, WinogradMethod):
@@ -60,9 +61,9 @@ def explain_conv(spec: ConvSpec, x_dtype: DType, w_dtype: DType) -> str:
     widening = ", or wider if the values need it" if exact else ""
     lines += [
         f"Kernels: {runtime.instruction_set()}, summing in {dtype}{widening}.",
-        f"Tasks: {math.prod(blocks[BODY:-1]):,} windows by {blocks[-1]:,} filters, in "
+        f"Tasks: up to {math.prod(box[BODY:-1]):,} windows by {box[-1]:,} filters, in "
         f"{method.plan(threads).scratch_bytes / 1024:,.0f} KiB of scratch, for a second-level "
-        f"cache of {problem.machine.l2 // 1024:,} KiB.",
+        f"cache of {machine.current.l2 // 1024:,} KiB.",
         f"Threads: {threads}.",
     ]
     return "\n".join(lines)

@@ -6,23 +6,30 @@ from collections.abc import Callable
 import numpy as np
 
 from convkit._args.dtypes import DType, NDArray
-from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import operands
 from convkit._backends.cpu.conv.choice import algorithm_of, choose
 from convkit._backends.cpu.conv.method import Matrices
-from convkit._backends.cpu.conv.problem import BODY, MOST_LINES, Image, Problem, forward_problem
+from convkit._backends.cpu.conv.problem import (
+    BODY,
+    MOST_AXES,
+    Image,
+    Problem,
+    forward_problem,
+    typical,
+)
 from convkit._backends.cpu.memory import dense_steps, empty
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
 from convkit._ext.core.cache import Cache
-from convkit._ext.core.runtime import isa_index, thread_count
+from convkit._ext.core.runtime import thread_count
 
 
 class Solver:
     """Runs one problem by its best method, and directly if Winograd's meets a NaN."""
 
     def __init__(self, problem: Problem, prepared: bool, algorithm: str, fill: NDArray) -> None:
-        self.method = choose(problem, prepared, algorithm)
+        self.problem = problem
+        self.method = choose(typical(problem), prepared, algorithm)
         self.cycles = self.method.choice().cycles
         # Winograd's last tiles reach past x even where no window does.
         self.fill = fill if problem.reads_padding else np.zeros_like(fill)
@@ -34,29 +41,29 @@ class Solver:
         matrices: Callable[[], Matrices],
         packed: Cache | None,
     ) -> None:
-        method = self.method
-        threads = thread_count(chosen_threads.get(), self.cycles)
+        problem, method, requested = self.problem, self.method, chosen_threads.get()
+        threads = thread_count(requested, self.cycles)
         while True:
-            plan, problem = method.plan(threads), method.problem
+            plan = method.plan(threads)
             if packed is None:
-                w, bias = plan.pack(*matrices(), threads)
+                w, bias = plan.pack(*matrices())
             else:
                 key = ("cpu", plan.packing, problem.dtype, problem.terms, problem.filters)
-                w, bias = packed.get(key) or packed.put(key, plan.pack(*matrices(), threads))
-            if plan.run(x, w, bias, self.fill, y, threads) is not False:
+                w, bias = packed.get(key) or packed.put(key, plan.pack(*matrices()))
+            if plan.run(problem, x, w, bias, self.fill, y, requested, self.cycles) is not False:
                 return
-            method = choose(problem, method.prepared, "direct")
+            method = choose(method.problem, method.prepared, "direct")
 
 
-def few_lines(array: NDArray) -> NDArray:
+def few_axes(array: NDArray) -> NDArray:
     """The array, or a copy whose batch axes join into one, if it has too many."""
-    return np.ascontiguousarray(array) if BODY + array.ndim - 1 > MOST_LINES else array
+    return np.ascontiguousarray(array) if BODY + array.ndim - 1 > MOST_AXES else array
 
 
 def _solver(
     spec: ConvSpec, x: NDArray, w: NDArray, dtype: DType, prepared: bool, local: bool
 ) -> Solver:
-    key = (x.strides, x.dtype, dtype, prepared, isa_index(), machine.current)
+    key = (x.strides, x.dtype, dtype, prepared)
     solver = spec.plans.get(key)
     if solver is None:
         y = Image.of(spec, dense_steps(spec.shape, spec.dtype.itemsize), spec.dtype)
@@ -96,7 +103,7 @@ def _forward(
     local: bool,
 ) -> None:
     """w is (sets, filters, channels, *kernel), and bias is (sets, filters)."""
-    x = few_lines(x)
+    x = few_axes(x)
     dtype = arithmetic(spec, x, w, bias, packed)
 
     def matrices() -> Matrices:
@@ -137,7 +144,7 @@ def local_conv(spec: ConvSpec, x: NDArray, w: NDArray, bias: NDArray | None) -> 
         w = w.reshape(spec.filters, -1, spec.channels, *spec.geometry.kernel_size).swapaxes(0, 1)
         if bias is not None:
             bias = np.broadcast_to(bias.reshape(spec.filters, -1).T, w.shape[:2])
-        if len(spec.batch) > 1:  # the images must lie along one line
+        if len(spec.batch) > 1:  # the images must lie along one axis
             x = np.ascontiguousarray(x)
         _forward(spec, x, w, bias, None, y, True)
     else:

@@ -1,7 +1,8 @@
 """How a box of windows lies in scratch. `_ext/conv/layout.pxd` has the same structure in C."""
 
+import itertools
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,19 +10,32 @@ import numpy as np
 
 from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._args.dtypes import NDArray
-from convkit._backends.cpu.conv.problem import PART, Line, Problem
-from convkit._ext.conv.layout import Tiling
+from convkit._backends.cpu.conv.problem import PART, ConvAxis, Problem
+from convkit._backends.cpu.finish import plan_finish
+from convkit._backends.cpu.machine import (
+    CACHE_LINE,
+)
+from convkit._ext.conv.layout import CompiledLayout
 from convkit._ext.core.staging import cell_code
 
 # Roles. A driver loops over the OUTER axes and gives a kernel the windows of the ROW axes, each
 # the start of a run of adjacent ones along the INNER axes. A TERM axis has only taps.
 OUTER, ROW, INNER, TERM = range(4)
-CACHE_LINE = 64
 
 
 def even_block(count: int, most: int, unit: int = 1) -> int:
-    """The size of the fewest nearly equal blocks of about `most`, in whole units."""
+    """The size of the fewest nearly equal pieces of about `most`, in whole units."""
     return min(count, round_up(ceil_div(count, ceil_div(count, max(most, 1))), unit))
+
+
+def boxes(whole: Sequence[range], cells: int) -> Iterator[tuple[range, ...]]:
+    """Cut ranges into boxes of at most `cells`, keeping the last axes whole."""
+    cuts = []
+    for along in reversed(whole):
+        length = even_block(len(along), cells)
+        cuts.append([along[at : at + length] for at in range(0, len(along), length)])
+        cells //= length
+    return itertools.product(*reversed(cuts))
 
 
 def staggered(step: int) -> int:
@@ -29,19 +43,19 @@ def staggered(step: int) -> int:
     return step + CACHE_LINE if step % (4 * CACHE_LINE) == 0 else step
 
 
-def tap_blocks(problem: Problem, most: int, unit: int = 1) -> Shape:
-    """Taps of each line in one pass: about `most` terms that follow each other in the weights."""
-    blocks = []
-    for line in reversed(problem.lines):
-        blocks.append(even_block(line.taps, most, unit))
-        most, unit = (most // line.taps, unit) if blocks[-1] == line.taps else (1, 1)
-    return tuple(reversed(blocks))
+def chunk_taps(problem: Problem, most: int, unit: int = 1) -> Shape:
+    """Taps of each axis in one chunk: about `most` terms that follow each other in the weights."""
+    chunk = []
+    for axis in reversed(problem.axes):
+        chunk.append(even_block(axis.taps, most, unit))
+        most, unit = (most // axis.taps, unit) if chunk[-1] == axis.taps else (1, 1)
+    return tuple(reversed(chunk))
 
 
-class Cut(NamedTuple):
-    """The cells of one line that a box stages: `segments` runs of `length`, `gather` apart in x.
+class Staged(NamedTuple):
+    """The cells of one axis that a box stages: `segments` of `length`, `gather` apart in x.
 
-    Tap t of window j is cell j * window_cells + t // segments * tap_cells of run t % segments.
+    Tap t of window j is cell j * window_cells + t // segments * tap_cells of segment t % segments.
     """
 
     segments: int
@@ -51,42 +65,42 @@ class Cut(NamedTuple):
     tap_cells: int
 
 
-def phased(line: Line, windows: int, taps: int) -> Cut:
-    """One run for each remainder that the taps leave when divided by the stride."""
-    common = math.gcd(line.stride, line.dilation)
-    phases = min(line.stride // common, taps)
-    shift = line.dilation // common if phases < taps else 1
-    return Cut(phases, windows + (taps - 1) // phases * shift, line.stride, 1, shift)
+def phased(axis: ConvAxis, windows: int, taps: int) -> Staged:
+    """One segment for each remainder that the taps leave when divided by the stride."""
+    common = math.gcd(axis.stride, axis.dilation)
+    phases = min(axis.stride // common, taps)
+    shift = axis.dilation // common if phases < taps else 1
+    return Staged(phases, windows + (taps - 1) // phases * shift, axis.stride, 1, shift)
 
 
-def cut(line: Line, windows: int, taps: int, adjacent: bool) -> Cut:
-    """The smallest cut. With `adjacent`, neighbouring windows get neighbouring cells."""
+def stage_axis(axis: ConvAxis, windows: int, taps: int, adjacent: bool) -> Staged:
+    """The fewest cells. With `adjacent`, neighbouring windows get neighbouring cells."""
     if taps == 1:
-        return Cut(1, windows, line.stride, 1, 1)
+        return Staged(1, windows, axis.stride, 1, 1)
     if windows == 1:
-        return Cut(1, taps, line.dilation, 1, 1)
-    best = phased(line, windows, taps)
+        return Staged(1, taps, axis.dilation, 1, 1)
+    best = phased(axis, windows, taps)
     if taps * windows < best.segments * best.length:
-        best = Cut(taps, windows, line.stride, 1, 1)
-    span = (windows - 1) * line.stride + (taps - 1) * line.dilation + 1
+        best = Staged(taps, windows, axis.stride, 1, 1)
+    span = (windows - 1) * axis.stride + (taps - 1) * axis.dilation + 1
     if not adjacent and span <= 1.5 * best.segments * best.length:
-        return Cut(1, span, 1, line.stride, line.dilation)
+        return Staged(1, span, 1, axis.stride, axis.dilation)
     return best
 
 
-def cuts(problem: Problem, blocks: Sequence[int], taps: Shape, adjacent: bool) -> list[Cut]:
-    found = [cut(*each, adjacent) for each in zip(problem.lines, blocks, taps)]
-    found[PART] = Cut(taps[PART], 1, 1, 1, 1)  # apart, because each has its own fill
+def staged_axes(problem: Problem, box: Sequence[int], taps: Shape, adjacent: bool) -> list[Staged]:
+    found = [stage_axis(*each, adjacent) for each in zip(problem.axes, box, taps)]
+    found[PART] = Staged(taps[PART], 1, 1, 1, 1)  # apart, because each has its own fill
     return found
 
 
 @dataclass
-class Axis:
-    line: Line
+class BoxAxis:
+    axis: ConvAxis
     role: int
-    block: int  # windows in a box
-    tap_block: int  # taps in a pass
-    cut: Cut
+    box: int  # windows in a box
+    chunk: int  # taps in a chunk
+    staged: Staged
     # A box takes every `spread`-th window. A tile is `tile` windows that lie `weave` apart.
     spread: int = 1
     tile: int = 1
@@ -99,11 +113,11 @@ class Axis:
 
     @property
     def window_step(self) -> int:
-        return self.cell_step * self.cut.window_cells
+        return self.cell_step * self.staged.window_cells
 
 
 def place_cells(
-    axes: Sequence[Axis],
+    placed: Sequence[BoxAxis],
     order: Iterable[int | None],
     size: int,
     vector: int,
@@ -117,22 +131,22 @@ def place_cells(
     step = size
     for a in order:
         if a is None:
-            for axis in reversed(axes):
-                axis.segment_step = step
-                step *= axis.cut.segments
+            for one in reversed(placed):
+                one.segment_step = step
+                step *= one.staged.segments
             continue
-        if a in aligned and axes[a].cut.length > 1 and step >= 3 * vector:
+        if a in aligned and placed[a].staged.length > 1 and step >= 3 * vector:
             step = staggered(round_up(step, vector))
-        axes[a].cell_step = step
-        step *= axes[a].cut.length
+        placed[a].cell_step = step
+        step *= placed[a].staged.length
     return step
 
 
-def place_results(axes: Sequence[Axis], order: Iterable[int], step: int) -> int:
+def place_results(placed: Sequence[BoxAxis], order: Iterable[int], step: int) -> int:
     """Lay results of `step` bytes along the axes of `order`, innermost first. Returns the bytes."""
     for a in order:
-        axes[a].result_step = step
-        step *= round_up(axes[a].block, axes[a].tile * axes[a].weave)
+        placed[a].result_step = step
+        step *= round_up(placed[a].box, placed[a].tile * placed[a].weave)
     return step
 
 
@@ -148,31 +162,30 @@ def steps(count: int, step: int) -> NDArray:
     return np.arange(count, dtype=np.intp) * step
 
 
-def term_offsets(axes: Sequence[Axis]) -> NDArray:
-    """Where each term of a pass lies in the staged box, for the first window."""
+def term_offsets(placed: Sequence[BoxAxis]) -> NDArray:
+    """Where each term of a chunk lies in the staged box, for the first window."""
 
-    def along(axis: Axis) -> NDArray:
-        shift, segment = np.divmod(steps(axis.tap_block, 1), axis.cut.segments)
-        return segment * axis.segment_step + shift * (axis.cut.tap_cells * axis.cell_step)
+    def along(one: BoxAxis) -> NDArray:
+        shift, segment = np.divmod(steps(one.chunk, 1), one.staged.segments)
+        return segment * one.segment_step + shift * (one.staged.tap_cells * one.cell_step)
 
-    return grid_offsets(along(axis) for axis in axes if axis.tap_block > 1)
+    return grid_offsets(along(one) for one in placed if one.chunk > 1)
 
 
-def compile_tiling(problem: Problem, axes: Sequence[Axis]) -> Tiling:
-    return Tiling(
+def compile_layout(problem: Problem, placed: Sequence[BoxAxis]) -> CompiledLayout:
+    return CompiledLayout(
         [
-            axis.line._asdict()
-            | axis.cut._asdict()
-            | vars(axis)
-            | {"steps": [axis.window_step, axis.result_step, axis.set_step]}
-            for axis in axes
+            one.axis._asdict()
+            | one.staged._asdict()
+            | vars(one)
+            | {"steps": [one.window_step, one.result_step, one.set_step, 0]}
+            for one in placed
         ],
         type=cell_code(problem.dtype),
         x_code=cell_code(problem.x_dtype),
-        y_code=cell_code(problem.y_dtype),
+        finish=plan_finish(problem.dtype, problem.y_dtype),
         mode=problem.mode,
         part_axis=PART,
-        run=problem.run,
-        filter_step=problem.filter_step,
-        run_offsets=problem.run_offsets,
+        bank=problem.bank,
+        bank_offsets=problem.bank_offsets,
     )

@@ -1,101 +1,105 @@
-"""The adjoint of padding that copies cells, for one block of a padded array at a time."""
+"""The adjoint of padding that copies cells, for one box of a padded array at a time."""
 
-import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from convkit._args.dtypes import NDArray
-from convkit._backends.cpu.conv.layout import even_block
+from convkit._ext.core.cache import Cached
 from convkit.geometry._axis import Axis, fold_indices
 
-_GAP = 1 << 16  # cells that cost about as much as one more block
+_MOST_REMEMBERED = 1024  # positions in a table that is worth keeping
 
 
-def padded_cells(axis: Axis) -> list[range]:
-    """Stretches that hold every position that a window reads. The input's first cell is 0."""
-    if axis.reach < _GAP * axis.windows * axis.kernel:
-        return [range(-axis.low, axis.reach - axis.low)]
-    starts = np.array(range(0, axis.windows * axis.stride, axis.stride))
-    taps = np.array(range(0, axis.span, axis.dilation))
-    cells = np.unique(np.add.outer(starts, taps)) - axis.low
-    stretches = np.split(cells, np.flatnonzero(np.diff(cells) > _GAP) + 1)
-    return [range(stretch[0], stretch[-1] + 1) for stretch in stretches]
+def compact(axis: Axis) -> Axis:
+    """The axis, or if few of its many padded positions are read, one of only those positions."""
+    common = math.gcd(axis.stride, axis.dilation)
+    divided = axis._replace(stride=axis.stride // common, dilation=axis.dilation // common, low=0)
+    disjoint = axis._replace(stride=axis.kernel, dilation=1, low=0)
+    shortest = min(divided, disjoint, key=lambda other: other.reach)
+    return shortest if shortest.reach < axis.reach - len(axis.kept) else axis
 
 
-def blocks(whole: Sequence[list[range]], cells: int) -> Iterator[tuple[range, ...]]:
-    """Cut the stretches of each axis into boxes of at most `cells`, keeping the last axes whole."""
-    cut = []
-    for stretches in reversed(whole):
-        size = even_block(max(map(len, stretches)), cells)
-        cut.append([one[at : at + size] for one in stretches for at in range(0, len(one), size)])
-        cells //= size
-    return itertools.product(*reversed(cut))
+def read_range(axis: Axis) -> range:
+    """The positions from the first that a window reads to the last. The input starts at 0."""
+    return range(-axis.low, axis.reach - axis.low)
 
 
-class _Run(NamedTuple):
-    """Positions of a block that copy consecutive cells, rising or falling, or all the same one."""
-
-    positions: slice
-    cell: int  # the lowest
-    direction: int
-
-    @property
-    def cells(self) -> int:
-        return self.positions.stop - self.positions.start if self.direction else 1
-
-    def of(self, block: NDArray, a: int) -> NDArray:
-        """The run's share of each of its cells, in rising order."""
-        part = _along(block, a, self.positions)
-        if self.direction == 0:
-            # NumPy adds pairwise only along a dense axis, so long margins need a wider type.
-            wide = np.promote_types(part.dtype, np.float64) if part.dtype.kind in "fc" else None
-            return part.sum(a, wide, keepdims=True)
-        return _along(part, a, slice(None, None, self.direction))
+def slabs(axes: Sequence[Axis]) -> Iterator[list[range]]:
+    """Boxes that hold, once each, the positions in the padding that windows read."""
+    ranges = list(map(read_range, axes))
+    for a, axis in enumerate(axes):
+        start, stop = ranges[a].start, ranges[a].stop
+        for side in (range(start, min(axis.kept.start, stop)), range(axis.kept.stop, stop)):
+            if side:
+                yield [*ranges[:a], side, *ranges[a + 1 :]]
+        ranges[a] = range(axis.kept.start, min(axis.kept.stop, stop))
+        if not ranges[a]:
+            return
 
 
-def _along(array: NDArray, a: int, part: slice) -> NDArray:
-    return array[(slice(None),) * a + (part,)]
+class _Fold(NamedTuple):
+    """Where the positions of a box land, along one axis."""
+
+    cells: slice | NDArray  # rising
+    firsts: slice | NDArray  # the first position that lands on each
+    # The other positions in the order of their cells, where each cell's begin among them, and
+    # which of `cells` that is.
+    others: NDArray
+    starts: NDArray
+    repeated: NDArray
 
 
-def _runs(axis: Axis, region: range, mode: str) -> list[_Run]:
-    padded = np.arange(region.start, region.stop) + axis.low
-    cells = fold_indices(padded, axis.size, axis.low, axis.high, mode)
-    steps = np.diff(cells)
-    # Runs end where the step changes, and where the input itself begins and ends.
-    ends = set((np.flatnonzero(np.diff(steps)) + 1).tolist())
-    ends |= {end - region.start for end in (axis.kept.start, axis.kept.stop) if end in region}
-    ends |= set((np.flatnonzero(abs(steps) > 1) + 1).tolist())
-    return [
-        _Run(slice(a, b), int(min(cells[a], cells[b - 1])), int(steps[a]) if b - a > 1 else 1)
-        for a, b in itertools.pairwise(sorted(ends | {0, len(region)}))
-    ]
+def _sliced(indices: NDArray) -> slice | NDArray:
+    first = int(indices[0])
+    return slice(first, first + len(indices)) if (np.diff(indices) == 1).all() else indices
+
+
+def _plan_fold(axis: Axis, region: range, mode: str) -> _Fold:
+    short = compact(axis)
+    positions = np.arange(region.start, region.stop) + short.low
+    if short != axis and (short.stride, short.dilation) == (axis.kernel, 1):
+        window, tap = np.divmod(positions, axis.kernel)
+        positions = window * axis.stride + tap * axis.dilation
+    elif short != axis:
+        positions *= axis.stride // short.stride
+    cells = fold_indices(positions, axis.size, axis.low, axis.high, mode)
+    # The input's own positions come first, so that they can be taken without a copy.
+    order = np.lexsort((cells != positions - axis.low, cells))
+    is_first = np.diff(cells[order], prepend=-1) > 0
+    repeated, starts = np.unique(np.cumsum(is_first)[~is_first] - 1, return_index=True)
+    firsts = order[is_first]
+    return _Fold(_sliced(cells[firsts]), _sliced(firsts), order[~is_first], starts, repeated)
+
+
+_remembered_fold = Cached(_plan_fold)
 
 
 @np.errstate(all="ignore")  # overflow and NaN are results like any other
 def fold(
-    target: NDArray, block: NDArray, axes: Sequence[Axis], regions: Sequence[range], mode: str
+    target: NDArray, box: NDArray, axes: Sequence[Axis], regions: Sequence[range], mode: str
 ) -> None:
-    """Add a block to the cells of `target` that it copies. Channels come last in both."""
-    first = block.ndim - 1 - len(axes)
-    remaining = []
+    """Add a box, which this overwrites, to the cells of `target` that it copies.
+
+    Channels come last in both. `regions` are positions of the `compact` axes.
+    """
+    wide = np.promote_types(box.dtype, np.float64) if box.dtype.kind in "fc" else box.dtype
+    first, scattered = box.ndim - 1 - len(axes), []
     for a, (axis, region) in enumerate(zip(axes, regions), first):
-        inside = range(max(region.start, axis.kept.start), min(region.stop, axis.kept.stop))
-        start = inside.start - region.start
-        runs = [_Run(slice(start, start + len(inside)), inside.start, 1)] if inside else []
-        for run in _runs(axis, region, mode):
-            if region.start + run.positions.start in inside:
-                continue
-            if run.cell in inside and run.cell + run.cells - 1 in inside:
-                # Folding within the block first keeps the corners from multiplying.
-                at = run.cell - region.start
-                _along(block, a, slice(at, at + run.cells))[...] += run.of(block, a)
-            else:
-                runs.append(run)
-        remaining.append(runs)
-    for corner in itertools.product(*remaining):
-        part, cells = block, target
-        for a, run in enumerate(corner, first):
-            part, cells = run.of(part, a), _along(cells, a, slice(run.cell, run.cell + run.cells))
-        np.add(cells, part, out=cells, casting="unsafe")
+        planner = _remembered_fold if len(region) <= _MOST_REMEMBERED else _plan_fold
+        plan, before = planner(axis, region, mode), (slice(None),) * a
+        others, box = box[(*before, plan.others)], box[(*before, plan.firsts)]
+        if len(plan.others):
+            box[(*before, plan.repeated)] += np.add.reduceat(others, plan.starts, a, wide)
+        if isinstance(plan.cells, slice):
+            target = target[(*before, plan.cells)]
+        else:
+            scattered.append((a, plan.cells))
+    if not scattered:
+        np.add(target, box, out=target, casting="unsafe")
+        return
+    moved, cells = zip(*scattered)
+    target, box = (np.moveaxis(array, moved, range(len(moved))) for array in (target, box))
+    target[np.ix_(*cells)] = target[np.ix_(*cells)] + box

@@ -6,8 +6,12 @@ from collections.abc import Hashable
 
 from convkit._args.basic import Shape, round_up
 from convkit._args.dtypes import NDArray
+from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import costs, operands
 from convkit._backends.cpu.conv.problem import BODY, Problem
+from convkit._backends.cpu.machine import (
+    FMA,
+)
 from convkit._ext.conv.direct import Direct
 from convkit._ext.conv.winograd import Winograd
 
@@ -23,7 +27,7 @@ class Plan:
         # A run that returns False must be done again by a direct method.
         self.run, self.scratch_bytes = driver.run, driver.scratch_bytes
 
-    def pack(self, w: NDArray, bias: NDArray | None, threads: int) -> Matrices:
+    def pack(self, w: NDArray, bias: NDArray | None) -> Matrices:
         return w, bias
 
 
@@ -32,12 +36,12 @@ class PanelPlan(Plan):
         super().__init__(driver)
         self.panel, self.packing = panel, ("panels", panel)
 
-    def pack(self, w: NDArray, bias: NDArray | None, threads: int) -> Matrices:
+    def pack(self, w: NDArray, bias: NDArray | None) -> Matrices:
         return operands.panels(w, self.panel), bias
 
 
 class Estimate(ABC):
-    """A way of solving a problem, which knows what it would cost for any blocks of `sizes`."""
+    """A way of solving a problem, which knows what it would cost for any box within `sizes`."""
 
     name: str
     sizes: Shape
@@ -45,40 +49,40 @@ class Estimate(ABC):
     repeats = 1  # of the whole of `sizes`
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.machine, self.terms = problem, problem.machine, problem.terms
-        self.lanes, self.panel, self.strip_taps = problem.kernel_sizes
+        self.problem, self.machine, self.terms = problem, machine.current, problem.terms
+        self.lanes, self.panel, self.strip_taps = problem.kernel_widths
         self.size = problem.dtype.itemsize
         self.vector = self.lanes * self.size
-        self.body = range(len(problem.lines) - 1, BODY - 1, -1)  # innermost first
+        self.body = range(len(problem.axes) - 1, BODY - 1, -1)  # innermost first
         self._choices: dict[int, costs.Choice] = {}
 
     @property
     def floor(self) -> float:
-        """Cycles that no blocks can beat."""
-        return costs.FMA * self.problem.windows * self.problem.filters * self.terms / self.lanes
+        """Cycles that no box can beat."""
+        return FMA * self.problem.windows * self.problem.filters * self.terms / self.lanes
 
     @abstractmethod
-    def task(self, blocks: Shape) -> tuple[float, float]:
-        """The cycles and the scratch bytes of one block."""
+    def task(self, box: Shape) -> tuple[float, float]:
+        """The cycles and the scratch bytes of one box."""
 
-    def _timed(self, blocks: Shape) -> tuple[float, float]:
-        cycles, held = self.task(blocks)
-        return cycles + costs.waiting(self.problem, blocks), held
+    def _timed(self, box: Shape) -> tuple[float, float]:
+        cycles, held = self.task(box)
+        return cycles + costs.waiting(self.problem, box), held
 
     def may_beat(self, other: "Estimate") -> bool:
-        """A quick look, at the other's blocks, that saves most searches."""
-        cycles, blocks = other.choice()
+        """A quick look, at the other's box, that saves most searches."""
+        cycles, box = other.choice()
         if self.floor >= cycles:
             return False
         if cycles == math.inf or self.sizes != other.sizes:
             return True
-        blocks = tuple(map(min, self.sizes, map(round_up, blocks, self.units)))
-        tasks = self.repeats * math.prod(self.sizes) / math.prod(blocks)
-        return self._timed(blocks)[0] * tasks < 1.15 * cycles
+        box = tuple(map(min, self.sizes, map(round_up, box, self.units)))
+        tasks = self.repeats * math.prod(self.sizes) / math.prod(box)
+        return self._timed(box)[0] * tasks < 1.15 * cycles
 
     def choice(self, threads: int = 1) -> costs.Choice:
         if threads not in self._choices:
-            start = self.choice().blocks if threads > 1 else self.sizes
+            start = self.choice().box if threads > 1 else self.sizes
             self._choices[threads] = costs.search(
                 self.sizes,
                 start,
@@ -92,22 +96,22 @@ class Estimate(ABC):
 
 
 class Method(Estimate):
-    """A forward method. Blocks are the windows of each line in a box, then the filters in a task.
+    """A forward method. Its box gives the windows of each axis, then the filters of a task.
 
-    They may follow the thread count. The order of each sum may not.
+    That may follow the thread count. The order of each sum may not.
     """
 
     def __init__(self, problem: Problem, prepared: bool) -> None:
         super().__init__(problem)
         self.prepared = prepared
-        self.sizes = (*(line.windows for line in problem.lines), problem.filters)
+        self.sizes = (*(axis.windows for axis in problem.axes), problem.filters)
         self.units = (1,) * len(self.sizes)
         self._plans: dict[int, Plan] = {}
 
     @abstractmethod
-    def build(self, blocks: Shape) -> Plan: ...
+    def build(self, box: Shape) -> Plan: ...
 
     def plan(self, threads: int) -> Plan:
         if threads not in self._plans:
-            self._plans[threads] = self.build(self.choice(threads).blocks)
+            self._plans[threads] = self.build(self.choice(threads).box)
         return self._plans[threads]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from convkit._args.dtypes import DType, NDArray
-from convkit._backends.cpu.conv.problem import MOST_LINES
+from convkit._backends.cpu.conv.problem import MOST_AXES
 from convkit._backends.cpu.memory import empty
 from convkit._backends.cpu.numbers import (
     FLOAT32,
@@ -64,7 +64,7 @@ def fill_parts(spec: ConvSpec, dtype: DType) -> NDArray:
 
 
 def _copy(target: NDArray, source: NDArray) -> None:
-    if source.ndim > MOST_LINES and sum(n > 1 for n in source.shape) > MOST_LINES:
+    if source.ndim > MOST_AXES and sum(n > 1 for n in source.shape) > MOST_AXES:
         target[...] = source
     else:
         arrange(target, source, chosen_threads.get())
@@ -88,11 +88,11 @@ def weight_matrix(
 
     x_parts = 1 + (x.kind == "c")
     matrix = np.zeros((*outer, 2, inner[0], x_parts, *inner[1:]), dtype)
-    blocks = np.moveaxis(matrix, (lead + 1, lead + 3), (0, 1))
+    box = np.moveaxis(matrix, (lead + 1, lead + 3), (0, 1))
     for x_part in range(x_parts):
-        _copy(blocks[x_part, x_part], w.real)
+        _copy(box[x_part, x_part], w.real)
         if w.dtype.kind == "c":
-            crossed = blocks[1 - x_part, x_part]
+            crossed = box[1 - x_part, x_part]
             _copy(crossed, w.imag)
             if x_part != conjugate:
                 crossed *= -1  # np.negative misreads some strided arrays

@@ -4,21 +4,20 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from convkit._args.basic import Shape
+from convkit._args.basic import Shape, round_up
 from convkit._args.dtypes import DType, real_dtype
 from convkit._args.padding import MODES
-from convkit._backends.cpu import machine
 from convkit._backends.specs import ConvSpec
-from convkit._ext.conv.layout import kernel_sizes
-from convkit._ext.core import runtime
+from convkit._ext.conv.layout import kernel_widths
 from convkit._ext.core.staging import cell_code
 
-# The first three lines of a problem. The rest, its body, are the batch and the spatial axes.
+# The first three axes of a problem. The rest, its body, are the batch and the spatial axes.
 GROUP, PART, CHANNEL, BODY = range(4)
-MOST_LINES = 12
+MOST_AXES = 12
+_LONG = 256  # windows or bytes, beyond which a plan does not depend on their exact number
 
 
-class Line(NamedTuple):
+class ConvAxis(NamedTuple):
     """Tap t of window j reads position j * stride + t * dilation - low of one axis of x."""
 
     windows: int
@@ -43,75 +42,98 @@ class Line(NamedTuple):
         return -self.low < self.first or last >= self.stop
 
 
-def plain_line(count: int, x_step: int, y_step: int) -> Line:
-    return Line(count, 1, 1, 1, 0, 0, count, x_step, y_step)
+def plain_axis(count: int, x_step: int, y_step: int) -> ConvAxis:
+    return ConvAxis(count, 1, 1, 1, 0, 0, count, x_step, y_step)
 
 
-def summed_line(count: int, x_step: int) -> Line:
-    return Line(1, count, 1, 1, 0, 0, count, x_step, 0)
+def summed_axis(count: int, x_step: int) -> ConvAxis:
+    return ConvAxis(1, count, 1, 1, 0, 0, count, x_step, 0)
 
 
-def _simplified(body: Iterable[Line], merge: bool) -> list[Line]:
-    """Drop lines of one cell, and join plain neighbours that are one run in both arrays."""
-    lines: list[Line] = []
-    for given in body:
-        line = given._replace(
-            stride=given.stride if given.windows > 1 else 1,
-            dilation=given.dilation if given.taps > 1 else 1,
-        )
-        if line.is_plain and merge:
-            if line.windows == 1:
+def _simplified(body: Iterable[ConvAxis], merge: bool) -> list[ConvAxis]:
+    """Drop axes of one cell, and join plain neighbours that are one run in both arrays."""
+    axes: list[ConvAxis] = []
+    for axis in body:
+        if axis.windows == 1 != axis.stride:
+            axis = axis._replace(stride=1)
+        if axis.taps == 1 != axis.dilation:
+            axis = axis._replace(dilation=1)
+        if axis.is_plain and merge:
+            if axis.windows == 1:
                 continue
-            if lines and lines[-1].is_plain:
-                steps = (line.windows * line.x_step, line.windows * line.y_step)
-                if steps == (lines[-1].x_step, lines[-1].y_step):
-                    line = plain_line(lines.pop().windows * line.windows, line.x_step, line.y_step)
-        lines.append(line)
-    return lines or [plain_line(1, 0, 0)]
+            if axes and axes[-1].is_plain:
+                steps = (axis.windows * axis.x_step, axis.windows * axis.y_step)
+                if steps == (axes[-1].x_step, axes[-1].y_step):
+                    axis = plain_axis(axes.pop().windows * axis.windows, axis.x_step, axis.y_step)
+        axes.append(axis)
+    return axes or [plain_axis(1, 0, 0)]
 
 
 class Problem(NamedTuple):
-    """The weights are (sets, filters, terms), with the terms in the order of the lines' taps.
+    """The weights are (sets, filters, terms), with the terms in the order of the axes' taps.
 
     A complex convolution is a real one with twice the channels and twice the filters.
     """
 
-    lines: tuple[Line, ...]
-    run: int  # filters come in runs of this many, `filter_step` apart in y
+    axes: tuple[ConvAxis, ...]
+    bank: int  # filters come in banks of this many, `filter_step` apart in y
     filter_step: int
-    run_offsets: Shape
+    bank_offsets: Shape
     mode: int
     dtype: DType  # of the arithmetic
     x_dtype: DType  # of one part
     y_dtype: DType
-    local: bool  # each window of every line but the last has its own set of weights
-    instruction_set: int
-    machine: machine.Machine
+    local: bool  # each window of every axis but the last has its own set of weights
 
     @property
     def filters(self) -> int:
-        return self.run * len(self.run_offsets)
+        return self.bank * len(self.bank_offsets)
 
     @property
     def terms(self) -> int:
-        return math.prod(line.taps for line in self.lines)
+        return math.prod(axis.taps for axis in self.axes)
 
     @property
     def channels(self) -> int:
-        return self.lines[PART].taps * self.lines[CHANNEL].taps
+        return self.axes[PART].taps * self.axes[CHANNEL].taps
 
     @property
     def windows(self) -> int:
-        return math.prod(line.windows for line in self.lines)
+        return math.prod(axis.windows for axis in self.axes)
 
     @property
-    def kernel_sizes(self) -> tuple[int, int, int]:
+    def kernel_widths(self) -> tuple[int, int, int]:
         """Cells in a vector, filters in a panel and taps in a strip."""
-        return kernel_sizes(cell_code(self.dtype))
+        return kernel_widths(cell_code(self.dtype))
 
     @property
     def reads_padding(self) -> bool:
-        return any(line.is_padded for line in self.lines)
+        return any(axis.is_padded for axis in self.axes)
+
+
+def typical(problem: Problem) -> Problem:
+    """The problem that is planned in place of this one, and of all that differ little from it.
+
+    Long axes are rounded up by at most a sixteenth, and the steps that follow from their lengths
+    to a power of two. A driver takes the true lengths, steps and padding with each call.
+    """
+    axes = problem.axes
+    long = [a for a in range(BODY, len(axes)) if axes[a].windows > _LONG * axes[a].dilation]
+    if problem.local or not long:
+        return problem
+    x_row, y_row = abs(axes[long[-1]].x_step), abs(axes[long[-1]].y_step)
+
+    def step(size: int, row: int) -> int:
+        return 1 << (abs(size) - 1).bit_length() if abs(size) > max(row, _LONG) else size
+
+    found = []
+    for a, (windows, taps, stride, dilation, low, first, stop, x_step, y_step) in enumerate(axes):
+        if a in long:
+            windows = stop = round_up(windows, 1 << windows.bit_length() - 5)
+            low = first = 0
+        steps = step(x_step, x_row), step(y_step, y_row)
+        found.append(ConvAxis(windows, taps, stride, dilation, low, first, stop, *steps))
+    return Problem(tuple(found), problem.bank, step(problem.filter_step, y_row), *problem[3:])
 
 
 class Image(NamedTuple):
@@ -138,7 +160,7 @@ def make_problem(
     x: Image,
     y: Image,
     batch: Shape,
-    spatial: Iterable[Line],
+    spatial: Iterable[ConvAxis],
     *,
     groups: int,
     channels: int,
@@ -151,17 +173,17 @@ def make_problem(
 ) -> Problem:
     """`channels` and `filters` are those of one group. The filters repeat for each of `phases`,
     an offset in y."""
-    images = _simplified(map(plain_line, batch, x.batch, y.batch), merge=True)
+    images = _simplified(map(plain_axis, batch, x.batch, y.batch), merge=True)
     if local:
         body = [*_simplified(spatial, merge=False), *images]
     else:
         body = _simplified([*images, *spatial], merge=True)
     return Problem(
         (
-            plain_line(groups, channels * x.channel, filters * y.channel),
+            plain_axis(groups, channels * x.channel, filters * y.channel),
             # A step of 0 stands for the imaginary part of real cells.
-            summed_line(2 if complex_fill else len(x.part_offsets), x.part_offsets[-1]),
-            summed_line(channels, x.channel),
+            summed_axis(2 if complex_fill else len(x.part_offsets), x.part_offsets[-1]),
+            summed_axis(channels, x.channel),
             *body,
         ),
         filters,
@@ -172,8 +194,6 @@ def make_problem(
         real_dtype(x.dtype),
         real_dtype(y.dtype),
         local,
-        runtime.isa_index(),
-        machine.current,
     )
 
 
@@ -183,7 +203,9 @@ def forward_problem(
     """`part`, if given, is a number of groups and of filters in each: fewer than the spec's."""
     groups, filters = part or (spec.groups, spec.filters // spec.groups)
     spatial = [
-        Line(a.windows, a.kernel, a.stride, a.dilation, a.low, a.kept.start, a.kept.stop, *steps)
+        ConvAxis(
+            a.windows, a.kernel, a.stride, a.dilation, a.low, a.kept.start, a.kept.stop, *steps
+        )
         for a, *steps in zip(spec.geometry._axes, x.spatial, y.spatial)
     ]
     return make_problem(

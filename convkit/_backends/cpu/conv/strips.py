@@ -7,9 +7,15 @@ import numpy as np
 from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.conv import costs, direct, layout
-from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, Axis
+from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, BoxAxis
 from convkit._backends.cpu.conv.method import Matrices, Plan
 from convkit._backends.cpu.conv.problem import BODY, CHANNEL, GROUP, PART, Problem
+from convkit._backends.cpu.machine import (
+    CALL,
+    FMA,
+    FMA_LATENCY,
+)
+from convkit._config import chosen_threads
 from convkit._ext.conv.direct import Direct
 from convkit._ext.core.arrange import arrange
 
@@ -17,85 +23,83 @@ _BAND = 9  # rows that the kernel holds in registers
 
 
 class _StripMethod(direct.DirectMethod):
-    """Along line `chained`, taps that are `period` apart lie one row of the kernel apart."""
+    """Along axis `chained`, taps that are `period` apart lie one row of the kernel apart."""
 
     kernel: int
     chained: int
     period: int
 
     def chain(self, a: int, cells_in_row: float) -> None:
-        line = self.problem.lines[a]
-        phases = layout.phased(line, 1, line.taps)
+        axis = self.problem.axes[a]
+        phases = layout.phased(axis, 1, axis.taps)
         period = phases.segments * cells_in_row / phases.tap_cells
         whole = cells_in_row % phases.tap_cells == 0
-        self.chained, self.period = a, int(min(period, line.taps)) if whole else line.taps
-        chain = ceil_div(line.taps, self.period)
+        self.chained, self.period = a, int(min(period, axis.taps)) if whole else axis.taps
+        chain = ceil_div(axis.taps, self.period)
         self.strip = chain / ceil_div(chain, self.strip_taps)
 
-    def cuts(self, blocks: Shape) -> list[layout.Cut]:
-        found, a = super().cuts(blocks), self.chained
+    def staged_axes(self, box: Shape) -> list[layout.Staged]:
+        found, a = super().staged_axes(box), self.chained
         if self.period < self.taps[a]:
-            found[a] = layout.phased(self.problem.lines[a], blocks[a], self.taps[a])
+            found[a] = layout.phased(self.problem.axes[a], box[a], self.taps[a])
         return found
 
-    def strips(self, axes: list[Axis], weight_step: int) -> NDArray:
+    def strips(self, placed: list[BoxAxis], weight_step: int) -> NDArray:
         """The list of kernels/strips.h. Its order follows from the taps alone, not from the box."""
-        offsets = layout.term_offsets(axes).tolist()
+        offsets = layout.term_offsets(placed).tolist()
         terms = np.moveaxis(np.arange(self.terms).reshape(self.taps), self.chained, -1)
         table: list[int] = []
         summed = 0
-        for line in terms.reshape(-1, self.taps[self.chained]).tolist():
-            for chain in (line[start :: self.period] for start in range(self.period)):
+        for row in terms.reshape(-1, self.taps[self.chained]).tolist():
+            for chain in (row[start :: self.period] for start in range(self.period)):
                 most = layout.even_block(len(chain), self.strip_taps)
                 for strip in (chain[at : at + most] for at in range(0, len(chain), most)):
-                    if summed and summed + len(strip) > self.machine.run_terms:
+                    if summed and summed + len(strip) > self.machine.partial_terms:
                         table.append(0)
                         summed = 0
                     table += (len(strip), offsets[strip[0]], *(t * weight_step for t in strip))
                     summed += len(strip)
         return np.array([*table, 0, 0], np.intp)
 
-    def task(self, blocks: Shape) -> tuple[float, float]:
-        cuts = self.cuts(blocks)
-        planes, rows, columns = (self.count(blocks, role) for role in (OUTER, ROW, INNER))
-        vectors, filters = ceil_div(columns, self.lanes), blocks[-1]
+    def task(self, box: Shape) -> tuple[float, float]:
+        cells = self.staged_axes(box)
+        planes, rows, columns = (self.count(box, role) for role in (OUTER, ROW, INNER))
+        vectors, filters = ceil_div(columns, self.lanes), box[-1]
         if self.kernel == direct.FOLDED_STRIPS:
             rows, vectors = vectors, 1
         band = rows / ceil_div(rows, _BAND)
         loads = (band + 2 * self.strip - 1) * 0.7
-        strip = max(self.strip * max(band * costs.FMA, costs.FMA_LATENCY), loads) + 3
+        strip = max(self.strip * max(band * FMA, FMA_LATENCY), loads) + 3
         column = self.terms / self.strip * strip + band + 15
-        cycles = planes * filters * (rows / band * vectors * column + 2 * costs.CALL)
+        cycles = planes * filters * (rows / band * vectors * column + 2 * CALL)
 
         inner = self.inner[0]
-        cycles += costs.staging(self.problem, cuts, inner, self.lanes)
-        store = costs.storing(self.problem, blocks[:-1], filters, inner, self.lanes)
-        staged = math.prod(c.segments * c.length for c in cuts) * self.size
+        cycles += costs.staging(self.problem, cells, inner, self.lanes)
+        store = costs.storing(self.problem, box[:-1], filters, inner, self.lanes)
+        staged = math.prod(c.segments * c.length for c in cells) * self.size
         results = planes * filters * rows * vectors * self.vector
         # The next box is fetched beside this one.
         held, traffic = 2 * (staged + results), (filters + 1) * staged + 2 * results
         cycles += store / 3 if self.rows_are_adjacent_in_y() else store
-        cycles += costs.spilling(self.machine, held, traffic)
+        cycles += costs.spilling(held, traffic)
         return cycles, staged + results + 24 * planes
 
-    def strip_driver(self, blocks: Shape, order: list[int | None], weight_step: int) -> Direct:
-        axes, rows = self.axes(blocks), self.with_role(ROW)
-        aligned = [a for a in range(len(axes)) if a not in self.inner]
-        staged = layout.place_cells(axes, order, self.size, self.vector, aligned)
-        plane = layout.place_results(axes, [*self.inner, *rows], self.size)
-        results = layout.place_results(axes, self.with_role(OUTER), plane * blocks[-1])
-        in_place = self.rows_are_adjacent_in_y()
+    def strip_driver(self, box: Shape, order: list[int | None], weight_step: int) -> Direct:
+        placed, rows = self.place(box), self.with_role(ROW)
+        aligned = [a for a in range(len(placed)) if a not in self.inner]
+        staged = layout.place_cells(placed, order, self.size, self.vector, aligned)
+        plane = layout.place_results(placed, [*self.inner, *rows], self.size)
+        results = layout.place_results(placed, self.with_role(OUTER), plane * box[-1])
         x_row = y_row = self.vector
         if rows:
-            row = axes[rows[0]]
-            x_row, y_row = row.cell_step, row.line.y_step if in_place else row.result_step
+            x_row, y_row = placed[rows[0]].cell_step, placed[rows[0]].result_step
         return self.driver(
-            axes,
-            self.strips(axes, weight_step),
-            blocks,
+            placed,
+            self.strips(placed, weight_step),
+            box,
             kernel=self.kernel,
-            in_place=in_place,
-            filter_block=blocks[-1],
+            in_place=self.rows_are_adjacent_in_y(),
+            filter_block=box[-1],
             depth_block=0,
             staged_bytes=staged,
             result_bytes=results,
@@ -111,7 +115,7 @@ class Strips(_StripMethod):
 
     def __init__(self, problem: Problem, prepared: bool) -> None:
         super().__init__(problem, prepared)
-        inner = direct.inner_lines(problem, self.lanes)
+        inner = direct.inner_axes(problem, self.lanes)
         row = inner[-1] - 1
         long = math.prod(self.sizes[a] for a in inner) >= 4 * _BAND * self.lanes
         if row < BODY or (long and (self.taps[row] == 1 or self.sizes[row] < 4)):
@@ -123,9 +127,9 @@ class Strips(_StripMethod):
             self.assign(inner, (row,))
             self.chain(row, 1)
 
-    def build(self, blocks: Shape) -> Plan:
+    def build(self, box: Shape) -> Plan:
         order = [*self.body, None, CHANNEL, PART, GROUP]
-        return Plan(self.strip_driver(blocks, order, self.size))
+        return Plan(self.strip_driver(box, order, self.size))
 
 
 class _LanewisePlan(Plan):
@@ -133,11 +137,11 @@ class _LanewisePlan(Plan):
         super().__init__(driver)
         self.width, self.packing = width, ("lanewise", width)
 
-    def pack(self, w: NDArray, bias: NDArray | None, threads: int) -> Matrices:
+    def pack(self, w: NDArray, bias: NDArray | None) -> Matrices:
         """Put the groups last. The bias is one more term."""
         groups, filters, terms = w.shape
         packed = np.zeros((filters, terms + 1, self.width), w.dtype).transpose(2, 0, 1)
-        arrange(packed[:groups, :, :terms], w, threads)
+        arrange(packed[:groups, :, :terms], w, chosen_threads.get())
         if bias is None:
             return packed, None
         packed[:groups, :, terms] = bias
@@ -158,17 +162,17 @@ class LanewiseStrips(_StripMethod):
     @property
     def floor(self) -> float:
         """A little lower where x suits this method, so that it is tried first."""
-        groups, suits = self.sizes[GROUP], abs(self.problem.lines[GROUP].x_step) <= 16
+        groups, suits = self.sizes[GROUP], abs(self.problem.axes[GROUP].x_step) <= 16
         return super().floor * round_up(groups, self.lanes) / groups * (0.99 if suits else 1.01)
 
-    def task(self, blocks: Shape) -> tuple[float, float]:
-        cycles, held = super().task(blocks)
+    def task(self, box: Shape) -> tuple[float, float]:
+        cycles, held = super().task(box)
         if not self.prepared:
-            share = math.prod(blocks) / math.prod(self.sizes)
+            share = math.prod(box) / math.prod(self.sizes)
             cycles += share * (self.sizes[GROUP] * self.sizes[-1] * self.terms + 8000)
         return cycles, held
 
-    def build(self, blocks: Shape) -> Plan:
+    def build(self, box: Shape) -> Plan:
         width = round_up(self.sizes[GROUP], self.lanes)
         order = [GROUP, *self.body, None, CHANNEL, PART]
-        return _LanewisePlan(self.strip_driver(blocks, order, width * self.size), width)
+        return _LanewisePlan(self.strip_driver(box, order, width * self.size), width)

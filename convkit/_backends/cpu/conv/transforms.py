@@ -8,9 +8,13 @@ import numpy as np
 
 from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._args.dtypes import NDArray
+from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import layout
-from convkit._backends.cpu.conv.layout import Axis, Cut
-from convkit._backends.cpu.conv.problem import BODY, CHANNEL, PART, Line, Problem
+from convkit._backends.cpu.conv.layout import BoxAxis, Staged
+from convkit._backends.cpu.conv.problem import BODY, CHANNEL, PART, ConvAxis, Problem
+from convkit._backends.cpu.machine import (
+    CACHE_LINE,
+)
 
 # The most points on each axis, by the number of axes. On normal float32 data these give relative
 # errors of up to 1e-6, 5e-6 and 3e-6. Eight points on three axes would give 4e-5.
@@ -19,34 +23,33 @@ MOST_POINTS = {1: 8, 2: 8, 3: 6}
 FEWEST_CHANNELS = 16
 # A larger dilation is split into its phases even along the last axis.
 _WIDEST_WEAVE = 8
-_SPARE_BYTES = 8 << 10
 
 
-def tapped_lines(problem: Problem) -> list[int]:
-    return [a for a in range(BODY, len(problem.lines)) if problem.lines[a].taps > 1]
+def tapped_axes(problem: Problem) -> list[int]:
+    return [a for a in range(BODY, len(problem.axes)) if problem.axes[a].taps > 1]
 
 
-def tile_count(line: Line, points: int) -> int:
+def tile_count(axis: ConvAxis, points: int) -> int:
     """Each phase of the dilation has its own tiles."""
-    phases = min(line.dilation, line.windows)
-    return phases * ceil_div(ceil_div(line.windows, line.dilation), points - line.taps + 1)
+    phases = min(axis.dilation, axis.windows)
+    return phases * ceil_div(ceil_div(axis.windows, axis.dilation), points - axis.taps + 1)
 
 
 def point_choices(problem: Problem) -> Iterator[Shape]:
-    """Points for each tapped line: those with the fewest products, under ever lower limits."""
-    lines = [problem.lines[a] for a in tapped_lines(problem)]
-    most = MOST_POINTS[len(lines)]
-    if problem.machine.points:
-        yield tuple(max(min(problem.machine.points, most), line.taps + 1) for line in lines)
+    """Points for each tapped axis: those with the fewest products, under ever lower limits."""
+    axes = [problem.axes[a] for a in tapped_axes(problem)]
+    most = MOST_POINTS[len(axes)]
+    if machine.current.points:
+        yield tuple(max(min(machine.current.points, most), axis.taps + 1) for axis in axes)
         return
     seen = set()
     for limit in range(most, 3, -2):
         points = tuple(
             min(
-                range(line.taps + 1, max(limit, line.taps + 1) + 1),
-                key=lambda n, line=line: tile_count(line, n) * (n + 0.2),  # type: ignore[misc]
+                range(axis.taps + 1, max(limit, axis.taps + 1) + 1),
+                key=lambda n, axis=axis: tile_count(axis, n) * (n + 0.2),  # type: ignore[misc]
             )
-            for line in lines
+            for axis in axes
         )
         if points not in seen:
             seen.add(points)
@@ -54,8 +57,8 @@ def point_choices(problem: Problem) -> Iterator[Shape]:
 
 
 class Pass(NamedTuple):
-    lines: NDArray
-    lines_in_item: int
+    rows: NDArray
+    rows_in_item: int
     from_step: int
     to_step: int
     points: int
@@ -87,7 +90,9 @@ def dense_side(counts: Shape, step: int, item_step: int = 0) -> Side:
 def transform(source: Side, target: Side, vector: int, width: int = 0, items: int = 1) -> Transform:
     """The passes between two sides, one of which has the points."""
     points = math.prod(map(max, source.counts, target.counts))
-    width = width or max(64 // vector, min(8, _SPARE_BYTES // (points * vector)))
+    width = width or max(
+        CACHE_LINE // vector, min(8, machine.current.spare_bytes // (points * vector))
+    )
     item = points * width * vector
     passes, before, ndim = [], source, len(source.counts)
     for a in range(ndim):
@@ -101,10 +106,8 @@ def transform(source: Side, target: Side, vector: int, width: int = 0, items: in
             for side in (before, after)
         ]
         cells, along = sorted((source.counts[a], target.counts[a]))
-        lines = np.stack(offsets, 1)
-        passes.append(
-            Pass(lines, len(lines) // items, before.steps[a], after.steps[a], along, cells)
-        )
+        rows = np.stack(offsets, 1)
+        passes.append(Pass(rows, len(rows) // items, before.steps[a], after.steps[a], along, cells))
         before = after
     return Transform(passes, width, vector, items * item)
 
@@ -120,72 +123,80 @@ def cycles(source: Shape, target: Shape) -> float:
 class Tiles:
     """A problem's windows, gathered into tiles.
 
-    A dilated line is as many plain ones as it has phases. A box takes one phase (it is spread),
-    except along the last line, where taking them all (woven) keeps the cells adjacent.
+    A dilated axis is as many plain ones as it has phases. A box takes one phase (it is spread),
+    except along the last axis, where taking them all (woven) keeps the cells adjacent.
     """
 
     def __init__(self, problem: Problem, points: Shape) -> None:
-        self.problem, self.points, self.tapped = problem, points, tapped_lines(problem)
-        self.taps = tuple(problem.lines[a].taps for a in self.tapped)
+        self.problem, self.points, self.tapped = problem, points, tapped_axes(problem)
+        self.taps = tuple(problem.axes[a].taps for a in self.tapped)
         self.results = tuple(n - r + 1 for n, r in zip(points, self.taps))
-        count = len(problem.lines)
+        count = len(problem.axes)
         self.tile, self.spread, self.weave = [1] * count, [1] * count, [1] * count
         for a, results in zip(self.tapped, self.results):
-            line = problem.lines[a]
-            woven = a == count - 1 and line.dilation <= _WIDEST_WEAVE
+            axis = problem.axes[a]
+            woven = a == count - 1 and axis.dilation <= _WIDEST_WEAVE
             self.tile[a] = results
-            (self.weave if woven else self.spread)[a] = line.dilation
-        # Boxes are whole units. A spread line's size is that of one phase.
+            (self.weave if woven else self.spread)[a] = axis.dilation
+        # Boxes are whole units. A spread axis's size is that of one phase.
         self.units = tuple(tile * weave for tile, weave in zip(self.tile, self.weave))
         self.sizes = tuple(
-            round_up(ceil_div(line.windows, spread), unit)
-            for line, spread, unit in zip(problem.lines, self.spread, self.units)
+            round_up(ceil_div(axis.windows, spread), unit)
+            for axis, spread, unit in zip(problem.axes, self.spread, self.units)
         )
-        self.phases = math.prod(min(s, line.windows) for s, line in zip(self.spread, problem.lines))
+        self.phases = math.prod(min(s, axis.windows) for s, axis in zip(self.spread, problem.axes))
         self.total = self.phases * self.count(self.sizes)
 
     def __str__(self) -> str:
         return f"F({'×'.join(map(str, self.results))}, {'×'.join(map(str, self.taps))})"
 
-    def count(self, blocks: Sequence[int]) -> int:
-        return math.prod(block // tile for block, tile in zip(blocks, self.tile))
+    def count(self, box: Sequence[int]) -> int:
+        return math.prod(length // tile for length, tile in zip(box, self.tile))
 
-    def cuts(self, blocks: Sequence[int], taps: Shape) -> list[Cut]:
-        found = layout.cuts(self.problem, blocks, taps, True)
+    def staged_axes(self, box: Sequence[int], taps: Shape) -> list[Staged]:
+        found = layout.staged_axes(self.problem, box, taps, True)
         for a in self.tapped:
-            length = blocks[a] + (taps[a] - 1) * self.weave[a]
-            found[a] = Cut(1, length, self.spread[a], 1, self.weave[a])
+            length = box[a] + (taps[a] - 1) * self.weave[a]
+            found[a] = Staged(1, length, self.spread[a], 1, self.weave[a])
         return found
 
-    def axes(
-        self, blocks: Sequence[int], taps: Shape, size: int, vector: int
-    ) -> tuple[list[Axis], int]:
+    def place(
+        self, box: Sequence[int], taps: Shape, size: int, vector: int
+    ) -> tuple[list[BoxAxis], int]:
         """The axes of a box that is staged with its channels adjacent, and its bytes."""
         roles = [layout.OUTER, layout.TERM, layout.TERM] + [layout.ROW] * len(taps[BODY:])
-        columns = (roles, blocks, taps, self.cuts(blocks, taps), self.spread, self.tile, self.weave)
-        axes = list(map(Axis, self.problem.lines, *columns))
-        body = range(len(axes) - 1, BODY - 1, -1)
-        axes[CHANNEL].cell_step, axes[PART].segment_step = size, taps[CHANNEL] * size
+        columns = (
+            roles,
+            box,
+            taps,
+            self.staged_axes(box, taps),
+            self.spread,
+            self.tile,
+            self.weave,
+        )
+        placed = list(map(BoxAxis, self.problem.axes, *columns))
+        body = range(len(placed) - 1, BODY - 1, -1)
+        placed[CHANNEL].cell_step, placed[PART].segment_step = size, taps[CHANNEL] * size
         pixel = layout.staggered(round_up(taps[PART] * taps[CHANNEL] * size, vector))
         for a in body:
-            axes[a].cell_step = pixel
-            pixel = layout.staggered(pixel * axes[a].cut.length)
-        return axes, pixel
+            placed[a].cell_step = pixel
+            pixel = layout.staggered(pixel * placed[a].staged.length)
+        return placed, pixel
 
-    def staged_side(self, axes: Sequence[Axis]) -> Side:
-        return Side(self.points, tuple(axes[a].cell_step * self.weave[a] for a in self.tapped))
+    def staged_side(self, placed: Sequence[BoxAxis]) -> Side:
+        return Side(self.points, tuple(placed[a].cell_step * self.weave[a] for a in self.tapped))
 
-    def result_side(self, axes: Sequence[Axis]) -> Side:
-        return Side(self.results, tuple(axes[a].result_step * self.weave[a] for a in self.tapped))
+    def result_side(self, placed: Sequence[BoxAxis]) -> Side:
+        return Side(self.results, tuple(placed[a].result_step * self.weave[a] for a in self.tapped))
 
     def channel_taps(self, most: int, unit: int) -> Shape:
-        """The taps of a pass that takes about `most` channels."""
-        lines = self.problem.lines
-        channels = layout.even_block(lines[CHANNEL].taps, most, unit)
-        parts = lines[PART].taps if self.problem.channels <= most else 1
-        return (1, parts, channels, *(line.taps for line in lines[BODY:]))
+        """The taps of a chunk that takes about `most` channels."""
+        axes = self.problem.axes
+        channels = layout.even_block(axes[CHANNEL].taps, most, unit)
+        parts = axes[PART].taps if self.problem.channels <= most else 1
+        return (1, parts, channels, *(axis.taps for axis in axes[BODY:]))
 
 
 def point_step(size: int) -> int:
     """An odd number of cache lines, so that a tile's points fall in different sets."""
-    return (ceil_div(size, layout.CACHE_LINE) | 1) * layout.CACHE_LINE
+    return (ceil_div(size, CACHE_LINE) | 1) * CACHE_LINE

@@ -6,7 +6,7 @@ taps. So each such phase is a plain convolution of y with those taps, and no zer
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,19 +17,20 @@ from convkit._args.dtypes import DType, NDArray, accumulator
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import layout, margins, operands
 from convkit._backends.cpu.conv.choice import algorithm_of
-from convkit._backends.cpu.conv.forward import Solver, arithmetic, few_lines, flipped
+from convkit._backends.cpu.conv.forward import Solver, arithmetic, few_axes, flipped
 from convkit._backends.cpu.conv.method import Matrices
-from convkit._backends.cpu.conv.problem import Image, Line, make_problem
+from convkit._backends.cpu.conv.problem import ConvAxis, Image, make_problem
 from convkit._backends.cpu.memory import empty
 from convkit._backends.specs import ConvSpec
-from convkit._ext.core.runtime import isa_index
 from convkit.geometry._axis import Axis
+
+_SLAB_CELLS = 1 << 15  # that take about as long to fold as one more slab takes to start
 
 
 class _Phases(NamedTuple):
     """Phases of one axis that differ only in their taps and in the cell where they start."""
 
-    line: Line  # without its steps
+    forward: ConvAxis  # without its steps
     cells: list[int]  # the first of each phase
     tap: int  # the first phase's last tap; the next phase's is the next
     period: int  # between the taps of a phase
@@ -44,12 +45,14 @@ def _phases(axis: Axis, region: range) -> list[_Phases]:
         cell = (tap * axis.dilation - axis.low - region.start) % axis.stride
         taps, windows = len(range(tap, axis.kernel, period)), len(region[cell :: axis.stride])
         window = (region.start + cell + axis.low - tap * axis.dilation) // axis.stride
-        line = Line(windows, taps, 1, shift, (taps - 1) * shift - window, 0, axis.windows, 0, 0)
+        forward = ConvAxis(
+            windows, taps, 1, shift, (taps - 1) * shift - window, 0, axis.windows, 0, 0
+        )
         last = tap + (taps - 1) * period
-        if found and found[-1].line == line and found[-1].tap + len(found[-1].cells) == last:
+        if found and found[-1].forward == forward and found[-1].tap + len(found[-1].cells) == last:
             found[-1].cells.append(cell)
         elif windows:
-            found.append(_Phases(line, [cell], last, period))
+            found.append(_Phases(forward, [cell], last, period))
     return found
 
 
@@ -60,7 +63,7 @@ class _Part:
         self.solver = solver
         self.counts = tuple(len(one.cells) for one in phases)
         self.count = math.prod(self.counts)
-        self.cells = self.count * math.prod(one.line.windows for one in phases)
+        self.cells = self.count * math.prod(one.forward.windows for one in phases)
         self.taps = (slice(None),) * 3 + tuple(slice(p.tap, None, -p.period) for p in phases)
 
     def weights(self, w: NDArray) -> tuple[NDArray, int]:
@@ -75,13 +78,21 @@ class _Part:
 
 
 def _parts(
-    spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, regions: tuple[range, ...], dtype: DType
+    spec: ConvSpec,
+    axes: tuple[Axis, ...],
+    y: NDArray,
+    w: NDArray,
+    x: NDArray,
+    regions: tuple[range, ...],
+    dtype: DType,
 ) -> Iterator[_Part]:
     source, target = Image.of(spec, y.strides, y.dtype), Image.of(spec, x.strides, x.dtype)
-    axes, algorithm = spec.geometry._axes, algorithm_of(spec, y.dtype, w.dtype)
+    algorithm = algorithm_of(spec, y.dtype, w.dtype)
     for phases in itertools.product(*map(_phases, axes, regions)):
-        lines = [
-            one.line._replace(x_step=y_step, y_step=x_step * axis.stride * (one.line.windows > 1))
+        spatial = [
+            one.forward._replace(
+                x_step=y_step, y_step=x_step * axis.stride * (one.forward.windows > 1)
+            )
             for one, axis, y_step, x_step in zip(phases, axes, source.spatial, target.spatial)
         ]
         starts = (np.array(one.cells) * step for one, step in zip(phases, target.spatial))
@@ -89,7 +100,7 @@ def _parts(
             source,
             target,
             x.shape[: len(spec.batch)],
-            lines,
+            spatial,
             groups=spec.groups,
             channels=spec.filters // spec.groups,
             filters=spec.channels // spec.groups,
@@ -101,6 +112,7 @@ def _parts(
 
 def _spread(
     spec: ConvSpec,
+    axes: tuple[Axis, ...],
     y: NDArray,
     w: NDArray,
     bias: NDArray | None,
@@ -109,10 +121,10 @@ def _spread(
     dtype: DType,
 ) -> None:
     """Write the cells in `regions` of the padded result to x, which has their shape."""
-    key = (y.strides, y.dtype, x.shape, x.strides, regions, dtype, isa_index(), machine.current)
+    key = (y.strides, y.dtype, x.dtype, x.shape, x.strides, regions, dtype)
     planned = spec.plans.get(key)
     if planned is None:
-        parts = list(_parts(spec, y, w, x, regions, dtype))
+        parts = list(_parts(spec, axes, y, w, x, regions, dtype))
         planned = parts, sum(part.cells for part in parts) < math.prod(map(len, regions))
         spec.plans.put(key, planned)
     parts, has_gaps = planned
@@ -133,8 +145,25 @@ def _spread(
         part.solver.run(y, x, matrices, None)
 
 
-def _spatial(spec: ConvSpec, array: NDArray, slices: tuple[slice, ...]) -> NDArray:
-    return array[(slice(None),) * (len(spec.batch) + (not spec.channels_last)) + slices]
+def _slices(ranges: Iterable[range]) -> tuple[slice, ...]:
+    return tuple(slice(one.start, one.stop) for one in ranges)
+
+
+def _kept(spec: ConvSpec) -> tuple[range, ...]:
+    """The cells of each axis that cropping leaves."""
+    kept = spec.plans.get("kept")
+    return kept or spec.plans.put("kept", tuple(axis.kept for axis in spec.geometry._axes))
+
+
+def _spread_kept(
+    spec: ConvSpec, y: NDArray, w: NDArray, bias: NDArray | None, x: NDArray, dtype: DType
+) -> None:
+    """Write all of x, and drop what lands on padding."""
+    regions = _kept(spec)
+    if tuple(map(len, regions)) != spec.geometry.spatial_shape:
+        operands.write_bias(spec, x, bias)
+        x = x[(slice(None),) * (len(spec.batch) + (not spec.channels_last)) + _slices(regions)]
+    _spread(spec, spec.geometry._axes, y, w, bias, x, regions, dtype)
 
 
 def _channels_last(spec: ConvSpec, array: NDArray) -> NDArray:
@@ -142,21 +171,29 @@ def _channels_last(spec: ConvSpec, array: NDArray) -> NDArray:
 
 
 def _fold_margins(spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, dtype: DType) -> None:
-    """Compute the padded result in blocks, and add each padded cell to the one that it copies."""
+    """Compute padded positions in boxes, and add each to the cell of x that it copies."""
     axes, wide, batch = spec.geometry._axes, accumulator(spec.dtype), len(spec.batch)
-    if wide.kind in "fc" and any(axis.padded > 32 * len(axis.kept) for axis in axes):
-        wide = np.promote_types(wide, np.float64)  # each cell then adds up many copies
-    whole = [*([range(n)] for n in spec.batch), *map(margins.padded_cells, axes)]
-    cells = machine.current.block_bytes // (spec.channels * wide.itemsize)
-    x[...] = 0
-    for ranges in margins.blocks(whole, cells):
-        images, regions = tuple(slice(r.start, r.stop) for r in ranges[:batch]), ranges[batch:]
-        shape: Shape = tuple(map(len, ranges))
-        at = len(shape) if spec.channels_last else batch
-        block = empty((*shape[:at], spec.channels, *shape[at:]), wide)
-        _spread(spec, y[images], w, None, block, regions, dtype)
-        target = _channels_last(spec, x[images])
-        margins.fold(target, _channels_last(spec, block), axes, regions, spec.mode)
+    short = tuple(map(margins.compact, axes))
+    many_copies = any(axis.padded > 32 * len(axis.kept) for axis in axes)
+    if many_copies and wide.kind in "fc":
+        wide = np.promote_types(wide, np.float64)
+    # Each slab packs the weights again, which a large image repays by being computed in place.
+    if short == axes and not many_copies and x.size > len(axes) * (_SLAB_CELLS + 2 * w.size):
+        _spread_kept(spec, y, w, None, x, dtype)
+        slabs = list(margins.slabs(axes))
+    else:
+        x[...] = 0
+        slabs = [list(map(margins.read_range, short))]
+    cells = machine.current.temporary_bytes // (spec.channels * wide.itemsize)
+    for slab in slabs:
+        for ranges in layout.boxes([*map(range, spec.batch), *slab], cells):
+            images, regions = _slices(ranges[:batch]), ranges[batch:]
+            shape: Shape = tuple(map(len, ranges))
+            at = len(shape) if spec.channels_last else batch
+            box = empty((*shape[:at], spec.channels, *shape[at:]), wide)
+            _spread(spec, short, y[images], w, None, box, regions, dtype)
+            target = _channels_last(spec, x[images])
+            margins.fold(target, _channels_last(spec, box), axes, regions, spec.mode)
 
 
 def conv_transpose(
@@ -164,22 +201,15 @@ def conv_transpose(
 ) -> NDArray:
     x = empty(spec.shape, spec.dtype) if out is None else out
     axes = spec.geometry._axes
-    regions = spec.plans.get("kept")
-    if regions is None:
-        regions = spec.plans.put("kept", tuple(axis.kept for axis in axes))
-    if not (x.size and w.size and all(regions)):
+    if not (x.size and w.size and all(_kept(spec))):
         operands.write_bias(spec, x, bias)
         return x
-    y = few_lines(y)
+    y = few_axes(y)
     w = w.reshape(spec.groups, -1, *w.shape[1:]).swapaxes(1, 2)
     w = flipped(w, len(axes)) if spec.flip else w
     dtype = arithmetic(spec, y, w, bias, None)
     if spec.mode != "constant" and any(max(axis.low, axis.high) > 0 for axis in axes):
         _fold_margins(spec, y, w, x, dtype)
-    elif tuple(map(len, regions)) == spec.geometry.spatial_shape:
-        _spread(spec, y, w, bias, x, regions, dtype)
     else:
-        operands.write_bias(spec, x, bias)
-        kept = _spatial(spec, x, tuple(slice(r.start, r.stop) for r in regions))
-        _spread(spec, y, w, bias, kept, regions, dtype)
+        _spread_kept(spec, y, w, bias, x, dtype)
     return x

@@ -5,17 +5,16 @@ import numpy as np
 from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu import machine
-from convkit._backends.cpu.conv import margins, operands, transforms
-from convkit._backends.cpu.conv.choice import algorithm_of, cheapest, why_not_winograd
-from convkit._backends.cpu.conv.forward import few_lines
+from convkit._backends.cpu.conv import layout, operands, transforms
+from convkit._backends.cpu.conv.choice import algorithm_of, cheapest, only_forced, why_not_winograd
+from convkit._backends.cpu.conv.forward import few_axes
 from convkit._backends.cpu.conv.gradient_methods import Dots, Gradient, Panels, Tiled
-from convkit._backends.cpu.conv.problem import Image, Problem, forward_problem
+from convkit._backends.cpu.conv.problem import Image, Problem, forward_problem, typical
+from convkit._backends.cpu.finish import plan_finish
 from convkit._backends.cpu.memory import empty
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
 from convkit._ext.core.cache import Cached
-from convkit._ext.core.runtime import isa_index, thread_count
-from convkit._ext.core.staging import cell_code
 
 _ZEROS = np.zeros(2)  # in every arithmetic type
 
@@ -27,18 +26,19 @@ def choose_gradient(problem: Problem, algorithm: str) -> Gradient:
         fast += [Tiled(problem, points) for points in transforms.point_choices(problem)]
     if algorithm == "winograd" and (best := cheapest(fast)):
         return best
-    plain: list[Gradient] = [Dots(problem), Panels(problem)]
-    forced = [method for method in plain if type(method).__name__ == problem.machine.kernel]
-    return cheapest(fast + (forced or plain)) or plain[0]
+    kinds: list[type[Gradient]] = [Dots, Panels]
+    plain = [kind(problem) for kind in only_forced(kinds)]
+    return cheapest(fast + plain) or plain[0]
 
 
-def _sums(method: Gradient, x: NDArray, dy: NDArray, dw: NDArray) -> None:
+def _sums(planned: tuple[Problem, Gradient], x: NDArray, dy: NDArray, dw: NDArray) -> None:
     """Fill dw, which is real and (groups, filters, terms)."""
+    problem, method = planned
     while True:
-        driver, shares = method.driver, method.shares
-        parts = dw[None] if shares == 1 else empty((shares, *dw.shape), method.problem.dtype)
-        threads = thread_count(chosen_threads.get(), method.choice().cycles)
-        if driver.run(x, dy, _ZEROS, parts, cell_code(parts.dtype), threads):
+        driver, shares, cycles = method.driver, method.shares, method.choice().cycles
+        parts = dw[None] if shares == 1 else empty((shares, *dw.shape), problem.dtype)
+        finish = plan_finish(problem.dtype, parts.dtype)
+        if driver.run(problem, x, dy, _ZEROS, parts, finish, chosen_threads.get(), cycles):
             break
         method = choose_gradient(method.problem, "direct")
     if shares > 1:
@@ -60,15 +60,17 @@ def _join_parts(dw: NDArray, sums: NDArray, conjugate: bool) -> None:
             part += product
 
 
-def _method(spec: ConvSpec, x: NDArray, dy: NDArray, dtype: DType, part: Shape) -> Gradient:
-    key = (x.strides, x.dtype, dy.strides, dy.dtype, dtype, part, isa_index(), machine.current)
-    method = spec.plans.get(key)
-    if method is None:
+def _planned(
+    spec: ConvSpec, x: NDArray, dy: NDArray, dtype: DType, part: Shape
+) -> tuple[Problem, Gradient]:
+    key = (x.strides, x.dtype, dy.strides, dy.dtype, dtype, part)
+    planned = spec.plans.get(key)
+    if planned is None:
         source, result = (Image.of(spec, array.strides, array.dtype) for array in (x, dy))
         problem = forward_problem(spec, source, result, dtype, part=part)
-        method = choose_gradient(problem, algorithm_of(spec, x.dtype, dy.dtype))
-        spec.plans.put(key, method)
-    return method
+        method = choose_gradient(typical(problem), algorithm_of(spec, x.dtype, dy.dtype))
+        planned = spec.plans.put(key, (problem, method))
+    return planned
 
 
 def _from_channel(spec: ConvSpec, array: NDArray, first: int) -> NDArray:
@@ -80,11 +82,11 @@ def _complex_sums(spec: ConvSpec, x: NDArray, dy: NDArray, dw: NDArray, dtype: D
     """The real sums take up to twice the room of the result, so they are made in blocks."""
     groups, filters, terms = dw.shape
     x_parts, dy_parts = (1 + (array.dtype.kind == "c") for array in (x, dy))
-    rows = machine.current.block_bytes // (x_parts * dy_parts * terms * dtype.itemsize)
-    for some, own in margins.blocks([[range(groups)], [range(filters)]], rows):
+    rows = machine.current.temporary_bytes // (x_parts * dy_parts * terms * dtype.itemsize)
+    for some, own in layout.boxes([range(groups), range(filters)], rows):
         sums = empty((len(some), dy_parts, len(own), x_parts, terms), dtype)
         _sums(
-            _method(spec, x, dy, dtype, (len(some), len(own))),
+            _planned(spec, x, dy, dtype, (len(some), len(own))),
             _from_channel(spec, x, some.start * spec.channels // groups),
             _from_channel(spec, dy, some.start * filters + own.start),
             sums.reshape(len(some), -1, x_parts * terms),
@@ -94,7 +96,7 @@ def _complex_sums(spec: ConvSpec, x: NDArray, dy: NDArray, dw: NDArray, dtype: D
 
 
 def _reverse_rows(kernels: NDArray) -> None:
-    rows = max(1, machine.current.block_bytes // kernels[0].nbytes)
+    rows = max(1, machine.current.temporary_bytes // kernels[0].nbytes)
     for first in range(0, len(kernels), rows):
         kernels[first : first + rows] = kernels[first : first + rows, ::-1].copy()
 
@@ -106,7 +108,7 @@ def conv_grad_weight(
     if not (dw.size and dy.size):
         dw[...] = 0
         return dw
-    x, dy = few_lines(x), few_lines(dy)
+    x, dy = few_axes(x), few_axes(dy)
     if spec.dtype.kind in "fc":
         dtype = operands.float_arithmetic(spec.dtype)
     else:
@@ -115,7 +117,7 @@ def conv_grad_weight(
     if spec.dtype.kind == "c":
         _complex_sums(spec, x, dy, matrix, dtype)
     else:
-        _sums(_method(spec, x, dy, dtype, ()), x, dy, matrix)
+        _sums(_planned(spec, x, dy, dtype, ()), x, dy, matrix)
     if spec.flip:
         _reverse_rows(dw.reshape(len(dw) * dw.shape[1], -1))
     return dw

@@ -11,7 +11,14 @@ from convkit._backends.cpu.conv import costs, layout, transforms
 from convkit._backends.cpu.conv.method import Matrices, Method, Plan
 from convkit._backends.cpu.conv.problem import CHANNEL, GROUP, Problem
 from convkit._backends.cpu.conv.transforms import dense_side, point_step, transform
+from convkit._backends.cpu.machine import (
+    CALL,
+    FMA,
+    FMA_LATENCY,
+    L2_READ,
+)
 from convkit._backends.cpu.memory import empty
+from convkit._config import chosen_threads
 from convkit._ext.conv.winograd import Winograd
 
 _STAGED_CHANNELS = 32
@@ -23,9 +30,9 @@ class _TransformedPlan(Plan):
         super().__init__(driver)
         self.driver, self.packing = driver, packing
 
-    def pack(self, w: NDArray, bias: NDArray | None, threads: int) -> Matrices:
+    def pack(self, w: NDArray, bias: NDArray | None) -> Matrices:
         transformed = empty((self.driver.packed_bytes(len(w)),), np.dtype(np.uint8))
-        self.driver.pack(w, transformed, threads)
+        self.driver.pack(w, transformed, chosen_threads.get(), transformed.size)
         return transformed, bias
 
 
@@ -36,15 +43,15 @@ class WinogradMethod(Method):
         self.name = f"Winograd {tiles}"
         self.points, self.channels = math.prod(points), problem.channels
         # A task has one group.
-        self.groups = problem.lines[GROUP].windows
+        self.groups = problem.axes[GROUP].windows
         self.sizes = (1, *tiles.sizes[1:], problem.filters)
         self.units = (*tiles.units, self.panel)
         self.repeats = self.groups * tiles.phases
         self.taps = tiles.channel_taps(max(_STAGED_CHANNELS, 2 * self.lanes), self.lanes)
-        # Longer runs of channels lose too much to rounding. Shorter ones let weights that are
+        # Longer partial sums lose too much to rounding. Shorter ones let weights that are
         # transformed as they are needed stay in the cache.
         fitting = self.machine.l2 // (2 * self.points * self.panel * self.size)
-        most = min(self.machine.run_terms // 2, 128 if prepared else max(32, fitting))
+        most = min(self.machine.partial_terms // 2, 128 if prepared else max(32, fitting))
         self.channel_block = layout.even_block(self.channels, most, 4)
         self.input_tile = point_step(self.channels * self.size + self.vector)
         self.weights = self.points * self.channels * round_up(problem.filters, self.panel)
@@ -58,60 +65,58 @@ class WinogradMethod(Method):
     @property
     def floor(self) -> float:
         vectors = ceil_div(self.problem.filters, self.lanes)
-        return costs.FMA * self.tiles.total * self.points * self.channels * vectors
+        return FMA * self.tiles.total * self.points * self.channels * vectors
 
-    def packs_ahead(self, blocks: Shape) -> bool:
+    def packs_ahead(self, box: Shape) -> bool:
         """Otherwise each task transforms the weights that it needs, as it needs them."""
-        boxes = self.tiles.phases * math.prod(map(ceil_div, self.sizes[:-1], blocks[:-1]))
+        boxes = self.tiles.phases * math.prod(map(ceil_div, self.sizes[:-1], box[:-1]))
         return self.prepared or boxes > (1 if self.weights * self.size < self.machine.l3 / 4 else 3)
 
-    def task(self, blocks: Shape) -> tuple[float, float]:
-        tiles, filters, packed = self.tiles.count(blocks), blocks[-1], self.packs_ahead(blocks)
+    def task(self, box: Shape) -> tuple[float, float]:
+        tiles, filters, packed = self.tiles.count(box), box[-1], self.packs_ahead(box)
         vectors, panels = ceil_div(filters, self.lanes), ceil_div(filters, self.panel)
-        runs = ceil_div(self.channels, self.channel_block)
-        each = max(tiles * vectors * costs.FMA, panels * costs.FMA_LATENCY) * 1.03
-        products = self.points * (
-            self.channels * each + runs * panels * (tiles / 6 + 1) * costs.CALL
-        )
+        partials = ceil_div(self.channels, self.channel_block)
+        each = max(tiles * vectors * FMA, panels * FMA_LATENCY) * 1.03
+        products = self.points * (self.channels * each + partials * panels * (tiles / 6 + 1) * CALL)
 
         inputs, weights, results = self.transform_cycles
         weights *= self.channels * vectors
         weight_bytes = self.points * self.channels * panels * self.panel * self.size
         if packed:
-            stream = weight_bytes * costs.streaming(self.machine, self.weights * self.size)
+            stream = weight_bytes * costs.streaming(self.weights * self.size)
             share = tiles * self.groups / self.tiles.total
             cycles = max(products, stream) + 0.3 * min(products, stream)
             cycles += 0 if self.prepared else share * (weights + 1.5 * stream)
         else:
-            cycles = products + weights + weight_bytes / 64
+            cycles = products + weights + weight_bytes / L2_READ
         cycles += tiles * (ceil_div(self.channels, self.lanes) * inputs + vectors * results)
 
-        cuts = self.tiles.cuts(blocks, self.taps)
-        passes = self.terms / math.prod(self.taps)
-        cycles += passes * costs.staging(self.problem, cuts, CHANNEL, self.lanes)
-        cycles += costs.storing(self.problem, blocks[:-1], filters, -1, self.lanes)
+        cells = self.tiles.staged_axes(box, self.taps)
+        chunks = self.terms / math.prod(self.taps)
+        cycles += chunks * costs.staging(self.problem, cells, CHANNEL, self.lanes)
+        cycles += costs.storing(self.problem, box[:-1], filters, -1, self.lanes)
         block = self.filter_block if packed else self.panel
-        staged = math.prod(c.segments * c.length for c in cuts) * self.size
+        staged = math.prod(c.segments * c.length for c in cells) * self.size
         transformed = self.points * tiles * self.input_tile
         sums = self.points * tiles * block * self.size
-        held = staged + transformed + sums + (0 if packed else weight_bytes / panels / runs)
-        traffic = transformed + ceil_div(filters, block) * (transformed + 2 * runs * sums)
-        return cycles + costs.spilling(self.machine, held, traffic / 2), held + sums
+        held = staged + transformed + sums + (0 if packed else weight_bytes / panels / partials)
+        traffic = transformed + ceil_div(filters, block) * (transformed + 2 * partials * sums)
+        return cycles + costs.spilling(held, traffic / 2), held + sums
 
-    def build(self, blocks: Shape) -> Plan:
+    def build(self, box: Shape) -> Plan:
         tiles, size, vector = self.tiles, self.size, self.vector
-        count, packed, panel = tiles.count(blocks), self.packs_ahead(blocks), self.panel * size
+        count, packed, panel = tiles.count(box), self.packs_ahead(box), self.panel * size
         block = self.filter_block if packed else self.panel
         block = min(block, round_up(self.problem.filters, self.panel))
-        axes, staged = tiles.axes(blocks, self.taps, size, vector)
-        axes[GROUP].set_step = 1
-        results = layout.place_results(axes, self.body, layout.staggered(block * size))
+        placed, staged = tiles.place(box, self.taps, size, vector)
+        placed[GROUP].set_step = 1
+        results = layout.place_results(placed, self.body, layout.staggered(block * size))
         taps = math.prod(tiles.taps)
         input_point = point_step(count * self.input_tile)
         weight_point = point_step(self.channel_block * block * size)
         product_point = point_step(count * block * size)
         passes = (
-            transform(tiles.staged_side(axes), dense_side(tiles.points, input_point), vector),
+            transform(tiles.staged_side(placed), dense_side(tiles.points, input_point), vector),
             transform(
                 dense_side(tiles.taps, panel, taps * panel),
                 dense_side(tiles.points, weight_point, panel),
@@ -119,7 +124,7 @@ class WinogradMethod(Method):
                 self.panel // self.lanes,
                 _CHANNEL_BATCH,
             ),
-            transform(dense_side(tiles.points, product_point), tiles.result_side(axes), vector),
+            transform(dense_side(tiles.points, product_point), tiles.result_side(placed), vector),
         )
         tables = (
             layout.steps(self.channel_block, size),
@@ -132,7 +137,7 @@ class WinogradMethod(Method):
             "taps": taps,
             "channels": self.channels,
             "tiles": count,
-            "filter_range": round_up(blocks[-1], block),
+            "filter_range": round_up(box[-1], block),
             "filter_block": block,
             "channel_block": self.channel_block,
             "channel_batch": _CHANNEL_BATCH,
@@ -143,7 +148,7 @@ class WinogradMethod(Method):
             "weight_point": weight_point,
             "product_point": product_point,
         }
-        driver = Winograd(layout.compile_tiling(self.problem, axes), passes, tables, settings)
+        driver = Winograd(layout.compile_layout(self.problem, placed), passes, tables, settings)
         if packed:
             return _TransformedPlan(driver, (tiles.points, self.panel, block, self.channel_block))
         return Plan(driver)

@@ -1,6 +1,6 @@
 """`convkit.mapped` on NumPy arrays.
 
-The maps are flat indices, so the engine takes contiguous arrays of the type it computes in.
+The maps are flat indices, so the driver takes contiguous arrays of the type it computes in.
 Any other operand is converted first, and complex data goes through as its two parts.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias
 import numpy as np
 
 from convkit._args.dtypes import DType, NDArray, accumulator, real_dtype
-from convkit._backends.cpu.mapped.plan import Plan, Result, make_plan
+from convkit._backends.cpu.mapped.plan import MappedPlan, Result, make_plan
 from convkit._backends.cpu.memory import empty
 from convkit._backends.cpu.numbers import (
     FLOAT32,
@@ -44,7 +44,7 @@ def _entry_point(function: _Function[_Operands]) -> _Function[_Operands]:
     return run
 
 
-def _plan(spec: MappedSpec, result: Result, weighted: bool = False) -> Plan:
+def _plan(spec: MappedSpec, result: Result, weighted: bool = False) -> MappedPlan:
     return spec.plans.get(result) or spec.plans.put(
         result, make_plan(spec.geometry, math.prod(spec.batch), result, weighted)
     )
@@ -84,7 +84,7 @@ def _joined(spec: MappedSpec, real: NDArray, imaginary: NDArray | None = None) -
 
 
 def _call(spec: MappedSpec, method: Callable[..., None], first: NDArray, *others: Any) -> NDArray:
-    """The result of one of the engine's methods, which has the type of its `first` operand."""
+    """The result of one of the driver's methods, which has the type of its `first` operand."""
     result = empty(spec.shape, first.dtype)
     method(result, first, *others, chosen_threads.get())
     return result
@@ -112,7 +112,7 @@ def _bilinear(
 
 
 def _comparable(x: NDArray) -> NDArray:
-    """`x` in a type that the engine compares, with the same order."""
+    """`x` in a type that the driver compares, with the same order."""
     if x.dtype.kind == "f":
         return _plain(x, FLOAT64 if x.itemsize == 8 else FLOAT32)
     if x.dtype.kind == "u" and x.itemsize == 8:
@@ -122,13 +122,13 @@ def _comparable(x: NDArray) -> NDArray:
 
 @_entry_point
 def mapped_conv(spec: MappedSpec, x: NDArray, w: NDArray) -> NDArray:
-    return _bilinear(spec, _plan(spec, "outputs", True).engine.forward, _sum_type(spec), x, w)
+    return _bilinear(spec, _plan(spec, "outputs", True).driver.forward, _sum_type(spec), x, w)
 
 
 @_entry_point
 def mapped_conv_grad_input(spec: MappedSpec, dy: NDArray, w: NDArray) -> NDArray:
     plan = _plan(spec, "inputs", True)
-    return _bilinear(spec, plan.engine.backward, _scatter_type(spec, plan.overlap), dy, w)
+    return _bilinear(spec, plan.driver.backward, _scatter_type(spec, plan.overlap), dy, w)
 
 
 @_entry_point
@@ -136,11 +136,11 @@ def mapped_conv_grad_weight(spec: MappedSpec, dy: NDArray, x: NDArray) -> NDArra
     plan = _plan(spec, "weights", True)
 
     def weight_sums(dw: NDArray, dy: NDArray, x: NDArray, threads: int) -> None:
-        if plan.lane_tiles == 1:
-            plan.engine.weight_sums(dw[None], dy, x, threads)
+        if plan.lane_boxes == 1:
+            plan.driver.weight_sums(dw[None], dy, x, threads)
         else:
-            shares = empty((plan.lane_tiles, *dw.shape), dw.dtype)
-            plan.engine.weight_sums(shares, dy, x, threads)
+            shares = empty((plan.lane_boxes, *dw.shape), dw.dtype)
+            plan.driver.weight_sums(shares, dy, x, threads)
             shares.sum(axis=0, out=dw)
 
     return _bilinear(spec, weight_sums, _sum_type(spec), dy, x)
@@ -148,7 +148,7 @@ def mapped_conv_grad_weight(spec: MappedSpec, dy: NDArray, x: NDArray) -> NDArra
 
 @_entry_point
 def mapped_max_pool(spec: MappedSpec, x: NDArray) -> NDArray:
-    y = _call(spec, _plan(spec, "outputs").engine.maximum, _comparable(x))
+    y = _call(spec, _plan(spec, "outputs").driver.maximum, _comparable(x))
     if spec.dtype == np.uint64:
         y = y.view(np.uint64)
         y ^= _SIGN_BIT
@@ -160,18 +160,18 @@ def mapped_max_pool(spec: MappedSpec, x: NDArray) -> NDArray:
 
 @_entry_point
 def mapped_avg_pool(spec: MappedSpec, x: NDArray) -> NDArray:
-    average = _plan(spec, "outputs").engine.average
+    average = _plan(spec, "outputs").driver.average
     return _linear(spec, average, _sum_type(spec), x, spec.count_include_pad)
 
 
 @_entry_point
 def mapped_max_pool_grad(spec: MappedSpec, dy: NDArray, x: NDArray) -> NDArray:
     plan = _plan(spec, "winners")
-    return _linear(spec, plan.engine.reward, _scatter_type(spec, plan.overlap), dy, _comparable(x))
+    return _linear(spec, plan.driver.reward, _scatter_type(spec, plan.overlap), dy, _comparable(x))
 
 
 @_entry_point
 def mapped_avg_pool_grad(spec: MappedSpec, dy: NDArray) -> NDArray:
     plan = _plan(spec, "inputs")
     dtype = _scatter_type(spec, plan.overlap)
-    return _linear(spec, plan.engine.share, dtype, dy, spec.count_include_pad)
+    return _linear(spec, plan.driver.share, dtype, dy, spec.count_include_pad)

@@ -13,7 +13,7 @@ PLAIN, WINDOW, BINS, SPREAD = range(4)
 
 
 @dataclass(eq=False)
-class Axis:
+class PoolAxis:
     """One axis. `cell_steps` and `output_steps` have an entry for each array that is laid over
     its cells or its outputs. An index counts as such an array."""
 
@@ -29,7 +29,7 @@ class Axis:
     counted: tuple[int, int] = (0, 0)  # the positions that an average counts, as a range
     # How many outputs and taps are handled at a time.
     box: int = 0
-    taps: int = 0
+    chunk: int = 0
 
     @property
     def is_global(self) -> bool:
@@ -37,7 +37,7 @@ class Axis:
         whole = (self.outputs, self.low, self.kernel) == (1, 0, self.cells)
         return self.kind == WINDOW and whole
 
-    def transposed(self) -> "Axis":
+    def transposed(self) -> "PoolAxis":
         """The adjoint, which takes outputs to cells."""
         return replace(
             self,
@@ -50,8 +50,8 @@ class Axis:
 
 
 @dataclass
-class Layout:
-    axes: list[Axis]
+class PoolLayout:
+    axes: list[PoolAxis]
     offsets: list[int]  # of the first cell that the axes keep, in each array over the cells
     covers: bool  # whether they keep every cell
 
@@ -63,7 +63,7 @@ def index_weights(spec: ImageSpec, ndim: int) -> Shape:
     return (0,) * first + weights + (0,) * spec.channels_last
 
 
-def _place_windows(axis: Axis, g: Geometry, i: int, include_pad: bool) -> int:
+def _place_windows(axis: PoolAxis, g: Geometry, i: int, include_pad: bool) -> int:
     """Give `axis` the windows of spatial axis `i`, over only the cells that they can read: those
     that cropping leaves, and of these every gcd(stride, dilation)-th. Returns the first."""
     (low, high), kernel, stride, dilation = g.pads[i], g.kernel_size[i], g.stride[i], g.dilation[i]
@@ -83,7 +83,7 @@ def _place_windows(axis: Axis, g: Geometry, i: int, include_pad: bool) -> int:
     return first if axis.cells else 0
 
 
-def _place_bins(axis: Axis) -> None:
+def _place_bins(axis: PoolAxis) -> None:
     length, excess = divmod(axis.cells, axis.outputs)
     if excess:
         axis.kind, axis.kernel = BINS, min(length + 2, axis.cells)
@@ -92,7 +92,7 @@ def _place_bins(axis: Axis) -> None:
         axis.stride = length if axis.outputs > 1 else 1
 
 
-def _joined(outer: Axis, inner: Axis) -> Axis | None:
+def _joined(outer: PoolAxis, inner: PoolAxis) -> PoolAxis | None:
     """One axis that does the work of both, if there is one."""
     if not (outer.kind == inner.kind == PLAIN or (outer.is_global and inner.is_global)):
         return None
@@ -106,8 +106,8 @@ def _joined(outer: Axis, inner: Axis) -> Axis | None:
     return replace(inner, cells=cells, outputs=cells)
 
 
-def _simplified(axes: list[Axis], indices: bool) -> list[Axis]:
-    result: list[Axis] = []
+def _simplified(axes: list[PoolAxis], indices: bool) -> list[PoolAxis]:
+    result: list[PoolAxis] = []
     for axis in axes:
         is_copy = (axis.kernel, axis.low, axis.cells) == (1, 0, axis.outputs)
         if is_copy and axis.cells == 1:
@@ -120,7 +120,7 @@ def _simplified(axes: list[Axis], indices: bool) -> list[Axis]:
             result.append(axis)
     if all(axis.kind == PLAIN for axis in result):  # a pool needs a pass
         steps = (0,) * len(axes[0].cell_steps), (0,) * len(axes[0].output_steps)
-        result.insert(0, Axis(WINDOW, 1, 1, *steps, counted=(0, 1)))
+        result.insert(0, PoolAxis(WINDOW, 1, 1, *steps, counted=(0, 1)))
     return result
 
 
@@ -131,7 +131,7 @@ def lay_out(
     *,
     indices: bool = False,
     part_steps: tuple[int, int] | None = None,
-) -> Layout:
+) -> PoolLayout:
     """The axes of the forward pool, given the strides of the arrays on either side of it.
 
     `part_steps` adds an axis for the two parts of a complex number, with one array a side.
@@ -139,7 +139,7 @@ def lay_out(
     pooled = spec.geometry.output_shape if isinstance(spec, PoolSpec) else spec.output_size
     first = len(spec.batch) + (not spec.channels_last)
     axes = [
-        Axis(PLAIN, n, n, cell_steps, output_steps)
+        PoolAxis(PLAIN, n, n, cell_steps, output_steps)
         for n, cell_steps, output_steps in zip(
             spec.image_shape, zip(*over_cells), zip(*over_outputs)
         )
@@ -155,5 +155,5 @@ def lay_out(
             _place_bins(axis)
     covers = tuple(axis.cells for axis in axes) == spec.image_shape
     if part_steps:
-        axes.append(Axis(PLAIN, 2, 2, part_steps[:1], part_steps[1:]))
-    return Layout(_simplified(axes, indices), offsets, covers)
+        axes.append(PoolAxis(PLAIN, 2, 2, part_steps[:1], part_steps[1:]))
+    return PoolLayout(_simplified(axes, indices), offsets, covers)

@@ -8,37 +8,30 @@ import math
 from typing import NamedTuple
 
 from convkit._args.basic import ceil_div
-from convkit._backends.cpu.pool.axes import BINS, PLAIN, SPREAD, WINDOW, Axis
-from convkit._ext.core.runtime import cache_bytes
+from convkit._backends.cpu import machine
+from convkit._backends.cpu.machine import (
+    CACHE_LINE,
+)
+from convkit._backends.cpu.pool.axes import BINS, PLAIN, SPREAD, WINDOW, PoolAxis
 
-# Bytes of the cells that one box reads: what is aimed at, what is allowed so that neighbouring
-# boxes share few cells, and the most. A thread's scratch holds about twelve times as much.
-SMALL_BOX_BYTES = min(cache_bytes(2) // 5, 1 << 17)
-LARGE_BOX_BYTES = min(cache_bytes(2) // 2, 1 << 20)
-MOST_BOX_BYTES = 1 << 20
-CHUNK_BYTES = min(cache_bytes(1), 1 << 16)  # of a window that is too large for one box
 MOST_PARTIAL_BYTES = 4 << 20  # of the partial results of chunks, or of slices
 
-LONG_ROW = 1024  # cells that make the cost of starting a row negligible
 MOST_WINDOWS = 1 << 14  # on one axis of a box, each of which may need a table entry
 MOST_TERMS = 4096  # that the kernels add up accurately on one axis
 FEWEST_CHUNK_ROWS = 8  # fewer make merging the chunks cost as much as reducing them
 TURNED_ROWS = 32  # that fill the vectors of a pass that transposes
 SHORT_AXIS = 8  # an inner axis that may not fill a vector
 SHORT_WINDOW = 16  # taps that are gathered into lanes at any stride
-CACHE_LINE = 64
-ENOUGH_TASKS = 32
-TASK_CYCLES = 200e3  # no task is halved for the sake of threads below this
 
 
-class Cut(NamedTuple):
+class Cutting(NamedTuple):
     buffer_cells: int  # the most that any pass reads or writes
     levels: int  # of the tree that merges a box's chunks
     slices: int  # tasks that share a box's chunks
     cycles: float  # a guess, for the whole pool
 
 
-def _extent(axis: Axis, box: int, taps: int) -> int:
+def _extent(axis: PoolAxis, box: int, taps: int) -> int:
     """The most cells or outputs that a chunk has on this axis."""
     reach = (taps - 1) * axis.dilation
     if axis.kind == BINS:
@@ -50,28 +43,30 @@ def _extent(axis: Axis, box: int, taps: int) -> int:
     return max(box, min(cells, axis.cells))
 
 
-def _volume(axes: list[Axis]) -> int:
-    return math.prod(_extent(axis, axis.box, axis.taps) for axis in axes)
+def _volume(axes: list[PoolAxis]) -> int:
+    return math.prod(_extent(axis, axis.box, axis.chunk) for axis in axes)
 
 
-def _sharing_floor(axis: Axis, ratio: int) -> int:
+def _sharing_floor(axis: PoolAxis, ratio: int) -> int:
     """The shortest box that has `ratio` cells of its own for each that it shares."""
     span = (axis.kernel - 1) * axis.dilation + 1
     if axis.kind == BINS:
         return ceil_div(ratio * axis.outputs, axis.cells)
     if axis.kind == SPREAD:
-        return max(min(axis.stride, LONG_ROW), ratio * (span - axis.stride))
+        return max(min(axis.stride, machine.current.long_row), ratio * (span - axis.stride))
     return max(1, ceil_div(ratio * (span - axis.stride), axis.stride))
 
 
-def _room(axes: list[Axis], axis: Axis, budget: int) -> int:
-    return budget * _extent(axis, axis.box, axis.taps) // _volume(axes)
+def _room(axes: list[PoolAxis], axis: PoolAxis, budget: int) -> int:
+    return budget * _extent(axis, axis.box, axis.chunk) // _volume(axes)
 
 
-def _shrink_box(axes: list[Axis], axis: Axis, budget: int, floor: int) -> None:
+def _shrink_box(axes: list[PoolAxis], axis: PoolAxis, budget: int, floor: int) -> None:
     """Shorten the box on `axis` until the chunk fits the budget, but not below `floor`."""
     fits = bisect.bisect(
-        range(1, axis.box + 1), _room(axes, axis, budget), key=lambda n: _extent(axis, n, axis.taps)
+        range(1, axis.box + 1),
+        _room(axes, axis, budget),
+        key=lambda n: _extent(axis, n, axis.chunk),
     )
     box = max(fits, floor, 1)
     if box >= axis.box:
@@ -81,7 +76,7 @@ def _shrink_box(axes: list[Axis], axis: Axis, budget: int, floor: int) -> None:
         axis.box -= axis.box % axis.stride
 
 
-def _fills_vectors(row: Axis) -> bool:
+def _fills_vectors(row: PoolAxis) -> bool:
     """Whether the kernels can reduce the last axis without transposing it."""
     if row.kind == SPREAD:
         return row.stride == 1
@@ -89,14 +84,17 @@ def _fills_vectors(row: Axis) -> bool:
         row.stride <= 2 or (row.dilation == 1 and row.kernel <= SHORT_WINDOW)
     ):
         return True
-    return row.kernel >= LONG_ROW
+    return row.kernel >= machine.current.long_row
 
 
-def _fit_caches(axes: list[Axis], size: int) -> None:
+def _fit_caches(axes: list[PoolAxis], size: int) -> None:
     """Cut the outer axes first: that keeps a box in one piece, in the source and in the result."""
     last = max(i for i, axis in enumerate(axes) if axis.kind != PLAIN)
     row, channels = axes[last], axes[last + 1 :]
-    small, large = SMALL_BOX_BYTES // size, LARGE_BOX_BYTES // size
+    small, large = (
+        machine.current.small_pool_bytes // size,
+        machine.current.large_pool_bytes // size,
+    )
     if all(axis.outputs * 2 > axis.cells for axis in axes):  # no pass shrinks the data
         small //= 2
     if not channels and row.is_global and all(axis.kind == PLAIN for axis in axes[:last]):
@@ -114,18 +112,21 @@ def _fit_caches(axes: list[Axis], size: int) -> None:
                 budget = large
 
     if _volume(axes) > large or _volume(axes[:last]) == 1:
-        long_row = LONG_ROW // _volume(channels)
+        long_row = machine.current.long_row // _volume(channels)
         if row.kind != SPREAD:
             long_row = long_row * row.outputs // max(row.cells, 1)
         _shrink_box(axes, row, small, max(_sharing_floor(row, 8), long_row))
     for axis in channels:
-        _shrink_box(axes, axis, large, LONG_ROW)
+        _shrink_box(axes, axis, large, machine.current.long_row)
 
 
-def _cut_chunks(axes: list[Axis], size: int) -> None:
+def _cut_chunks(axes: list[PoolAxis], size: int) -> None:
     """A large window that is alone in its box streams through the cache in chunks."""
     row = next(axis for axis in reversed(axes) if axis.kind != PLAIN)
-    small, large = CHUNK_BYTES // size, LARGE_BOX_BYTES // size
+    small, large = (
+        machine.current.pool_chunk_bytes // size,
+        machine.current.large_pool_bytes // size,
+    )
     if row is axes[-1] and row.is_global and _volume(axes) <= large:
         return
     for axis in axes:
@@ -137,31 +138,31 @@ def _cut_chunks(axes: list[Axis], size: int) -> None:
         if axis is not row and _volume(axes[axes.index(axis) + 1 :]) < large // FEWEST_CHUNK_ROWS:
             floor = FEWEST_CHUNK_ROWS
         taps = max(floor, _room(axes, axis, small) // axis.dilation)
-        if 2 * taps <= _extent(axis, 1, axis.taps):
-            axis.taps = min(axis.taps, taps)
-        if axis.taps > 1:
+        if 2 * taps <= _extent(axis, 1, axis.chunk):
+            axis.chunk = min(axis.chunk, taps)
+        if axis.chunk > 1:
             break
 
 
-def _levels(axes: list[Axis]) -> int:
-    return (math.prod(ceil_div(axis.kernel, axis.taps) for axis in axes) - 1).bit_length()
+def _levels(axes: list[PoolAxis]) -> int:
+    return (math.prod(ceil_div(axis.kernel, axis.chunk) for axis in axes) - 1).bit_length()
 
 
-def _box_cells(axes: list[Axis]) -> int:
+def _box_cells(axes: list[PoolAxis]) -> int:
     return math.prod(axis.box for axis in axes)
 
 
-def _fit_scratch(axes: list[Axis], size: int) -> None:
+def _fit_scratch(axes: list[PoolAxis], size: int) -> None:
     """Halve boxes and chunks until the limits hold, whatever the geometry."""
-    while _volume(axes) * size > MOST_BOX_BYTES:
+    while _volume(axes) * size > machine.current.most_pool_bytes:
         plain = [axis for axis in axes if axis.kind == PLAIN and axis.box > 2 * SHORT_AXIS]
-        axis = max(plain or axes, key=lambda axis: _extent(axis, axis.box, axis.taps))
-        if axis.box > 1 and _extent(axis, axis.box, 1) >= _extent(axis, 1, axis.taps):
+        axis = max(plain or axes, key=lambda axis: _extent(axis, axis.box, axis.chunk))
+        if axis.box > 1 and _extent(axis, axis.box, 1) >= _extent(axis, 1, axis.chunk):
             axis.box = ceil_div(axis.box, 2)
         else:
-            axis.taps = ceil_div(axis.taps, 2)
+            axis.chunk = ceil_div(axis.chunk, 2)
     for axis in axes:
-        if axis.kind == WINDOW and axis.taps < axis.kernel:
+        if axis.kind == WINDOW and axis.chunk < axis.kernel:
             # Windows further apart than the axis is long have no useful taps in common.
             axis.box = min(axis.box, axis.cells // axis.stride + 1)
     while 4 * _levels(axes) * _box_cells(axes) * size > MOST_PARTIAL_BYTES:
@@ -169,53 +170,53 @@ def _fit_scratch(axes: list[Axis], size: int) -> None:
         axis.box = ceil_div(axis.box, 2)
 
 
-def _terms(axis: Axis, taps: int) -> int:
+def _terms(axis: PoolAxis, taps: int) -> int:
     """The most cells that `taps` taps bring to one output."""
     terms = ceil_div(taps, axis.stride) if axis.kind == SPREAD else taps
     return max(1, min(terms, ceil_div(axis.cells, axis.dilation)))
 
 
-def _boxes(axes: list[Axis]) -> int:
+def _boxes(axes: list[PoolAxis]) -> int:
     return math.prod(ceil_div(axis.outputs, axis.box) for axis in axes)
 
 
-def _chunks(axes: list[Axis]) -> int:
-    return math.prod(ceil_div(_terms(axis, axis.kernel), _terms(axis, axis.taps)) for axis in axes)
+def _chunks(axes: list[PoolAxis]) -> int:
+    return math.prod(ceil_div(_terms(axis, axis.kernel), _terms(axis, axis.chunk)) for axis in axes)
 
 
-def _box_cycles(axes: list[Axis], size: int, effort: float) -> float:
+def _box_cycles(axes: list[PoolAxis], size: int, effort: float) -> float:
     reads = sum(
-        _terms(axis, axis.taps) * axis.box / _extent(axis, axis.box, axis.taps)
+        _terms(axis, axis.chunk) * axis.box / _extent(axis, axis.box, axis.chunk)
         for axis in axes
         if axis.kind != PLAIN
     )
     return _chunks(axes) * _volume(axes) * size * effort * (0.1 + reads / 32)
 
 
-def cut(axes: list[Axis], size: int, sums: bool, effort: float) -> Cut:
-    """Set `box` and `taps` on every axis, for cells of `size` bytes. `effort` is the cost of a
+def cut(axes: list[PoolAxis], size: int, sums: bool, effort: float) -> Cutting:
+    """Set `box` and `chunk` on every axis, for cells of `size` bytes. `effort` is the cost of a
     cell, as a multiple of its cost in a plain maximum."""
     for axis in axes:
         axis.box = axis.outputs if axis.kind == PLAIN else min(axis.outputs, MOST_WINDOWS)
-        axis.taps = axis.kernel
+        axis.chunk = axis.kernel
         if sums and _terms(axis, axis.kernel) > MOST_TERMS:
-            axis.taps = MOST_TERMS * (axis.stride if axis.kind == SPREAD else 1)
+            axis.chunk = MOST_TERMS * (axis.stride if axis.kind == SPREAD else 1)
     _fit_caches(axes, size)
     _cut_chunks(axes, size)
     _fit_scratch(axes, size)
     for axis in axes:
         while (
-            _boxes(axes) < ENOUGH_TASKS
+            _boxes(axes) < machine.current.enough_tasks
             and axis.box >= 2 * max(_sharing_floor(axis, 2), SHORT_AXIS * (axis is axes[-1]))
-            and _box_cycles(axes, size, effort) > TASK_CYCLES * _chunks(axes)
+            and _box_cycles(axes, size, effort) > machine.current.task_cycles * _chunks(axes)
         ):
             axis.box = ceil_div(axis.box, 2)
     boxes = _boxes(axes)
     slices = min(
         _chunks(axes),
-        ceil_div(ENOUGH_TASKS, boxes),
+        ceil_div(machine.current.enough_tasks, boxes),
         MOST_PARTIAL_BYTES // (2 * boxes * _box_cells(axes) * size),
     )
-    return Cut(
+    return Cutting(
         _volume(axes), _levels(axes), max(1, slices), boxes * _box_cycles(axes, size, effort)
     )

@@ -18,7 +18,6 @@ from convkit._backends.cpu.pool.axes import index_weights, lay_out
 from convkit._backends.cpu.pool.plan import ARGMAX, MAX, SUM, has_many_axes, make_plan
 from convkit._backends.specs import AdaptiveSpec, PoolSpec
 from convkit._config import chosen_threads
-from convkit._ext.core.runtime import isa_index
 from convkit._ext.pool.forward import PoolPlan
 
 _Spec = TypeVar("_Spec", bound=PoolSpec | AdaptiveSpec)
@@ -26,13 +25,19 @@ _Spec = TypeVar("_Spec", bound=PoolSpec | AdaptiveSpec)
 _LEAST_FLOAT32_P = 0.5
 
 
-def _plan_maximum(spec: PoolSpec | AdaptiveSpec, x: NDArray) -> PoolPlan:
+def _plan_maximum(spec: PoolSpec | AdaptiveSpec, x: NDArray, reverse: bool = False) -> PoolPlan:
     steps = [dense_steps(spec.shape, spec.dtype.itemsize)]
     if not spec.indices:
         layout = lay_out(spec, [x.strides], steps)
         arithmetic = ordering_type(x.dtype, 0)
         return make_plan(
-            MAX, layout.axes, x, spec.dtype, arithmetic, source_offset=layout.offsets[0]
+            MAX,
+            layout.axes,
+            x,
+            spec.dtype,
+            arithmetic,
+            source_offset=layout.offsets[0],
+            reverse=reverse,
         )
     plane = spec.geometry.spatial_shape if isinstance(spec, PoolSpec) else spec.spatial_shape
     layout = lay_out(spec, [x.strides, index_weights(spec, len(plane))], steps, indices=True)
@@ -44,7 +49,12 @@ def _plan_maximum(spec: PoolSpec | AdaptiveSpec, x: NDArray) -> PoolPlan:
         ordering_type(x.dtype, math.prod(plane)),
         source_offset=layout.offsets[0],
         index_offset=layout.offsets[1],
+        reverse=reverse,
     )
+
+
+def _plan_minimum(spec: PoolSpec | AdaptiveSpec, x: NDArray) -> PoolPlan:
+    return _plan_maximum(spec, x, reverse=True)
 
 
 def _plan_average(spec: PoolSpec | AdaptiveSpec, x: NDArray) -> PoolPlan:
@@ -82,17 +92,27 @@ def _pool(
     if result.size:
         if has_many_axes(spec):
             x = np.ascontiguousarray(x)
-        key = (x.strides, x.dtype, isa_index())
+        key = (planner, x.strides, x.dtype)
         plan = spec.plans.get(key) or spec.plans.put(key, planner(spec, x))
         plan.run(x, result, indices, chosen_threads.get())
     return result
 
 
-def max_pool(spec: PoolSpec | AdaptiveSpec, x: NDArray) -> NDArray | tuple[NDArray, NDArray]:
+def _extreme(
+    spec: _Spec, x: NDArray, planner: Callable[[_Spec, NDArray], PoolPlan]
+) -> NDArray | tuple[NDArray, NDArray]:
     if not spec.indices:
-        return _pool(spec, x, _plan_maximum)
+        return _pool(spec, x, planner)
     indices = empty(spec.shape, INT64)
-    return _pool(spec, x, _plan_maximum, indices), indices
+    return _pool(spec, x, planner, indices), indices
+
+
+def max_pool(spec: PoolSpec | AdaptiveSpec, x: NDArray) -> NDArray | tuple[NDArray, NDArray]:
+    return _extreme(spec, x, _plan_maximum)
+
+
+def min_pool(spec: PoolSpec, x: NDArray) -> NDArray | tuple[NDArray, NDArray]:
+    return _extreme(spec, x, _plan_minimum)
 
 
 def avg_pool(spec: PoolSpec | AdaptiveSpec, x: NDArray) -> NDArray:

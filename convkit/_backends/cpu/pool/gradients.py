@@ -1,12 +1,14 @@
-"""`max_unpool` and the gradients of the pools."""
+"""The gradients of the pools."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from convkit._args.basic import Shape, ceil_div
+from convkit._args.basic import ceil_div
 from convkit._args.dtypes import NDArray
+from convkit._backends.cpu import machine
+from convkit._backends.cpu.finish import plan_finish
 from convkit._backends.cpu.memory import dense_steps, empty
 from convkit._backends.cpu.numbers import (
     FLOAT32,
@@ -16,19 +18,15 @@ from convkit._backends.cpu.numbers import (
     ordering_type,
     summing_type,
 )
-from convkit._backends.cpu.pool import boxes
-from convkit._backends.cpu.pool.axes import PLAIN, Axis, lay_out
+from convkit._backends.cpu.pool.axes import PLAIN, PoolAxis, lay_out
 from convkit._backends.cpu.pool.plan import ARGMAX, SUM, has_many_axes, make_plan
-from convkit._backends.specs import PoolSpec, UnpoolSpec
+from convkit._backends.specs import PoolSpec
 from convkit._config import chosen_threads
-from convkit._ext.core.runtime import isa_index
 from convkit._ext.core.staging import cell_code
 from convkit._ext.pool.forward import PoolPlan
 from convkit._ext.pool.gradients import GradientPlan
-from convkit._ext.pool.unpool import UnpoolPlan
 
-MOST_SUM_BYTES = 6 << 20  # of the part of a gradient that a thread sums at a time
-MOST_KNOWN_WINNERS = 1 << 18  # that are found once, before the gradient's parts need them
+MOST_KNOWN_WINNERS = 1 << 18  # that are found once, before the gradient's boxes need them
 # The terms that may be added one by one, before rounding could reach the accuracy bound.
 _MOST_PLAIN_TERMS = {FLOAT32: 128, FLOAT64: 1024}
 
@@ -59,7 +57,7 @@ def avg_pool_grad(spec: PoolSpec, dy: NDArray) -> NDArray:
     dx = empty(spec.shape, spec.dtype)
     if has_many_axes(spec):
         dy = np.ascontiguousarray(dy)
-    key = (dy.strides, dy.dtype, isa_index())
+    key = (dy.strides, dy.dtype)
     if (known := spec.plans.get(key)) is None:
         if _reads_nothing(spec):
             dx.fill(0)
@@ -78,20 +76,20 @@ class _Gradient(NamedTuple):
     known_winners: int  # how many to find beforehand: all or none
 
 
-def _part_lengths(axes: list[Axis], size: int) -> list[int]:
-    """Cut the image into parts that are each one run of flat positions, in one box of planes."""
+def _box_lengths(axes: list[PoolAxis], size: int) -> list[int]:
+    """Cutting the image into boxes that are each one range of flat positions, in a few planes."""
     lengths = [axis.box if axis.kind == PLAIN else axis.cells for axis in axes]
     for i, axis in enumerate(axes):
         if axis.kind == PLAIN:
             continue
         lengths[i] = 1
         slab = size * math.prod(lengths)
-        # Windows across the edge of a part are searched for both of its sides.
+        # Windows across the edge of a box are searched for both of its sides.
         shared = max(0, (axis.kernel - 1) * axis.dilation + 1 - axis.stride)
-        wanted = max(boxes.LARGE_BOX_BYTES // slab, 8 * shared, 1)
+        wanted = max(machine.current.large_pool_bytes // slab, 8 * shared, 1)
         wanted = ceil_div(wanted, axis.stride) * axis.stride
-        lengths[i] = max(1, min(axis.cells, wanted, MOST_SUM_BYTES // slab))
-        if slab <= MOST_SUM_BYTES:
+        lengths[i] = max(1, min(axis.cells, wanted, machine.current.pool_sum_bytes // slab))
+        if slab <= machine.current.pool_sum_bytes:
             break
     return lengths
 
@@ -115,11 +113,11 @@ def _plan_scatter(spec: PoolSpec, dy: NDArray, x: NDArray, dx: NDArray) -> _Grad
         arithmetic = FLOAT64
     compensate = summing_type(spec.dtype) == arithmetic == FLOAT64
     compensate &= terms > _MOST_PLAIN_TERMS[FLOAT64]
-    lengths = _part_lengths(axes, arithmetic.itemsize * parts * (1 + compensate))
+    lengths = _box_lengths(axes, arithmetic.itemsize * parts * (1 + compensate))
     options = {
         "arithmetic": cell_code(arithmetic),
         "dy_code": code_of(dy.dtype, arithmetic),
-        "dx_code": code_of(spec.dtype, arithmetic),
+        "finish": plan_finish(arithmetic, spec.dtype),
         "compensate": compensate,  # keep each sum's rounding error too, and add it at the end
         "parts": parts,
         "dy_part_step": dy.itemsize // 2,
@@ -127,7 +125,7 @@ def _plan_scatter(spec: PoolSpec, dy: NDArray, x: NDArray, dx: NDArray) -> _Grad
         "dx_offset": layout.offsets[1],
     }
     plan = GradientPlan(forward, options, [s | {"length": n} for s, n in zip(steps, lengths)])
-    # A few large windows would be searched again for each part that they touch.
+    # A few large windows would be searched again for each box that they touch.
     repeats = any(
         n < min(axis.cells, axis.kernel * axis.dilation) for axis, n in zip(axes, lengths)
     )
@@ -138,7 +136,7 @@ def max_pool_grad(spec: PoolSpec, dy: NDArray, x: NDArray) -> NDArray:
     dx = empty(spec.shape, spec.dtype)
     if has_many_axes(spec):
         dy, x = np.ascontiguousarray(dy), np.ascontiguousarray(x)
-    key = (dy.strides, dy.dtype, x.strides, x.dtype, isa_index())
+    key = (dy.strides, dy.dtype, x.strides, x.dtype)
     if (known := spec.plans.get(key)) is None:
         if _reads_nothing(spec):
             dx.fill(0)
@@ -153,43 +151,3 @@ def max_pool_grad(spec: PoolSpec, dy: NDArray, x: NDArray) -> NDArray:
         plan.forward.run(x, values, winners, threads)
     plan.run(dy, x, winners, dx, threads)
     return dx
-
-
-def _joined_axes(shape: Shape, y: Shape, indices: Shape) -> list[dict[str, int]]:
-    """The operands' axes, joined wherever both sets of strides allow."""
-    axes = [(1, 0, 0)]
-    for n, y_step, index_step in zip(shape, y, indices):
-        if axes[-1][0] == 1 or axes[-1][1:] == (n * y_step, n * index_step):
-            axes[-1] = (axes[-1][0] * n, y_step, index_step)
-        elif n > 1:
-            axes.append((n, y_step, index_step))
-    return [dict(zip(("count", "value_step", "index_step"), axis)) for axis in axes]
-
-
-def _plan_unpool(spec: UnpoolSpec, y: NDArray, indices: NDArray) -> UnpoolPlan:
-    channels = spec.channels if spec.channels_last else 1
-    planes = math.prod(spec.batch) * spec.channels // channels
-    options = {
-        "planes": planes,
-        "values": y.size // (planes * channels),
-        "cells": math.prod(spec.spatial_shape),
-        "channels": channels,
-        "size": y.itemsize,
-        "index_code": cell_code(indices.dtype),
-        "lowest": -(indices.dtype.kind == "i"),
-    }
-    return UnpoolPlan(options, _joined_axes(y.shape, y.strides, indices.strides))
-
-
-def max_unpool(spec: UnpoolSpec, y: NDArray, indices: NDArray) -> NDArray:
-    result = empty(spec.shape, spec.dtype)
-    if not y.size:
-        result.fill(0)
-        return result
-    if has_many_axes(spec):
-        y, indices = np.ascontiguousarray(y), np.ascontiguousarray(indices)
-    key = (y.strides, indices.strides, indices.dtype)
-    plan = spec.plans.get(key) or spec.plans.put(key, _plan_unpool(spec, y, indices))
-    if not plan.run(y, indices, result, chosen_threads.get()):
-        raise spec.index_error(int(indices.min()), int(indices.max()))
-    return result if y.dtype.isnative else result.byteswap(inplace=True)

@@ -1,32 +1,36 @@
-"""From a pool's axes and types to a plan that the compiled engine runs."""
+"""From a pool's axes and types to a plan that the compiled driver runs."""
 
 import numpy as np
 
 from convkit._args.dtypes import DType, NDArray
+from convkit._backends.cpu import machine
+from convkit._backends.cpu.finish import plan_finish
 from convkit._backends.cpu.numbers import INT64, code_of
-from convkit._backends.cpu.pool.axes import PLAIN, SPREAD, Axis
+from convkit._backends.cpu.pool.axes import PLAIN, SPREAD, PoolAxis
 from convkit._backends.cpu.pool.boxes import cut
 from convkit._backends.specs import ImageSpec
 from convkit._ext.core.staging import cell_code
 from convkit._ext.pool.forward import PoolPlan
 
 SUM, MAX, ARGMAX = range(3)  # as in _ext/kernels/pool.h
-# The engine has room for this many axes, besides one for the parts of a complex number.
+# The driver has room for this many axes, besides one for the parts of a complex number.
 _MOST_AXES = 11
-LEAST_PREFETCHED_BYTES = 1 << 20
 
 
 def has_many_axes(spec: ImageSpec) -> bool:
-    """Whether only contiguous operands, whose batch axes join, are sure to fit the engine."""
+    """Whether only contiguous operands, whose batch axes join, are sure to fit the driver."""
     return len(spec.image_shape) > _MOST_AXES and len(spec.batch) > 1
 
 
-def _lowest(dtype: DType, arithmetic: DType) -> bytes:
-    lowest = np.iinfo(dtype).min if dtype.kind in "iu" else 0 if dtype.kind == "b" else -np.inf
-    return np.array(lowest, arithmetic).tobytes()
+def _lowest(dtype: DType, arithmetic: DType, reverse: bool) -> bytes:
+    """The maximum of no cells. Reversal negates a float, and keeps the range of an int64."""
+    low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return np.array(-high if reverse and arithmetic != INT64 else low, arithmetic).tobytes()
 
 
-def _describe(axis: Axis, op: int) -> dict[str, int]:
+def _describe(axis: PoolAxis, op: int) -> dict[str, int]:
     return {
         "kind": axis.kind,
         "cells": axis.cells,
@@ -42,13 +46,13 @@ def _describe(axis: Axis, op: int) -> dict[str, int]:
         "target_step": axis.output_steps[0],
         "weight": axis.cell_steps[1] if op == ARGMAX else 0,
         "box": axis.box,
-        "taps": axis.taps,
+        "chunk": axis.chunk,
     }
 
 
 def make_plan(
     op: int,
-    axes: list[Axis],
+    axes: list[PoolAxis],
     source: NDArray,
     target: DType,
     arithmetic: DType,
@@ -59,11 +63,13 @@ def make_plan(
     average: bool = False,
     divisor: float | None = None,
     p: float = 0,
+    reverse: bool = False,
 ) -> PoolPlan:
-    """Cut `axes` into boxes, and describe the pool to the engine.
+    """Cutting `axes` into boxes, and describe the pool to the driver.
 
     The source and the target are the first arrays over the cells and the outputs; under ARGMAX
-    the index is the second over the cells. A SUM is an `average`, or else a `p`-norm.
+    the index is the second over the cells. A SUM is an `average`, or else a `p`-norm. With
+    `reverse`, the order of the cells is turned around as they are staged, and back at the end.
     """
     size = arithmetic.itemsize
     source_code = code_of(source.dtype, arithmetic)
@@ -71,7 +77,7 @@ def make_plan(
     # The first pass can read the array itself if its cells need no work and lie as in scratch.
     direct = (
         source_code == cell_code(arithmetic)
-        and not (p or adjoint)
+        and not (p or adjoint or reverse)
         and axes[-1].cell_steps[0] == size
         and any(axis.kind != PLAIN for axis in axes[-2:])
     )
@@ -81,16 +87,17 @@ def make_plan(
         "op": op,
         "arithmetic": cell_code(arithmetic),
         "source_code": source_code,
-        "target_code": code_of(target, arithmetic),
+        "finish": plan_finish(arithmetic, target),
         "source_offset": source_offset,
         "target_offset": target_offset,
         "index_offset": index_offset,
         "direct": direct,
+        "reverse": reverse,
         # Where each cell is compared many times, look for NaN once instead.
         "screen": op == MAX and overlaps and arithmetic != INT64,
         # Any of these bytes may be read, even between the cells that the pool needs.
         "dense_bytes": source.nbytes if source.flags.c_contiguous else -(2**62),
-        "prefetch": source.flags.c_contiguous and source.nbytes > LEAST_PREFETCHED_BYTES,
+        "prefetch": source.flags.c_contiguous and source.nbytes > machine.current.prefetch_bytes,
         "divide_before": average and adjoint,
         "divide_after": average and not adjoint,
         "by_counts": average and divisor is None,
@@ -104,6 +111,6 @@ def make_plan(
     return PoolPlan(
         options,
         [_describe(axis, op) for axis in axes],
-        _lowest(source.dtype, arithmetic),
+        _lowest(source.dtype, arithmetic, reverse),
         np.array(divisor or 1, arithmetic).tobytes(),
     )

@@ -1,5 +1,9 @@
-"""Arguments are parsed once and remembered, and no call can tell."""
+"""Arguments and plans are remembered in bounded caches, and no call can tell."""
 
+import gc
+import pickle
+import sys
+import tracemalloc
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +11,7 @@ import pytest
 from api_calls import call_of, taking
 
 import convkit as ck
-from convkit._ext.core.cache import Memo
+from convkit._ext.core.cache import Cache, Cached, Memo
 
 
 class Pair(NamedTuple):
@@ -35,11 +39,46 @@ def test_a_subclass_of_tuple_counts_as_its_items(serial):
     assert serial(Pair(1, 2.0)) is not serial((1, 2))
 
 
-def test_the_oldest_entries_are_forgotten(serial):
-    first = serial(-1)
-    for n in range(1000):
-        serial(n)
+@pytest.mark.parametrize("kind", [Memo, Cached])
+def test_only_the_least_recently_used_are_forgotten(kind):
+    serial = kind(lambda *_: object())
+    first, favourite = serial(-1), serial(-2)
+    for n in range(10_000):
+        latest = serial(n)
+        assert serial(-2) is favourite
+    assert serial(n) is latest
     assert serial(-1) is not first
+
+
+@pytest.mark.parametrize("capacity", [1, 4, 32])
+def test_a_cache_stays_nearly_full_of_the_latest(capacity):
+    cache = Cache(capacity)
+    for n in range(100):
+        assert cache.put(n, -n) == -n
+        assert min(n + 1, capacity - capacity // 8) <= len(cache) <= capacity
+    assert [n for n in range(100) if cache.get(n) is not None] == list(range(100 - len(cache), 100))
+    assert len(pickle.loads(pickle.dumps(cache))) == 0
+
+
+def test_clear_caches_gives_back_plans_packings_and_the_kept_block():
+    w = np.ones((64, 64, 3, 3), "f4")
+    layer = ck.PreparedConv(w)
+    ck.clear_caches()
+    tracemalloc.start()
+    try:
+        want = layer(np.ones((64, 20, 20), "f4"))
+        for n in range(200):
+            ck.max_pool(np.ones(n + 2), 2), ck.correlate(np.ones(n + 2), [1, 2])
+        ck.pad(np.zeros(1, "u1"), (0, 33 << 20))
+        held = tracemalloc.get_traced_memory()[0]
+        ck.clear_caches()
+        gc.collect()
+        left = tracemalloc.get_traced_memory()[0] - want.nbytes
+    finally:
+        tracemalloc.stop()
+    assert held > (33 << 20 if sys.platform == "linux" else w.nbytes)
+    assert left < w.nbytes
+    np.testing.assert_array_equal(layer(np.ones((64, 20, 20), "f4")), want)
 
 
 @pytest.mark.parametrize(
