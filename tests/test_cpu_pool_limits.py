@@ -10,7 +10,8 @@ from strategies import LAYOUTS, assert_same, normal, small_integers
 
 import convkit as ck
 from convkit import reference
-from convkit._backends import cpu
+from convkit._backends.cpu import memory
+from convkit._backends.cpu.pool import forward, gradients
 
 every_set = pytest.mark.usefixtures("instruction_set")
 MIB = 1 << 20
@@ -235,15 +236,24 @@ class _Planned(Exception):
 def test_scratch_stays_under_the_limit(shape, kernel, window, dtype, layout, monkeypatch):
     """Plans for arrays too large to allocate, which are never run."""
 
-    def stop(spec, key, plan):
-        raise _Planned((plan[0] if isinstance(plan, tuple) else plan).scratch_bytes)
+    def stopping(planner):
+        def stop(*arguments, **options):
+            plan = planner(*arguments, **options)
+            raise _Planned((plan[0] if isinstance(plan, tuple) else plan).scratch_bytes)
+
+        return stop
 
     def unallocated(shape, dtype):
-        steps = cpu.pool_axes.dense_steps(shape, np.dtype(dtype).itemsize)
+        steps = memory.dense_steps(shape, np.dtype(dtype).itemsize)
         return np.lib.stride_tricks.as_strided(np.zeros(1, dtype), shape, steps, writeable=False)
 
-    for module in cpu.pooling, cpu.pool_adjoints:
-        monkeypatch.setattr(module, "keep_plan", stop)
+    for module, name in (
+        (forward, "make_plan"),
+        (gradients, "_plan_spread"),
+        (gradients, "_plan_scatter"),
+    ):
+        monkeypatch.setattr(module, name, stopping(getattr(module, name)))
+    for module in forward, gradients:
         monkeypatch.setattr(module, "empty", unallocated)
     pooled = (
         *shape[:2],

@@ -21,7 +21,7 @@ def ones(*shape, dtype="f4"):
 
 
 def mapped(name, *operands):
-    g = ck.ConvolveGeometry((500_000,), (250_000,), auto_padding=False)
+    g = ck.ConvolveGeometry((500_000,), (250_000,))
     shapes = {"x": (16, *g.input_shape), "y": (16, *g.output_shape), "w": (1, *g.kernel_shape)}
     return getattr(ck.mapped, name)(*(ones(*shapes[letter]) for letter in operands), g)
 
@@ -41,14 +41,7 @@ ENDLESS = {
     "global pool": lambda: ck.avg_pool(ones(HUGE), HUGE),
     "pool gradient": lambda: ck.max_pool_grad(ones(10**7 + 1), ones(2 * 10**7), 10**7, stride=1),
     "average gradient": lambda: ck.avg_pool_grad(ones(10**7 + 1), (2 * 10**7,), 10**7, stride=1),
-    "unpool": lambda: ck.max_unpool(
-        ones(10**6, 10**6),
-        ones(10**6, 10**6, dtype="i8"),
-        (2, 2),
-        (10**6, 10**6),
-        stride=1,
-        padding=10**6 - 2,
-    ),
+    "unpool": lambda: ck.max_unpool(ones(HUGE), ones(HUGE, dtype="i8"), (2,), spatial_ndim=1),
     "mapped": lambda: mapped("conv", "x", "w"),
     "mapped gradient": lambda: mapped("conv_grad_input", "y", "w"),
     "mapped weights": lambda: mapped("conv_grad_weight", "y", "x"),
@@ -57,15 +50,21 @@ ENDLESS = {
 
 
 @contextlib.contextmanager
-def signalled(handler, seconds, interval=0.0):
+def signalled(handler, seconds):
     """Call `handler` after so much of the process's own time."""
     previous = signal.signal(signal.SIGVTALRM, handler)
-    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, interval)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
+
+
+@contextlib.contextmanager
+def ctrl_c_after(seconds):
+    with pytest.raises(KeyboardInterrupt), signalled(signal.default_int_handler, seconds):
+        yield
 
 
 def check_a_call():
@@ -78,7 +77,7 @@ def check_a_call():
 @pytest.mark.parametrize("name", ENDLESS)
 def test_ctrl_c_ends_an_endless_call(no_grain, name, threads):
     with ck.config(threads=threads):
-        with pytest.raises(KeyboardInterrupt), signalled(signal.default_int_handler, 0.15):
+        with ctrl_c_after(0.15):
             ENDLESS[name]()
         check_a_call()
 
@@ -93,17 +92,15 @@ BOUNDED = {
 @pytest.mark.parametrize("name", BOUNDED)
 def test_ctrl_c_leaves_a_copy_unfinished(name):
     out = np.zeros(2**27, "u1")
-    with ck.config(threads=1), planning(copy_box_bytes=8, copy_run_bytes=1, stream_bytes=2**40):
-        with pytest.raises(KeyboardInterrupt), signalled(signal.default_int_handler, 0.02):
-            BOUNDED[name](out)
+    with ck.config(threads=1), planning(copy_box_bytes=8, copy_run_bytes=1), ctrl_c_after(0.02):
+        BOUNDED[name](out)
     assert (out[0], out[-1]) == (1, 0)
 
 
 def test_ctrl_c_leaves_winograd_unfinished():
     x, w, out = ones(1, 2048, 10**6 + 2), ones(64, 2048, 3), np.zeros((1, 64, 10**6), "f4")
-    with ck.config(threads=2), pytest.raises(KeyboardInterrupt):
-        with signalled(signal.default_int_handler, 0.15):
-            ck.conv(x, w, algorithm="winograd", out=out)
+    with ck.config(threads=2), ctrl_c_after(0.15):
+        ck.conv(x, w, algorithm="winograd", out=out)
     assert out[0, -1, -1] == 0
 
 

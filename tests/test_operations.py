@@ -11,7 +11,8 @@ from library_cases import FUNCTIONS, as_tuple, assert_close, random_call
 from strategies import FORMS, assert_same, in_form
 
 import convkit as ck
-from convkit._backends import cpu, cuda
+from convkit._backends import cuda
+from convkit._backends.cpu import functions as cpu
 from convkit._backends.operations import OPERATIONS
 from convkit._backends.portable import Portable
 from convkit._dispatch.route import NUMPY_ROUTE

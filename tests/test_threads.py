@@ -11,6 +11,7 @@ from processes import OPENMP, linux, run_python
 from strategies import assert_same
 
 import convkit as ck
+from convkit._ops.info import configuration
 
 THREADS = """
         import os, time
@@ -27,7 +28,7 @@ def test_importing_leaves_the_spin_of_openmp_alone():
         return [line for line in printed.splitlines() if "SPIN" in line or "WAIT" in line]
 
     ours = settings("import convkit")
-    if ck._ops.info.configuration()["compiler"].startswith("gcc") and OPENMP:
+    if configuration()["compiler"].startswith("gcc") and OPENMP:
         assert ours == settings("import ctypes; ctypes.CDLL('libgomp.so.1')") != []
     else:
         assert not any("GOMP_SPINCOUNT" in line for line in ours)
@@ -93,8 +94,7 @@ def test_tensors_run_on_the_threads_of_torch_and_arrays_on_our_own():
             ck.max_pool(x.numpy(), 2)
             print(len(threads() - before))
     """
-    shared = ck._ops.info.configuration()["compiler"].startswith("gcc")
-    assert run_python(code).split() == [str(0 if shared else 2), "2"]
+    assert run_python(code).split() == ["0", str(2 * OPENMP)]
 
 
 def test_importing_leaves_the_gil_as_it_was():

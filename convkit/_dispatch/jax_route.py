@@ -21,6 +21,7 @@ from convkit._dispatch import foreign, jax_host
 from convkit._dispatch.native import cupy_route_for
 from convkit._dispatch.portable_route import NamedLibrary, PortableRoute
 from convkit._dispatch.route import NUMPY_ROUTE, Route
+from convkit._ext.core.cache import Cache
 
 _VIEWABLE = frozenset(np.dtype(code) for code in "?bhilqBHILQefdFD")
 _DLPACK_CUDA = 2
@@ -76,13 +77,16 @@ def _device_view(array: Any, device: Any) -> Array:
         return cupy.from_dlpack(jax.device_put(array, device))
 
 
+_programs = Cache(512)  # fewer than there may be specs, since each holds compiled code
+
+
 class _Library(NamedLibrary):
     def call(self, function: Callable[..., Array], spec: Spec, operands: tuple[Any, ...]) -> Array:
         # One compiled program, not one for each operation. It is traced once for each spec.
-        key = ("jax", function)
-        program = spec.plans.get(key)
+        key = (spec, function)
+        program = _programs.get(key)
         if program is None:
-            program = spec.plans.put(key, jax.jit(functools.partial(function, self, spec)))
+            program = _programs.put(key, jax.jit(functools.partial(function, self, spec)))
         return program(
             *(self.constant(a, None) if isinstance(a, np.ndarray) else a for a in operands)
         )

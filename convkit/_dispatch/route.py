@@ -8,7 +8,7 @@ import numpy as np
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType, NDArray, Operand, weak_type
 from convkit._args.out import writable_numpy
-from convkit._backends import cpu
+from convkit._backends.cpu import functions as cpu
 from convkit._backends.portable.library import NumpyLibrary
 from convkit._backends.protocol import Backend, Compiled
 from convkit._backends.specs import Spec

@@ -3,6 +3,7 @@
 The CUDA path has not run on a GPU.
 """
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from convkit._dispatch import foreign
 from convkit._dispatch.native import cupy_route_for
 from convkit._dispatch.portable_route import NamedLibrary, PortableRoute
 from convkit._dispatch.route import NUMPY_ROUTE, Route
+from convkit._ext.core.runtime import BorrowedTeam
 
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
 _DTYPES = {name: getattr(torch, name) for name in (*_NAMES.split(), "complex64", "complex128")}
@@ -122,6 +124,32 @@ def _check_out(route: foreign.ForeignRoute, out: Any, like: Any, spec: Spec) -> 
         raise foreign.no_out("an inference tensor is immutable outside inference mode")
     route.check_result(out, spec)
     check_distinct_cells(tuple(out.shape), out.stride(), 1)
+
+
+class _HostRoute(Route):
+    """Runs on torch's own threads. They spin after each of its calls, and would hold up ours."""
+
+    def __init__(self) -> None:
+        super().__init__(NUMPY_ROUTE.name, NUMPY_ROUTE.backend)
+        library = ctypes.CDLL(_internals.__file__)
+        functions = (library.GOMP_parallel, library.omp_get_max_threads)
+        self.team = BorrowedTeam(*(ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions))
+
+    def run(
+        self,
+        kernel: Callable[..., Array],
+        spec: Spec,
+        out: Array,
+        *operands: Any,
+        update: bool = False,
+    ) -> Array:
+        return self.team(Route.run, self, kernel, spec, out, *operands, update=update)
+
+
+try:
+    _HOST_ROUTE: Route = _HostRoute()
+except AttributeError:  # This torch was built without OpenMP.
+    _HOST_ROUTE = NUMPY_ROUTE
 
 
 class _Bridge(foreign.Bridge):
@@ -251,7 +279,7 @@ def route_for(
 ) -> tuple[Route, Sequence[Array]]:
     like, transformed = operands[lead], _is_transformed()
     if not transformed and wanted in (None, "cpu") and (views := _host_views(operands)):
-        return _Bridge(NUMPY_ROUTE, like), views
+        return _Bridge(_HOST_ROUTE, like), views
     tensors = [i for i, operand in enumerate(operands) if isinstance(operand, torch.Tensor)]
     culprit, obstacle = lead, "a torch tensor that is traced" if transformed else None
     for i in tensors:

@@ -12,7 +12,7 @@ from convkit._args import padding as padding_args
 from convkit._args.basic import Array, Ints
 from convkit._args.layout import is_channels_last
 from convkit._args.padding import Padding
-from convkit._backends import cpu
+from convkit._backends.cpu import functions as cpu
 from convkit._backends.operations import CONV, Signature
 from convkit._dispatch import dispatch
 from convkit._dispatch.libraries import numpy_dtype

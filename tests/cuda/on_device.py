@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from convkit._backends import cpu, cuda
+from convkit._backends import cuda
+from convkit._backends.cpu import functions as cpu
 from convkit._dispatch.route import NUMPY_ROUTE
 
 

@@ -10,7 +10,7 @@ from library_cases import FUNCTIONS, as_tuple, assert_close, random_call
 from strategies import assert_same, normal
 
 import convkit as ck
-from convkit._backends import cpu
+from convkit._backends.cpu import functions as cpu
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy

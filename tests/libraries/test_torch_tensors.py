@@ -6,7 +6,7 @@ from library_cases import FUNCTIONS, as_tuple, assert_close, random_call
 from strategies import assert_same
 
 import convkit as ck
-from convkit._backends import cpu
+from convkit._backends.cpu import functions as cpu
 
 torch = pytest.importorskip("torch")
 F, forward_ad = torch.nn.functional, torch.autograd.forward_ad

@@ -21,8 +21,13 @@ cdef extern from "core/platform.h" nogil:
 cdef extern from "core/teams.h" nogil:
     ctypedef struct ck_thread:
         pass
+    ctypedef void (*ck_parallel)(void (*)(void*), void*, unsigned, unsigned) noexcept nogil
+    ctypedef struct ck_openmp:
+        ck_parallel parallel
+        int (*team_size)() noexcept nogil
+    ck_openmp ck_borrowed
+    void ck_linked_openmp(void (*)(void*), void*, unsigned, unsigned) noexcept nogil
     int CK_OPENMP, CK_NO_MEMORY
-    size_t CK_OPENMP_ADDRESS
     int omp_get_max_threads()
     int omp_get_num_procs()
     int omp_get_proc_bind()
@@ -32,14 +37,10 @@ cdef extern from "core/teams.h" nogil:
     void ck_forget_workers()
     ck_thread* ck_this_thread()
     bint ck_is_interrupted(ck_thread*)
-    int ck_run(task_fn, void*, Py_ssize_t, size_t, int, int, double, bint)
+    int ck_run(task_fn, void*, Py_ssize_t, size_t, int, ck_parallel, int, double, bint)
 
 cdef extern from "Python.h" nogil:
     unsigned long PyThread_get_thread_ident()
-
-cdef extern from * nogil:
-    "static _Thread_local int ck_among_openmp;"
-    bint ck_among_openmp
 
 cdef extern from "kernels/tables.h" nogil:
     const ck_products* ck_products_of[3][3]
@@ -82,6 +83,8 @@ cdef Team team_for(int requested, double cycles) noexcept nogil:
         return Team(1, 1, True)
     if limit == 0:
         limit = min(omp_get_max_threads(), omp_get_num_procs())
+        if ck_borrowed.parallel != NULL:
+            limit = min(limit, ck_borrowed.team_size())
         if cpu_quota:
             limit = min(limit, cpu_quota)
     limit = min(limit, MOST_THREADS)
@@ -98,12 +101,14 @@ cdef int run_tasks_nogil(
     task_fn function, void* job, Py_ssize_t count, Team team, size_t scratch_bytes
 ) noexcept nogil:
     cdef int threads = <int>min(<Py_ssize_t>team.threads, count)
+    cdef ck_parallel openmp = NULL
     # Another library's team serves only at its own size, or it would be rebuilt at every turn.
-    cdef bint openmp = threads > 1 and (
-        openmp_was_chosen or (ck_among_openmp and team.limit == omp_get_max_threads())
-    )
+    if threads > 1 and ck_borrowed.parallel != NULL and team.limit == ck_borrowed.team_size():
+        openmp = ck_borrowed.parallel
+    elif openmp_was_chosen:
+        openmp = ck_linked_openmp
     return ck_run(
-        function, job, count, scratch_bytes, threads, team.limit if openmp else 0,
+        function, job, count, scratch_bytes, threads, openmp, team.limit,
         tuned.spin_seconds if threads <= cores else 0,
         team.interruptible and PyThread_get_thread_ident() == main_ident,
     )
@@ -183,20 +188,29 @@ def thread_count(int requested, double cycles=1e18):
     return team_for(requested, cycles).threads
 
 
-def openmp_address():
-    """Of `omp_get_max_threads`, which tells one copy of OpenMP from another; 0 without one."""
-    return CK_OPENMP_ADDRESS
+ctypedef int (*size_fn)() noexcept nogil
 
 
-def among_openmp(function, /, *args, **keywords):
-    """Call `function` for a library that shares our OpenMP, and so has its threads awake."""
-    global ck_among_openmp
-    cdef bint previous = ck_among_openmp
-    ck_among_openmp = True
-    try:
-        return function(*args, **keywords)
-    finally:
-        ck_among_openmp = previous
+cdef class BorrowedTeam:
+    """The threads of another library, which are awake while that library is in use.
+
+    It takes the addresses of `GOMP_parallel` and `omp_get_max_threads` in that library's OpenMP,
+    which need not be ours.
+    """
+
+    cdef ck_openmp openmp
+
+    def __init__(self, size_t parallel, size_t team_size):
+        self.openmp = ck_openmp(<ck_parallel><void*>parallel, <size_fn><void*>team_size)
+
+    def __call__(self, function, /, *args, **keywords):
+        global ck_borrowed
+        cdef ck_openmp previous = ck_borrowed
+        ck_borrowed = self.openmp
+        try:
+            return function(*args, **keywords)
+        finally:
+            ck_borrowed = previous
 
 
 def instruction_sets():

@@ -12,14 +12,11 @@
 #ifdef _OPENMP
 #include <omp.h>
 #define CK_OPENMP _OPENMP
-#define CK_OPENMP_ADDRESS ((size_t)omp_get_max_threads)
 #else
 #define CK_OPENMP 0
-#define CK_OPENMP_ADDRESS 0
 #define omp_get_max_threads() 1
 #define omp_get_num_procs() 1
 #define omp_get_proc_bind() 0
-#define omp_get_thread_num() 0
 #endif
 
 enum { CK_IDLE, CK_OFFERED, CK_WORKING, CK_DISMISSED };
@@ -114,32 +111,52 @@ static void ck_run_on_workers(ck_queue *queue, ck_thread *thread, int threads) {
     }
 }
 
-/* OpenMP ends and starts threads whenever a team's size changes, so all `size` of them enter,
- * and only `threads` take tasks. */
-static void ck_run_on_openmp(ck_queue *queue, ck_thread *thread, int threads, int size) {
+/* Runs `function` on a team of `size`, as GOMP_parallel does in every OpenMP library. */
+typedef void (*ck_parallel)(void (*function)(void *), void *data, unsigned size, unsigned flags);
+
+static void ck_linked_openmp(void (*function)(void *), void *data, unsigned size, unsigned flags) {
 #ifdef _OPENMP
 #pragma omp parallel num_threads(size)
 #endif
-    {
-        const int number = omp_get_thread_num();
-        if (number == 0) ck_lead(queue, thread);
-        else if (number < threads) ck_drain(queue);
-    }
+    function(data);
 }
 
-/* Uses an OpenMP team if `openmp_size` is not 0. Only Python's main thread may take `signals`. */
+typedef struct {
+    ck_queue *queue;
+    ck_thread *leader;
+    atomic_int places; /* left for the other threads */
+} ck_openmp_team;
+
+static void ck_join(void *given) {
+    ck_openmp_team *team = given;
+    if (pthread_getspecific(ck_thread_key) == team->leader) ck_lead(team->queue, team->leader);
+    else if (team->places-- > 0) ck_drain(team->queue);
+}
+
+/* Runs on our workers if `openmp` is NULL. OpenMP ends and starts threads whenever a team's size
+ * changes, so there all of `openmp_size` enter, though only `threads` take tasks. Only Python's
+ * main thread may take `signals`. */
 static int ck_run(void (*function)(void *, Py_ssize_t, char *), void *job, Py_ssize_t count,
-                  size_t scratch_bytes, int threads, int openmp_size, double spin_seconds,
-                  int signals) {
+                  size_t scratch_bytes, int threads, ck_parallel openmp, int openmp_size,
+                  double spin_seconds, int signals) {
     ck_queue queue = {function, job, count, scratch_bytes, spin_seconds};
     ck_thread *thread = ck_this_thread();
     if (!thread) return CK_NO_MEMORY;
     thread->queue = &queue;
     thread->next_look = signals ? ck_rough_seconds() + CK_SIGNAL_SECONDS : 0;
-    if (threads > 1 && openmp_size) ck_run_on_openmp(&queue, thread, threads, openmp_size);
-    else ck_run_on_workers(&queue, thread, threads);
+    if (threads > 1 && openmp)
+        openmp(ck_join, &(ck_openmp_team){&queue, thread, threads - 1}, openmp_size, 0);
+    else
+        ck_run_on_workers(&queue, thread, threads);
     thread->next_look = 0;
     return queue.interrupted ? CK_INTERRUPTED : queue.next < count ? CK_NO_MEMORY : CK_DONE;
 }
+
+/* Another library's OpenMP, while this thread works for that library. */
+typedef struct {
+    ck_parallel parallel;
+    int (*team_size)(void);
+} ck_openmp;
+static _Thread_local ck_openmp ck_borrowed;
 
 #endif

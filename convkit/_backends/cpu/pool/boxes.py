@@ -18,6 +18,7 @@ MOST_PARTIAL_BYTES = 4 << 20  # of the partial results of chunks, or of slices
 
 MOST_WINDOWS = 1 << 14  # on one axis of a box, each of which may need a table entry
 MOST_TERMS = 4096  # that the kernels add up accurately on one axis
+MOST_WORK = 1 << 28  # terms of a plain maximum in one pass, during which Ctrl-C must wait
 FEWEST_CHUNK_ROWS = 8  # fewer make merging the chunks cost as much as reducing them
 TURNED_ROWS = 32  # that fill the vectors of a pass that transposes
 SHORT_AXIS = 8  # an inner axis that may not fill a vector
@@ -152,6 +153,11 @@ def _box_cells(axes: list[PoolAxis]) -> int:
     return math.prod(axis.box for axis in axes)
 
 
+def _halve_box(axes: list[PoolAxis]) -> None:
+    axis = max(axes, key=lambda axis: axis.box)
+    axis.box = ceil_div(axis.box, 2)
+
+
 def _fit_scratch(axes: list[PoolAxis], size: int) -> None:
     """Halve boxes and chunks until the limits hold, whatever the geometry."""
     while _volume(axes) * size > machine.current.most_pool_bytes:
@@ -166,8 +172,7 @@ def _fit_scratch(axes: list[PoolAxis], size: int) -> None:
             # Windows further apart than the axis is long have no useful taps in common.
             axis.box = min(axis.box, axis.cells // axis.stride + 1)
     while 4 * _levels(axes) * _box_cells(axes) * size > MOST_PARTIAL_BYTES:
-        axis = max(axes, key=lambda axis: axis.box)
-        axis.box = ceil_div(axis.box, 2)
+        _halve_box(axes)
 
 
 def _terms(axis: PoolAxis, taps: int) -> int:
@@ -204,6 +209,8 @@ def cut(axes: list[PoolAxis], size: int, sums: bool, effort: float) -> Cutting:
     _fit_caches(axes, size)
     _cut_chunks(axes, size)
     _fit_scratch(axes, size)
+    while effort * _box_cells(axes) * max(_terms(axis, axis.chunk) for axis in axes) > MOST_WORK:
+        _halve_box(axes)
     for axis in axes:
         while (
             _boxes(axes) < machine.current.enough_tasks
