@@ -1,8 +1,8 @@
 project(
-  'convkit', 'c', 'cython',
+  'convkit', 'c',
   version: '0.1.0',
   meson_version: '>=1.4',
-  default_options: ['buildtype=release', 'c_std=gnu11'],
+  default_options: ['buildtype=release', 'b_ndebug=if-release', 'c_std=gnu11'],
 )
 
 py = import('python').find_installation(pure: false)

@@ -27,18 +27,42 @@ modules = [
   'tensor_shape',
 ]
 
+cython_flags = [
+  '-3', '--fast-fail', '-I' + meson.project_source_root(),
+  '-Xboundscheck=False', '-Xwraparound=False', '-Xcdivision=True',
+  '-Xinitializedcheck=False', '-Xauto_pickle=False', '-Xfreethreading_compatible=True',
+  # Functions that `inspect` can read take a fifth of a module. A public one asks for them itself.
+  '-Xbinding=False',
+]
+
 fs = import('fs')
+pyx_files = []
+c_files = []
 foreach path : modules
+  pyx_files += path + '.pyx'
+  c_files += fs.name(path) + '.c'
+endforeach
+translated = custom_target(
+  'cython',
+  input: pyx_files,
+  output: c_files,
+  depfile: 'cython.d',
+  command: [
+    meson.is_cross_build() ? find_program('python3', native: true) : py,
+    files('../../tools/translate.py'), cython_flags,
+    '--depfile', '@DEPFILE@', '--sources', '@INPUT@', '--targets', '@OUTPUT@',
+  ],
+)
+
+foreach index : range(modules.length())
+  path = modules[index]
   name = fs.name(path)
   py.extension_module(
     name,
-    path + '.pyx',
-    cython_args: [
-      '-3', '-I', meson.project_source_root(),
-      '-Xboundscheck=False', '-Xwraparound=False', '-Xcdivision=True',
-      '-Xinitializedcheck=False', '-Xauto_pickle=False', '-Xfreethreading_compatible=True',
-    ],
+    translated[index],
     c_args: [optimisation, '-fno-strict-aliasing']
+      # Cython would inline its reader of integers for each field of each plan.
+      + (name == 'tensor_shape' ? [] : ['-DCYTHON_USE_PYLONG_INTERNALS=0'])
       + (get_option('emulate_avx512') ? ['-DCK_EMULATE_AVX512'] : []),
     include_directories: include_directories('.'),
     # Only `runtime` holds the kernels and talks to OpenMP; the others call it.

@@ -1,3 +1,4 @@
+# cython: binding=True
 """The Arm Compute Library's TensorShape: a core that needs no GIL, and the class around it."""
 
 from libc.string cimport memset
