@@ -45,24 +45,33 @@ sanitized = get_option('b_sanitize') != 'none'
 optimisation = sanitized ? '-O1' : '-O2'
 fewer_checks = sanitized ? ['-fno-sanitize=pointer-overflow,null,alignment,object-size'] : []
 
+# Contraction is off so that a sum rounds alike wherever it is inlined. The kernels ask for fused
+# multiply-adds by name.
+common_flags = fewer_checks + [
+  optimisation, '-ftree-vectorize', '-ffp-contract=off', '-fno-math-errno', '-fno-strict-aliasing',
+]
+if cc.get_id() == 'gcc'
+  common_flags += '-fvect-cost-model=dynamic'
+  if instruction_sets.has_key('avx512') and cc.compiles(
+    '#include "compiler.h"', name: 'parts of immintrin.h',
+    args: instruction_sets['avx512'][2] + ['-DCK_FEW_HEADERS', '-I' + meson.current_source_dir()])
+    common_flags += '-DCK_FEW_HEADERS'
+  endif
+else
+  # Like GCC, unroll only the loops that ask for it.
+  common_flags += cc.get_supported_arguments('-fno-unroll-loops')
+endif
+
 kernel_libraries = []
 foreach name, isa : instruction_sets
-  # Contraction is off so that a sum rounds alike wherever it is inlined. The kernels ask
-  # for fused multiply-adds by name.
-  flags = isa[2] + fewer_checks + [
-    optimisation, '-ftree-vectorize', '-ffp-contract=off', '-fno-math-errno', '-fno-strict-aliasing',
+  flags = isa[2] + common_flags + [
     '-DCK_ISA=' + name, '-DCK_VECTOR_BYTES=@0@'.format(isa[0]), '-DCK_REGISTERS=@0@'.format(isa[1]),
-  ] + cc.get_supported_arguments('-fvect-cost-model=dynamic')
-  if untyped_sources.length() > 0
-    kernel_libraries += static_library(
-      name, untyped_sources, c_args: flags, gnu_symbol_visibility: 'hidden')
-  endif
+  ]
+  kernel_libraries += static_library(
+    name, untyped_sources, c_args: flags, gnu_symbol_visibility: 'hidden')
   foreach type : ['F32', 'F64', 'I64']
-    # Few calls reach these builds, and optimising them fully would lengthen every install.
-    seldom = type == 'I64' or (name == 'baseline' and instruction_sets.has_key('avx2'))
     kernel_libraries += static_library(
-      name + '_' + type, typed_sources,
-      c_args: flags + ['-DCK_TYPE_' + type] + (seldom ? ['-O1'] : []),
+      name + '_' + type, typed_sources, c_args: flags + ['-DCK_TYPE_' + type],
       gnu_symbol_visibility: 'hidden')
   endforeach
 endforeach

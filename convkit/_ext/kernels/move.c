@@ -10,6 +10,12 @@ typedef struct {
     ck_int rows, columns, to_row, to_column, from_row, from_column;
 } plane;
 
+/* A copy needs only the size of a cell, so int64 borrows float64's. */
+#define copy JOIN(ck_copy, CK_ISA, NUM_BYTES)
+void copy(char *to, ck_int to_plane, const char *from, ck_int from_plane, ck_int planes, plane p);
+
+#ifndef CK_TYPE_I64
+
 /* Both sides have adjacent columns. The last vector of a row overlaps the one before. */
 INLINE void copy_rows(char *to, const char *from, plane p) {
     const ck_int last = (p.columns - LANES) * NUM_BYTES;
@@ -110,7 +116,7 @@ INLINE void copy_colours(char *to, const char *from, ck_int step, ck_int count, 
 
 INLINE void copy_cells(char *to, const char *from, plane p) {
     for (ck_int r = 0; r < p.rows; r++, to += p.to_row, from += p.from_row) {
-        _Pragma("GCC unroll 4") for (ck_int c = 0; c < p.columns; c++)
+        UNROLL_BY_4 for (ck_int c = 0; c < p.columns; c++)
             *(loose_num *)(to + c * p.to_column) = *(const loose_num *)(from + c * p.from_column);
     }
 }
@@ -119,8 +125,7 @@ INLINE plane exchanged(plane p) {
     return (plane){p.columns, p.rows, p.to_column, p.to_row, p.from_column, p.from_row};
 }
 
-static void copy(char *to, ck_int to_plane, const char *from, ck_int from_plane, ck_int planes,
-                 plane p) {
+void copy(char *to, ck_int to_plane, const char *from, ck_int from_plane, ck_int planes, plane p) {
 #define EACH_PLANE for (; planes > 0; planes--, to += to_plane, from += from_plane)
     if (p.to_column != NUM_BYTES && p.to_row == NUM_BYTES) p = exchanged(p);
     const int adjacent = p.to_column == NUM_BYTES;
@@ -146,6 +151,8 @@ static void copy(char *to, ck_int to_plane, const char *from, ck_int from_plane,
         EACH_PLANE copy_cells(to, from, p);
     }
 }
+
+#endif
 
 static const int sizes[] = {4, 8, 8, 8, 4, 4, 2, 2, 1, 1, 1, 2};
 

@@ -17,10 +17,17 @@ INLINE vec load_upto(const void *from, ck_int count) {
     return count >= LANES ? load(from) : load_part(from, count);
 }
 
+/* Given the choice, clang stores a register in order to use memory. */
+#ifdef __clang__
+#define REGISTER_OR_MEMORY "x"
+#else
+#define REGISTER_OR_MEMORY "xm"
+#endif
+
 /* `pick` in one instruction, even where the compiler cannot see that lanes are all or nothing. */
 INLINE vec blend(mask where, vec yes, vec no) {
 #if defined(NATIVE) && CK_VECTOR_BYTES == 32
-    __asm__("vblendvps %3, %2, %1, %0" : "=x"(no) : "x"(no), "xm"(yes), "x"(where));
+    __asm__("vblendvps %3, %2, %1, %0" : "=x"(no) : "x"(no), REGISTER_OR_MEMORY(yes), "x"(where));
     return no;
 #else
     return pick(where, yes, no);

@@ -97,7 +97,8 @@ INLINE void gather_as(ck_matrix panel, const num *x, const ck_windows *windows, 
 static void gather(ck_matrix panel, const void *x, const ck_windows *windows, ck_int first,
                    ck_int taps, int lowest) {
     const num fill = lowest ? LEAST : 0;
-    if (windows->wide) gather_as(panel, x, windows, first, taps, fill, 1);
+    if (NARROW_TILES) gather_as(panel, x, windows, first, taps, fill, windows->wide);
+    else if (windows->wide) gather_as(panel, x, windows, first, taps, fill, 1);
     else gather_as(panel, x, windows, first, taps, fill, 0);
 }
 
@@ -157,7 +158,7 @@ static void divide(void *panel, const ck_windows *windows, ck_int rows) {
 }
 
 /* Both products keep up to TALL x WIDE vectors of sums in registers. */
-enum { TALL = 4, WIDE = 3 };
+enum { TALL = 4, WIDE = NARROW_TILES ? 2 : 3 };
 
 /* Sums of `tall` rows by `wide` vectors of columns, of which the last has `tail` lanes. */
 INLINE void outer_tile(num *c, const num *a, ck_int a_down, ck_int a_across, const num *b,
@@ -194,7 +195,7 @@ static void outer_products(num *c, ck_matrix a, ck_matrix b, ck_int rows, ck_int
     for (; j + WIDE * LANES <= columns; j += WIDE * LANES)
         outer_strip(c, a, b, j, rows, depth, WIDE, LANES);
     const ck_int left = columns - j;
-    if (left > 2 * LANES) outer_strip(c, a, b, j, rows, depth, 3, left - 2 * LANES);
+    if (WIDE > 2 && left > 2 * LANES) outer_strip(c, a, b, j, rows, depth, 3, left - 2 * LANES);
     else if (left > LANES) outer_strip(c, a, b, j, rows, depth, 2, left - LANES);
     else if (left > 0) outer_strip(c, a, b, j, rows, depth, 1, left);
 }
@@ -330,7 +331,7 @@ static void shift(void *target, const void *source, ck_int count, size_t delta) 
     /* The first and last vectors overlap the others, whose stores are aligned. */
     shift_vector(to, from, delta);
     const ck_int first = -(uintptr_t)to % CK_VECTOR_BYTES / NUM_BYTES;
-    _Pragma("GCC unroll 4") for (ck_int i = first; i < count - LANES; i += LANES)
+    UNROLL_BY_4 for (ck_int i = first; i < count - LANES; i += LANES)
         shift_vector(to + i, from + i, delta);
     shift_vector(to + count - LANES, from + count - LANES, delta);
 }

@@ -5,16 +5,18 @@
 #include "order.h"
 #include "pool.h"
 
-/* Only floats are summed, and only they get loops unrolled for the common window lengths. */
+/* Only floats are summed. */
 #ifdef CK_TYPE_I64
 #define FLOATS 0
 #else
 #define FLOATS 1
 #endif
 
+/* Whether there are loops unrolled for the common window lengths, and kernels for CK_QUICK_MAX.
+ * Without them, it runs CK_MAX's. */
+#define SHORT_CUTS (!NARROW_TILES)
+
 #define NO_INDEX ((bits)-1 - (bits)(~0ull >> (65 - 8 * NUM_BYTES))) /* stays negative in sums */
-/* A function of its own keeps its loops in registers. */
-#define APART static __attribute__((noinline)) void
 
 INLINE mask splat_bits(ck_int value) { return (mask){EACH_LANE(LANE_SAME, (bits)value)}; }
 INLINE vec lowest_of(const ck_pass *p) { return splat(*(const loose_num *)p->lowest); }

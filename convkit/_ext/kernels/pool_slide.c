@@ -25,7 +25,10 @@ INLINE void take_tap(windows *w, int op, int first, vec next, mask cell, int cli
 
 INLINE vec indices_of(const ck_pass *p, windows w, int clipped) {
     mask index = w.cell + (bits)p->origin;
-    if (p->weight != 1) index *= (bits)p->weight;
+    if (p->weight != 1) {
+        KEEP_ORDER(); /* or the slow product is worked out either way */
+        index *= (bits)p->weight;
+    }
     return clipped ? blend(w.cell < 0, (vec)splat_bits(NO_INDEX), (vec)index) : (vec)index;
 }
 
@@ -123,9 +126,10 @@ INLINE void slide_as(const ck_pass *given, int op, int stride, int fixed, ck_int
         if (fixed && stride == 2 && p->low == 0 && windows_inside(p, stride) == p->windows)
             for (; to + CK_VECTOR_BYTES <= total; to += line, row += p->row_step)
                 SLIDE(0, window, LANES);
-        for (; to + CK_VECTOR_BYTES <= total; to += line, row += p->row_step)
+        for (; EVERY_SHAPE && to + CK_VECTOR_BYTES <= total; to += line, row += p->row_step)
             SLIDE(1, window, LANES);
-        for (; to < total; to += line, row += p->row_step) SLIDE(1, window, lanes);
+        for (; to < total; to += line, row += p->row_step)
+            SLIDE(1, window, !EVERY_SHAPE && to + CK_VECTOR_BYTES <= total ? LANES : lanes);
     }
 }
 
@@ -138,7 +142,7 @@ INLINE void slide_by(const ck_pass *p, int op) {
     if (end - begin < LANES && begin + LANES <= whole && begin < end) end = begin + LANES;
     if (end - begin < LANES) begin = end = p->windows;
 
-    const ck_int fixed = FLOATS && p->dilation == 1 ? p->taps : 0;
+    const ck_int fixed = SHORT_CUTS && p->dilation == 1 ? p->taps : 0;
     if (p->stride == 1) {
         if (fixed == 3) slide_as(p, op, 1, 3, begin, end);
         else if (fixed == 5 && op != CK_ARGMAX) slide_as(p, op, 1, 5, begin, end);
@@ -150,15 +154,15 @@ INLINE void slide_by(const ck_pass *p, int op) {
     }
 }
 
-APART slide_max(const ck_pass *p) { slide_by(p, CK_MAX); }
-APART slide_argmax(const ck_pass *p) { slide_by(p, CK_ARGMAX); }
-APART slide_quick_max(const ck_pass *p) { slide_by(p, CK_QUICK_MAX); }
-APART slide_sum(const ck_pass *p) { slide_by(p, CK_SUM); }
+APART void slide_max(const ck_pass *p) { slide_by(p, CK_MAX); }
+APART void slide_argmax(const ck_pass *p) { slide_by(p, CK_ARGMAX); }
+APART void slide_quick_max(const ck_pass *p) { slide_by(p, CK_QUICK_MAX); }
+APART void slide_sum(const ck_pass *p) { slide_by(p, CK_SUM); }
 
 void slide(const ck_pass *p) {
-    if (p->op == CK_MAX) slide_max(p);
+    if (SHORT_CUTS && p->op == CK_QUICK_MAX) slide_quick_max(p);
     else if (p->op == CK_ARGMAX) slide_argmax(p);
-    else if (FLOATS && p->op == CK_QUICK_MAX) slide_quick_max(p);
+    else if (p->op != CK_SUM) slide_max(p);
     else if (FLOATS) slide_sum(p);
 }
 
@@ -236,26 +240,27 @@ INLINE void leap_series(ck_pass *given, int op, int fixed, int clipped, series s
 
 INLINE void leap_as(ck_pass *p, int op, series s) {
     ck_int row = (size_t)s.first / p->windows, window = s.first - row * p->windows, offsets[LANES];
-    mask starts;
+    bits lane_starts[LANES]; /* setting a vector's lanes one by one would stall on each */
     int clipped = 0;
     for (int i = 0; i < LANES; i++) {
         const ck_int start = window * p->stride - p->low;
         offsets[i] = row * p->row_step + start * NUM_BYTES;
-        starts[i] = start;
+        lane_starts[i] = start;
         clipped |= start < 0 || start + p->taps > p->cells;
         if (++window == p->windows) window = 0, row++;
     }
-    const ck_int fixed = FLOATS && op != CK_ARGMAX ? p->taps : 0;
+    const mask starts = (mask)load(lane_starts);
+    const ck_int fixed = SHORT_CUTS && op != CK_ARGMAX ? p->taps : 0;
     if (clipped) leap_series(p, op, 0, 1, s, offsets, starts);
     else if (fixed == 3) leap_series(p, op, 3, 0, s, offsets, starts);
     else if (fixed == 4) leap_series(p, op, 4, 0, s, offsets, starts);
     else leap_series(p, op, 0, 0, s, offsets, starts);
 }
 
-APART leap_over(ck_pass *p, series s) {
-    if (p->op == CK_MAX) leap_as(p, CK_MAX, s);
+APART void leap_over(ck_pass *p, series s) {
+    if (SHORT_CUTS && p->op == CK_QUICK_MAX) leap_as(p, CK_QUICK_MAX, s);
     else if (p->op == CK_ARGMAX) leap_as(p, CK_ARGMAX, s);
-    else if (FLOATS && p->op == CK_QUICK_MAX) leap_as(p, CK_QUICK_MAX, s);
+    else if (p->op != CK_SUM) leap_as(p, CK_MAX, s);
     else if (FLOATS) leap_as(p, CK_SUM, s);
 }
 

@@ -5,25 +5,23 @@
 /* A register tile is `vectors` loads by `scalars` broadcasts. The smaller set stays in
  * registers beside the sums, and the other passes through one more. */
 #define SIDE 8
-#define FITS(vectors, scalars)                                         \
-    ((vectors) * (scalars) + MIN(vectors, scalars) < CK_REGISTERS &&   \
-     (!NARROW_TILES || ((vectors) <= 4 && (scalars) <= 4)))
+#define LONGEST (NARROW_TILES ? 4 : SIDE)
+#define MOST_BESIDE(side) \
+    MIN(LONGEST, MAX((CK_REGISTERS - 1) / (side) - 1, (CK_REGISTERS - 1) / ((side) + 1)))
 #define PANEL_VECTORS (CK_REGISTERS / 8)
 #define PANEL_BYTES (PANEL_VECTORS * CK_VECTOR_BYTES)
 #define UP_TO_SIDE(F, a) F(a, 1) F(a, 2) F(a, 3) F(a, 4) F(a, 5) F(a, 6) F(a, 7) F(a, 8)
 
 INLINE vec splat_at(const char *at) { return splat(*(const loose_num *)at); }
 
-/* The size of the next piece, when `left` items are cut evenly into pieces of at most `most`. */
-INLINE int piece(ck_int left, int most) {
-    if (left >= 3 * most || left == most) return most;
-    return (int)(left < most ? left : left <= 2 * most ? (left + 1) / 2 : (left + 2) / 3);
-}
+#define POWER_OF_TWO(n) (!((n) & ((n) - 1)))
 
-INLINE int most_beside(int side) {
-    int other = SIDE;
-    while (!FITS(side, other)) other--;
-    return other;
+/* The size of the next piece, when `left` items are cut into pieces of at most `most`. They are
+ * cut evenly if `any_size` has a tile, and otherwise what is over goes in powers of two. */
+INLINE int piece(ck_int left, int most, int any_size) {
+    if (left >= (any_size ? 3 * most : most) || left == most) return most;
+    if (!any_size) return left >= 8 ? 8 : left >= 4 ? 4 : left >= 2 ? 2 : 1;
+    return (int)(left < most ? left : left <= 2 * most ? (left + 1) / 2 : (left + 2) / 3);
 }
 
 INLINE void multiply(vec sums[SIDE][SIDE], const int vectors, const char *const *vector_at,
@@ -56,7 +54,10 @@ INLINE void pixel_tile(const ck_product *p, ck_int start, ck_int filter, const i
     const char *x[SIDE], *w[SIDE];
     const ck_int *terms = p->terms, depth = p->depth;
     UNROLL for (int v = 0; v < vectors; v++) x[v] = p->x + p->x_starts[start + v];
-    UNROLL for (int s = 0; s < scalars; s++) w[s] = p->w + (filter + s) * p->w_step;
+    UNROLL for (int s = 0; s < scalars; s++) {
+        w[s] = p->w + (filter + s) * p->w_step;
+        OPAQUE(w[s]); /* or clang finds each from the one before, for every term */
+    }
     EACH_SUM sums[s][v] = splat(0);
     ck_int k = 0;
     do multiply(sums, vectors, x, terms[k], scalars, w, k * NUM_BYTES);
@@ -73,23 +74,35 @@ INLINE void pixel_tile(const ck_product *p, ck_int start, ck_int filter, const i
     EACH_SUM store(y[v] + s * step, sums[s][v]);
 }
 
+/* The tile for many filters. Fewer filters get more vectors, in the few sizes that can be full. */
+#define USUAL_VECTORS (CK_REGISTERS == 16 ? 3 : 4)
+#define HAS_VECTORS(v)                                             \
+    ((v) <= LONGEST && (POWER_OF_TWO(v) || (v) == USUAL_VECTORS || \
+                        (EVERY_SHAPE && ((v) == 3 || (v) == 6))))
+#define MOST_FILTERS(v) MIN(MOST_BESIDE(v), (v) == 1 ? SIDE : 6)
+#define HAS_FILTERS(v, s) \
+    ((s) <= MOST_FILTERS(v) && (EVERY_SHAPE || POWER_OF_TWO(s) || (s) == MOST_FILTERS(v)))
+
+#define PIXEL_CASE(v, s) case s: if (HAS_FILTERS(v, s)) pixel_tile(p, start, filter, v, s); break;
+#define PIXEL_TILES(v)                                                                   \
+    APART void pixel_tiles_##v(const ck_product *p, ck_int start) {                      \
+        for (ck_int filter = 0, filters; filter < p->filters; filter += filters) {       \
+            filters = piece(p->filters - filter, MOST_FILTERS(v), EVERY_SHAPE);          \
+            if (HAS_VECTORS(v)) switch (filters) { UP_TO_SIDE(PIXEL_CASE, v) }           \
+        }                                                                                \
+    }
+PIXEL_TILES(1) PIXEL_TILES(2) PIXEL_TILES(3) PIXEL_TILES(4) PIXEL_TILES(6) PIXEL_TILES(8)
+
 static void by_pixels(const ck_product *p) {
-    const int usual = CK_REGISTERS == 16 || NARROW_TILES ? 4 : 6;
-    const int most_vectors = most_beside((int)MIN(p->filters, usual));
+    int most = LONGEST;
+    while (most > USUAL_VECTORS && (!HAS_VECTORS(most) || MOST_FILTERS(most) < p->filters)) most--;
     for (ck_int start = 0, vectors; start < p->starts; start += vectors) {
-        vectors = piece(p->starts - start, most_vectors);
-        const int most_filters = most_beside((int)vectors);
-        for (ck_int filter = 0, filters; filter < p->filters; filter += filters) {
-            filters = piece(p->filters - filter, most_filters);
-#define PIXEL_CASE(v, s)                                       \
-    case v * SIDE + s:                                         \
-        if (FITS(v, s)) pixel_tile(p, start, filter, v, s);    \
-        break;
-            switch (vectors * SIDE + filters) {
-                UP_TO_SIDE(PIXEL_CASE, 1) UP_TO_SIDE(PIXEL_CASE, 2) UP_TO_SIDE(PIXEL_CASE, 3)
-                UP_TO_SIDE(PIXEL_CASE, 4) UP_TO_SIDE(PIXEL_CASE, 5) UP_TO_SIDE(PIXEL_CASE, 6)
-                UP_TO_SIDE(PIXEL_CASE, 7) UP_TO_SIDE(PIXEL_CASE, 8)
-            }
+        vectors = piece(p->starts - start, most, EVERY_SHAPE);
+        if (!HAS_VECTORS(vectors)) vectors = (vectors + 1) / 2;
+#define VECTORS_CASE(v) case v: pixel_tiles_##v(p, start); break;
+        switch (vectors) {
+            VECTORS_CASE(1) VECTORS_CASE(2) VECTORS_CASE(3)
+            VECTORS_CASE(4) VECTORS_CASE(6) VECTORS_CASE(8)
         }
     }
 }
@@ -106,8 +119,10 @@ INLINE void filter_tile(const ck_product *p, ck_int start, const char *ahead, co
     EACH_SUM sums[s][v] = splat(0);
     for (; !NARROW_TILES && end - term >= 4; term += 4, ahead += PANEL_BYTES) {
         UNROLL for (int at = 0; at < PANEL_BYTES; at += 64) __builtin_prefetch(ahead + at, 0, 2);
-        UNROLL for (int k = 0; k < 4; k++)
+        UNROLL for (int k = 0; k < 4; k++) {
             multiply(sums, vectors, w, k * PANEL_BYTES, scalars, x, term[k]);
+            KEEP_ORDER();
+        }
         UNROLL for (int v = 0; v < vectors; v++) w[v] += 4 * PANEL_BYTES;
     }
     for (ck_int at = 0; term < end; term++, at += PANEL_BYTES)
@@ -123,21 +138,31 @@ INLINE void filter_tile(const ck_product *p, ck_int start, const char *ahead, co
     EACH_SUM store(y[s] + v * CK_VECTOR_BYTES, sums[s][v]);
 }
 
-static void by_filters(const ck_product *p) {
-    const int vectors = (int)((p->filters + LANES - 1) / LANES), most = most_beside(vectors);
-    const ck_int quarter = p->depth * (PANEL_BYTES / 4);
-    for (ck_int start = 0, rows, tile = 0; start < p->starts; start += rows, tile++) {
-        const char *ahead = tile < 4 ? p->w + (4 + tile) * quarter : p->w;
-        rows = piece(p->starts - start, most);
-#define FILTER_CASE(v, s)                                                          \
-    case v * SIDE + s:                                                             \
-        if (v <= PANEL_VECTORS && FITS(v, s)) filter_tile(p, start, ahead, v, s);  \
-        break;
-        switch (vectors * SIDE + rows) {
-            UP_TO_SIDE(FILTER_CASE, 1) UP_TO_SIDE(FILTER_CASE, 2)
-            UP_TO_SIDE(FILTER_CASE, 3) UP_TO_SIDE(FILTER_CASE, 4)
-        }
+/* Any number of rows has a tile if the panel is full or half full, as it mostly is. */
+#define ANY_ROWS(v) (EVERY_SHAPE && 2 * (v) % PANEL_VECTORS == 0)
+/* Beside three vectors, more rows would leave too few registers for their pointers. */
+#define MOST_ROWS(v) MIN(MOST_BESIDE(v), (v) == 3 ? 6 : SIDE)
+#define HAS_ROWS(v, s)                              \
+    ((v) <= PANEL_VECTORS && (s) <= MOST_ROWS(v) && \
+     (ANY_ROWS(v) || POWER_OF_TWO(s) || (s) == MOST_ROWS(v)))
+
+#define FILTER_CASE(v, s) case s: if (HAS_ROWS(v, s)) filter_tile(p, start, ahead, v, s); break;
+#define FILTER_TILES(v)                                                                    \
+    APART void filter_tiles_##v(const ck_product *p) {                                     \
+        const ck_int quarter = p->depth * (PANEL_BYTES / 4);                               \
+        for (ck_int start = 0, rows, tile = 0; start < p->starts; start += rows, tile++) { \
+            const char *ahead = tile < 4 ? p->w + (4 + tile) * quarter : p->w;             \
+            rows = piece(p->starts - start, MOST_ROWS(v), ANY_ROWS(v));                    \
+            switch (rows) { UP_TO_SIDE(FILTER_CASE, v) }                                   \
+        }                                                                                  \
     }
+FILTER_TILES(1) FILTER_TILES(2) FILTER_TILES(3) FILTER_TILES(4)
+
+static void by_filters(const ck_product *p) {
+    if (p->filters > 3 * LANES) filter_tiles_4(p);
+    else if (p->filters > 2 * LANES) filter_tiles_3(p);
+    else if (p->filters > LANES) filter_tiles_2(p);
+    else filter_tiles_1(p);
 }
 
 INLINE num sum_of_lanes(vec value) {
@@ -177,7 +202,7 @@ INLINE void dot_tile(const ck_product *p, ck_int columns, ck_int filter, ck_int 
 
 static void dots(const ck_product *p, ck_int columns) {
     for (ck_int term = 0, count; term < p->depth; term += count) {
-        count = piece(p->depth - term, MOST_DOTS);
+        count = piece(p->depth - term, MOST_DOTS, 1);
 #define DOT_CASE(_, n) case n: if (n <= MOST_DOTS) dot_tile(p, columns, filter, term, n); break;
         for (ck_int filter = 0; filter < p->filters; filter++)
             switch (count) { UP_TO_SIDE(DOT_CASE, 0) DOT_CASE(0, 9) DOT_CASE(0, 10) }

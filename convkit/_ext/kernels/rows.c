@@ -4,15 +4,8 @@
 
 #include <string.h>
 
-#if defined(__SSE2__)
-#include <immintrin.h>
-#elif defined(__aarch64__)
-#include <arm_neon.h>
-#endif
+#include "compiler.h"
 
-#define INLINE static inline __attribute__((always_inline))
-#define APART static __attribute__((noinline)) /* gives a loop the registers to itself */
-#define UNROLL _Pragma("GCC unroll 4")
 #define VECTOR CK_VECTOR_BYTES
 #define LINE 64
 #define LOOSE(bytes) __attribute__((vector_size(bytes), aligned(1), may_alias))
@@ -224,7 +217,7 @@ INLINE void spread_runs(char *to, const char *from, const ck_pattern *pattern, i
     ck_int left = p.total - exact;
     for (; left >= p.count; left -= p.count, from += p.jump) {
         if (shape == ONE) {
-            UNROLL for (ck_int i = 0; i < p.count; i++, to += p.run)
+            UNROLL_BY_4 for (ck_int i = 0; i < p.count; i++, to += p.run)
                 move(to, from + p.offsets[i], width);
         } else {
             for (ck_int i = 0; i < p.count; i++, to += p.run)

@@ -5,14 +5,19 @@
 #define MOST_ROWS (NARROW_TILES ? 5 : 9)
 #define MOST_TAPS (NARROW_TILES ? 3 : CK_REGISTERS == 16 ? 5 : 7)
 
-INLINE vec weight_at(const char *at, const int lanewise) {
+INLINE vec weight_at(const char *at, int lanewise) {
     return lanewise ? load(at) : splat(*(const loose_num *)at);
 }
 
 INLINE void add_strip(vec *sums, const int rows, const char *x, ck_int x_row, const char *w,
-                      const ck_int *weight_offsets, const int taps, const int lanewise) {
+                      const ck_int *weight_offsets, const int taps, int lanewise) {
     vec weights[7];
-    UNROLL for (int t = 0; t < taps; t++) weights[t] = weight_at(w + weight_offsets[t], lanewise);
+    /* One branch a strip costs little, and lets both kernels share all the unrolled code. */
+    if (lanewise) {
+        UNROLL for (int t = 0; t < taps; t++) weights[t] = weight_at(w + weight_offsets[t], 1);
+    } else {
+        UNROLL for (int t = 0; t < taps; t++) weights[t] = weight_at(w + weight_offsets[t], 0);
+    }
     UNROLL for (int r = 0; r < rows + taps - 1; r++, x += x_row) {
         OPAQUE(x); /* or every row gets a register of its own */
         const vec cells = in_register(load(x));
@@ -29,7 +34,7 @@ INLINE void fetch(ck_ahead *ahead, const int vectors) {
 
 #define EACH_ROW UNROLL for (int r = 0; r < rows; r++)
 
-INLINE void band(const ck_plane *p, ck_int row, const int rows, const int lanewise) {
+INLINE void band(const ck_plane *p, ck_int row, const int rows, int lanewise) {
     const ck_int x_row = p->x_row, y_row = p->y_row;
     for (ck_int column = 0; column < p->columns; column += LANES) {
         const ck_int at = column * NUM_BYTES, own = lanewise ? at : 0, left = p->columns - column;
@@ -62,7 +67,7 @@ INLINE void band(const ck_plane *p, ck_int row, const int rows, const int lanewi
 }
 
 /* Bands are of nearly equal height, since a low one waits on its few sums. */
-INLINE void plane(const ck_plane *p, const int lanewise) {
+APART void plane(const ck_plane *p, int lanewise) {
     for (ck_int row = 0, rows; row < p->rows; row += rows) {
         const ck_int left = p->rows - row;
         rows = left <= MOST_ROWS       ? left

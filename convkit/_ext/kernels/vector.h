@@ -7,13 +7,8 @@
 
 #include <string.h>
 
+#include "compiler.h"
 #include "types.h"
-
-#if defined(__SSE2__)
-#include <immintrin.h>
-#elif defined(__aarch64__)
-#include <arm_neon.h>
-#endif
 
 #if defined(CK_TYPE_F32)
 typedef float num;
@@ -50,14 +45,17 @@ typedef num loose_num __attribute__((aligned(1), may_alias));
 #define NARROW_TILES 0
 #endif
 
+/* Each shape that has unrolled code of its own lengthens the build. Float32 has them all. The
+ * other builds cut their work into fewer shapes, which changes the order of no sum. */
+#define EVERY_SHAPE (NUM_BYTES == 4 && !NARROW_TILES)
+
 #define JOIN_(a, b, c) a##_##b##_##c
 #define JOIN(a, b, c) JOIN_(a, b, c)
 /* Starts the definition of this build's table of kernels. */
 #define KERNEL_TABLE(name) const name JOIN(name, CK_ISA, NUM_NAME)
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 32")
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 /* EACH_LANE(f, p) is f(0, p), f(1, p), ... */
 #define LANES_2(f, p, i) f((i), p), f((i + 1), p)
@@ -91,9 +89,6 @@ INLINE vec keep(mask where, vec value) { return (vec)(where & (mask)value); }
 INLINE vec pick(mask where, vec yes, vec no) {
     return (vec)((where & (mask)yes) | (~where & (mask)no));
 }
-
-/* Hides where a pointer came from, so that the compiler steps it and keeps no copies. */
-#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
 
 /* Stops the compiler from repeating a load in each instruction that uses the value. */
 INLINE vec in_register(vec value) {

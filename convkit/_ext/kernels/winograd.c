@@ -19,10 +19,11 @@ INLINE double point(const int points, const int pair) {
     return pair == 0 ? 1 : pair == 1 ? 2 : 0.5;
 }
 
+/* Exact for our points, whose digits are few. The exponent is below 8. */
 INLINE double power(double base, const int exponent) {
-    double result = 1;
-    UNROLL for (int i = 0; i < 8; i++) if (i < exponent) result *= base;
-    return result;
+    const double square = base * base;
+    return (exponent & 1 ? base : 1) * (exponent & 2 ? square : 1) *
+           (exponent & 4 ? square * square : 1);
 }
 
 /* The coefficient of u^degree in the product of (u - p^2) over all pairs but `skipped`. */
@@ -92,27 +93,27 @@ INLINE int inputs_of(const ck_lines *pass, char *to, const char *from, ck_int ve
 }
 
 INLINE int weights_of(const ck_lines *pass, char *to, const char *from, ck_int vectors,
-                      const int points, const int taps) {
+                      const int points, int taps) {
     EACH_VECTOR {
         LOCATE;
         vec cells[8];
-        UNROLL for (int i = 0; i < taps; i++) cells[i] = GET(i);
+        UNROLL for (int i = 0; i < points - 1; i++) cells[i] = GET(MIN(i, taps - 1));
         EACH_PAIR {
             const double p = point(points, pair), factor = scale(points, pair);
             vec sums[2] = {cells[0] * (num)factor, cells[1] * (num)(factor * p)};
-            UNROLL for (int i = 2; i < taps; i++)
+            UNROLL for (int i = 2; i < points - 1; i++) if (i < taps)
                 sums[i % 2] = plus(sums[i % 2], factor * power(p, i), cells[i]);
             PUT(2 * pair, sums[0] + sums[1]);
             PUT(2 * pair + 1, HAS_ZERO ? sums[0] - sums[1] : sums[1] - sums[0]);
         }
-        PUT(AT_INFINITY, cells[taps - 1]);
+        PUT(AT_INFINITY, cells[points - 2]);
         if (HAS_ZERO) PUT(AT_ZERO, cells[0] * (num)(1 / coefficient(points, -1, 0)));
     }
     return 0;
 }
 
 INLINE int results_of(const ck_lines *pass, char *to, const char *from, ck_int vectors,
-                      const char *bias, const int points, const int results) {
+                      const char *bias, const int points, int results) {
     mask spoilt = {0};
     EACH_VECTOR {
         LOCATE;
@@ -121,7 +122,7 @@ INLINE int results_of(const ck_lines *pass, char *to, const char *from, ck_int v
             const vec positive = GET(2 * pair), negative = GET(2 * pair + 1);
             parts[0][pair] = positive + negative, parts[1][pair] = positive - negative;
         }
-        UNROLL for (int i = 0; i < results; i++) {
+        UNROLL for (int i = 0; i < points - 1; i++) if (i < results) {
             const double first = power(point(points, 0), i);
             vec sum = first == 1 ? parts[i % 2][0] : parts[i % 2][0] * (num)first;
             EACH_PAIR if (pair) sum = plus(sum, power(point(points, pair), i), parts[i % 2][pair]);
@@ -138,31 +139,40 @@ INLINE int results_of(const ck_lines *pass, char *to, const char *from, ck_int v
     return (uint64_t)any << (65 - 8 * NUM_BYTES) != 0; /* without the sign */
 }
 
-/* F(points, cells), for every pair that can occur. */
-#define EACH_SIZE(F)                                                                        \
-    switch (pass->points * 8 + pass->cells) {                                               \
-        F(3, 2) F(4, 2) F(4, 3) F(5, 2) F(5, 3) F(5, 4) F(6, 2) F(6, 3) F(6, 4) F(6, 5)     \
-        F(7, 2) F(7, 3) F(7, 4) F(7, 5) F(7, 6) F(8, 2) F(8, 3) F(8, 4) F(8, 5) F(8, 6) F(8, 7) \
-    }                                                                                       \
-    return 0;
+#define EACH_POINTS(F, a) \
+    switch (pass->points) { F(a, 3) F(a, 4) F(a, 5) F(a, 6) F(a, 7) F(a, 8) }
+
+/* Three taps are the most common, and make `cells` either 3 or the points less 2. Other counts may
+ * share one instance, which tests them for each vector. */
+#define HAS_CELLS(points, cells) \
+    (cells < points && (EVERY_SHAPE || (!NARROW_TILES && (cells == 3 || cells == points - 2))))
+#define IF_CELLS(F, points, count) \
+    if (HAS_CELLS(points, count) && pass->cells == count) return F(points, count);
+#define BY_CELLS(F, n)                                                \
+    case n:                                                           \
+        IF_CELLS(F, n, 2) IF_CELLS(F, n, 3) IF_CELLS(F, n, 4)         \
+        IF_CELLS(F, n, 5) IF_CELLS(F, n, 6) IF_CELLS(F, n, 7)         \
+        return EVERY_SHAPE ? 0 : F(n, (int)pass->cells);
 
 static int inputs(const ck_lines *pass, char *to, const char *from, ck_int vectors,
                   const char *bias) {
-#define INPUTS(n) case n: return inputs_of(pass, to, from, vectors, n);
-    switch (pass->points) { INPUTS(3) INPUTS(4) INPUTS(5) INPUTS(6) INPUTS(7) INPUTS(8) }
+#define INPUTS(_, n) case n: return inputs_of(pass, to, from, vectors, n);
+    EACH_POINTS(INPUTS, 0)
     return 0;
 }
 
 static int weights(const ck_lines *pass, char *to, const char *from, ck_int vectors,
                    const char *bias) {
-#define WEIGHTS(n, r) case n * 8 + r: return weights_of(pass, to, from, vectors, n, r);
-    EACH_SIZE(WEIGHTS)
+#define WEIGHTS(n, r) weights_of(pass, to, from, vectors, n, r)
+    EACH_POINTS(BY_CELLS, WEIGHTS)
+    return 0;
 }
 
 static int results(const ck_lines *pass, char *to, const char *from, ck_int vectors,
                    const char *bias) {
-#define RESULTS(n, m) case n * 8 + m: return results_of(pass, to, from, vectors, bias, n, m);
-    EACH_SIZE(RESULTS)
+#define RESULTS(n, m) results_of(pass, to, from, vectors, bias, n, m)
+    EACH_POINTS(BY_CELLS, RESULTS)
+    return 0;
 }
 
 KERNEL_TABLE(ck_winograd) = {inputs, weights, results};
