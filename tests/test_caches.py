@@ -5,6 +5,7 @@ import pickle
 import sys
 import tracemalloc
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from api_calls import call_of, taking
 
 import convkit as ck
 from convkit._ext.core.cache import Cache, Cached, Memo
+from convkit._ops import mapped
 
 
 class Pair(NamedTuple):
@@ -109,3 +111,16 @@ def test_an_argument_may_change_between_calls(container):
 def test_the_sign_of_a_zero_fill_is_kept():
     for zero in (0, -0.0, 0.0):
         assert np.signbit(ck.pad([1.0], 1, constant_values=zero)[0]) == np.signbit(zero)
+
+
+def test_a_convolve_geometry_keeps_the_specs_in_use_and_clear_caches_drops_them():
+    g, x = ck.ConvolveGeometry((4,), (2,)), np.arange(4.0)
+    with mock.patch.object(mapped, "_max_spec", wraps=mapped._max_spec) as describe:
+        for batch in range(100):
+            ck.mapped.avg_pool(np.ones((batch, 4)), g)
+            ck.mapped.max_pool(x, g)
+        assert describe.call_count == 1
+        assert len(g._specs) <= 32
+        ck.clear_caches()
+        assert ck.mapped.max_pool(x, g).tolist() == [1, 2, 3]
+        assert describe.call_count == 2

@@ -3,19 +3,20 @@
 import math
 import operator
 from collections.abc import Collection, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 Ints: TypeAlias = int | np.integer[Any] | Sequence[int] | np.ndarray[Any, Any]
+_Counts = TypeVar("_Counts", int, np.ndarray[Any, Any])
 
 MAX_SPATIAL_AXES = 8
 MAX_SIZE = 2**63 - 1
 
 
-def ceil_div(count: int, size: int) -> int:
+def ceil_div(count: _Counts, size: int) -> _Counts:
     """How many pieces of `size` it takes to hold `count`."""
     return -(-count // size)
 

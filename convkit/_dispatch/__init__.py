@@ -19,8 +19,8 @@ def dispatch(signature: Signature, operands: tuple[Any, ...]) -> tuple[Route, Se
 
     `signature` is usually a row of the table of operations. Optional operands stay None.
     """
-    kind, wanted = type(operands[0]), chosen_backend.get()
-    count = 0
+    kind: Any = type(operands[0])
+    wanted, count = chosen_backend.get(), 0
     for operand in operands:
         count += 1  # noqa: SIM113 (`enumerate` would show in the time of a tiny call)
         if type(operand) is kind:

@@ -9,8 +9,9 @@ from jax.core import ShapedArray
 
 from convkit._args.basic import Array
 from convkit._args.dtypes import NDArray
+from convkit._ext.core.cache import Cached
 
-_described = functools.lru_cache(512)(ShapedArray)
+_described = Cached(ShapedArray)
 
 
 class Public:

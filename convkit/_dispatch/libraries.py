@@ -1,12 +1,12 @@
 """Which library an array or a dtype belongs to. Nothing here imports one."""
 
-import functools
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
 from convkit._args.dtypes import DType
+from convkit._ext.core.cache import Cache, Cached
 
 NUMPY, TORCH, JAX, CUPY, DASK = "NumPy", "torch", "JAX", "CuPy", "Dask"
 
@@ -17,21 +17,19 @@ _TESTS = (
     (DASK, compat.is_dask_array),
 )
 _MOST_TYPES = 256
-_libraries: dict[type, str] = {}
+_libraries = Cache(_MOST_TYPES)
 
 
 def library_of(operand: object) -> str:
     """The name of an operand's library. Whatever is no library's array goes through NumPy."""
-    kind = type(operand)
+    kind: Any = type(operand)
     library = _libraries.get(kind)
     if library is None:
         library = NUMPY
         if not isinstance(operand, np.ndarray | np.generic):
             other = kind.__module__.partition(".")[0] if _has_namespace(operand) else NUMPY
             library = next((name for name, test in _TESTS if test(operand)), other)
-        if len(_libraries) >= _MOST_TYPES:
-            _libraries.clear()
-        _libraries[kind] = library
+        _libraries.put(kind, library)
     return library
 
 
@@ -56,7 +54,7 @@ def dtype_name(dtype: Any) -> str:
         return str(dtype).rpartition(".")[2]
 
 
-@functools.lru_cache(_MOST_TYPES)
+@Cached
 def stand_in(name: str) -> tuple[DType, bool]:
     """The NumPy dtype that stands for a library's in the type rules, and whether it is wider.
 

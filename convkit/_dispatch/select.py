@@ -15,13 +15,14 @@ from convkit._args.dtypes import NDArray, as_numpy
 from convkit._backends.operations import Signature
 from convkit._dispatch.libraries import CUPY, DASK, JAX, NUMPY, TORCH, describe, library_of
 from convkit._dispatch.route import Route
+from convkit._ext.core.cache import Cache
 
 _MODULES = {TORCH: "torch_route", JAX: "jax_route", DASK: "dask_route"}
 _MOST_TYPES = 64
 
 Router: TypeAlias = Callable[..., tuple[Route, Sequence[Array]]]
 # The `route_for` of each type of array that `select` has met, NumPy's aside.
-known_routers: dict[type, Router] = {}
+known_routers = Cache(_MOST_TYPES)
 
 
 @functools.cache
@@ -80,6 +81,7 @@ def select(
                 "another library's array."
             )
     router = _router(library or NUMPY)
-    if library not in (None, NUMPY) and len(known_routers) < _MOST_TYPES:
-        known_routers[type(operands[lead])] = router
+    if library not in (None, NUMPY):
+        kind: Any = type(operands[lead])
+        known_routers.put(kind, router)
     return router(names, arrays, lead, wanted)

@@ -20,8 +20,6 @@ from convkit._backends.specs import MappedSpec
 from convkit._dispatch import dispatch
 from convkit.geometry import ConvolveGeometry
 
-_MOST_SPECS = 32
-
 
 def _spec(g: object, describe: Callable[..., MappedSpec], *signature: Any) -> MappedSpec:
     """`describe(g, *signature)`. It is kept on `g`, so no cache holds the maps beyond its life."""
@@ -29,13 +27,7 @@ def _spec(g: object, describe: Callable[..., MappedSpec], *signature: Any) -> Ma
         raise mapped_args.not_a_geometry(g)
     # A weak type is a string, which a dtype may equal.
     key = (describe, signature, tuple(map(type, signature)))
-    spec = g._specs.get(key)
-    if spec is None:
-        spec = describe(g, *signature)
-        if len(g._specs) >= _MOST_SPECS:
-            g._specs.clear()
-        g._specs[key] = spec
-    return spec
+    return g._specs.get(key) or g._specs.put(key, describe(g, *signature))
 
 
 def _result(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convkit._args.basic import ceil_div
 from convkit._args.dtypes import NDArray
 from convkit.geometry._rules import span_of
 
@@ -79,7 +80,7 @@ class Axis(NamedTuple):
         # solve this are s apart. Their remainder is a product, which may need Python's integers.
         p, between = np.divmod(cells + self.low, common)
         p = p if s < 2**31 else p.astype(object)
-        first = np.maximum(-(((self.windows - 1) * s - p) // d), 0)
+        first = np.maximum(ceil_div(p - (self.windows - 1) * s, d), 0)
         first += (p % s * pow(d, -1, s) - first) % s
         counts = (np.minimum(p // d, self.kernel - 1) - first) // s + 1
         read = (counts > 0) & (between == 0) & (cells < self.kept.stop)
@@ -131,6 +132,6 @@ class Axis(NamedTuple):
         begin, end = self.kept.start + self.low, self.kept.stop + self.low
         if include_pad:
             begin, end = 0, self.padded
-        first = np.maximum(0, -((starts - begin) // self.dilation))
-        stop = np.minimum(self.kernel, -((starts - end) // self.dilation))
+        first = np.maximum(0, ceil_div(begin - starts, self.dilation))
+        stop = np.minimum(self.kernel, ceil_div(end - starts, self.dilation))
         return np.maximum(stop - first, 0)

@@ -10,8 +10,11 @@ from convkit._args import basic
 from convkit._args import mapped as mapped_args
 from convkit._args.basic import Ints, Shape
 from convkit._args.mapped import Flags, Options
+from convkit._ext.core.cache import Cache
 from convkit.geometry._mapped_axis import check_fit, input_lengths, resolve_axes
 from convkit.geometry._maps import ConvolveMaps, MappedGeometry
+
+_MOST_SPECS = 32
 
 
 def _tolerates_misfit(needs_dynamic_validation: object, is_final_validation_pass: object) -> bool:
@@ -86,7 +89,7 @@ class ConvolveGeometry:
     kernel_count: int
     _given: Options = field(compare=False)  # CNTK's string shows which options were single
     _resolved: MappedGeometry = field(compare=False)
-    _specs: dict[Any, Any] = field(compare=False)  # `convkit.mapped` keeps its specs here
+    _specs: Cache = field(compare=False)  # `convkit.mapped` keeps its specs here
 
     def __init__(
         self,
@@ -118,7 +121,7 @@ class ConvolveGeometry:
             kernel_count=resolved.kernel_count,
             _given=given,
             _resolved=resolved,
-            _specs={},
+            _specs=Cache(_MOST_SPECS),
         )
 
     @staticmethod

@@ -44,11 +44,11 @@ def launching(wide=False, most_blocks=launch.MOST_BLOCKS):
         patch.setattr(launch, "MOST_BLOCKS", most_blocks)
         if wide:
             patch.setattr(launch, "NARROW_LIMIT", 0)
-        launch._planned.cache_clear()
+        ck.clear_caches()
         try:
             yield
         finally:
-            launch._planned.cache_clear()
+            ck.clear_caches()
 
 
 @contextlib.contextmanager

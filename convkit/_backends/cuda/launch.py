@@ -11,6 +11,7 @@ import numpy as np
 from convkit._args.basic import Array, ceil_div
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cuda.device import load_cupy
+from convkit._ext.core.cache import Cached
 
 THREADS = 256
 WARP = 32
@@ -141,7 +142,7 @@ def blocks_for(count: int, team: int = 1) -> int:
     return ceil_div(count * team, THREADS)
 
 
-@functools.lru_cache(maxsize=1024)
+@Cached
 def _planned(planner: Callable[..., Any], *arguments: Hashable) -> Any:
     return planner(*arguments)
 

@@ -13,6 +13,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType
+from convkit._ext.core.cache import Cached
 
 # The cells to read on one axis: a range, several ranges to join, or None for all.
 Read: TypeAlias = range | tuple[range, ...] | None
@@ -31,7 +32,7 @@ def _cut(bounds: Bounds, block: Array) -> Array:
     return part.copy() if 2 * part.size <= block.size else part
 
 
-@functools.lru_cache(1024)
+@Cached
 def _cutter(bounds: Bounds) -> Callable[[Array], Array]:
     """Tasks share one function for each cut, which keeps a pickled graph small."""
     return functools.partial(_cut, bounds)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convkit._args.basic import Array
+from convkit._args.basic import Array, ceil_div
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.portable import cells
 from convkit._backends.portable.cells import along, gather
@@ -44,14 +44,14 @@ class Bins(NamedTuple):
 
 def window_bins(a: Axis, axis: int) -> Bins:
     starts, counts = np.arange(a.windows) * a.stride - a.low, a.window_counts(False)
-    first = starts + np.maximum(0, -((starts - a.kept.start) // a.dilation)) * a.dilation
+    first = starts + np.maximum(0, ceil_div(a.kept.start - starts, a.dilation)) * a.dilation
     return Bins(axis, a.size, np.where(counts > 0, first, 0), counts, a.dilation)
 
 
 def adaptive_bins(n: int, m: int, axis: int) -> Bins:
     edges = np.arange(m + 1) * n
     first = edges[:-1] // m
-    return Bins(axis, n, first, -(-edges[1:] // m) - first, 1)
+    return Bins(axis, n, first, ceil_div(edges[1:], m) - first, 1)
 
 
 def mapped_bins(a: MappedAxis, axis: int) -> Bins:
