@@ -8,7 +8,6 @@ The peers come with the "race" extra. The exit status is 1 if any answers disagr
 """
 
 import argparse
-import importlib
 import json
 import os
 import sys
@@ -19,7 +18,6 @@ from racing import peers, selection
 SECTIONS = (
     "rows",
     "resnet",
-    "alternate",
     "tiny",
     "dtypes",
     "threads",
@@ -27,6 +25,8 @@ SECTIONS = (
     "inputs",
     "others",
 )
+NEIGHBOURS = ("alternate", "spin", "lengths", "margins", "interrupt")
+SECTIONS += NEIGHBOURS
 
 
 def parse():
@@ -39,12 +39,6 @@ def parse():
     add("--sections", nargs="+", choices=(*SECTIONS, "all"), default=["rows"], **listed)
     add("--peers", nargs="*", choices=peers.NAMES, default=peers.NAMES, **listed)
     add("--threads", type=int, help="for every library; by default, all that convkit would use")
-    add(
-        "--first-import",
-        choices=("torch", "convkit"),
-        default="torch",
-        help="the two share one OpenMP library, which the first configures (default torch)",
-    )
     add("--json", type=Path, help="write the results here")
     add("--markdown", type=Path, help="write the tables here")
     add("--chart", type=Path, help="draw the rows' ratios here (.png or .svg)")
@@ -71,14 +65,11 @@ def main():
     if args.threads:
         os.environ["OMP_NUM_THREADS"] = str(args.threads)
     try:
-        # Nothing above imports convkit, so that the order is settled here.
-        if "torch" in args.peers:
-            importlib.import_module(args.first_import)
         loaded = peers.load(args.peers)
     except ModuleNotFoundError as error:
         parser.error(f'{error}. Run `pip install ".[race]"`, or choose fewer --peers.')
     import convkit as ck
-    from racing import contest, machine, report, sections
+    from racing import contest, machine, neighbours, report, sections
 
     rows = selection.chosen_rows(parser, args)
     records, tables = [], []
@@ -92,7 +83,8 @@ def main():
                     records, made = run_rows(rows, settings)
                     tables += made
                 else:
-                    tables.append(getattr(sections, name)(rows, settings))
+                    module = neighbours if name in NEIGHBOURS else sections
+                    tables.append(getattr(module, name)(rows, settings))
         except contest.Disagreement as error:
             sys.exit(f"The answers disagree. {error}")
 

@@ -52,17 +52,6 @@ def resnet(rows, settings):
     return table
 
 
-def alternate(rows, settings):
-    """im2col alternating with NumPy's `@`, whose thread pools could fight."""
-    columns = ["x", "first import", "im2col", "@", "both", "ratio", "result"]
-    table = Table("im2col then @, in ms: at most 1.5 times the two apart", columns)
-    for first in ("convkit", "torch") if "torch" in settings.peers else ("convkit",):
-        for shape, t in probes.run("alternate", settings.threads, settings.seconds, first).items():
-            ratio = t["both"] / (t["im2col"] + t["matmul"])
-            table.add(shape, first, *map(ms, t.values()), f"{ratio:.2f}", verdict(ratio <= 1.5))
-    return table
-
-
 def tiny(rows, settings):
     """The overhead of a call."""
     columns = ["function", "convkit", "torch", "ratio", "result"]

@@ -8,7 +8,7 @@ class GradientPlan:
     forward: PoolPlan
     scratch_bytes: int
     def __init__(
-        self, forward: PoolPlan, options: dict[str, int], steps: list[dict[str, int]]
+        self, forward: PoolPlan, options: dict[str, Any], steps: list[dict[str, int]]
     ) -> None: ...
     def run(
         self,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -89,7 +89,8 @@ def fold(
     first, scattered = box.ndim - 1 - len(axes), []
     for a, (axis, region) in enumerate(zip(axes, regions), first):
         planner = _remembered_fold if len(region) <= _MOST_REMEMBERED else _plan_fold
-        plan, before = planner(axis, region, mode), (slice(None),) * a
+        plan = planner(axis, region, mode)
+        before: tuple[Any, ...] = (slice(None),) * a
         others, box = box[(*before, plan.others)], box[(*before, plan.firsts)]
         if len(plan.others):
             box[(*before, plan.repeated)] += np.add.reduceat(others, plan.starts, a, wide)

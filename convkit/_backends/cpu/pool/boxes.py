@@ -198,9 +198,9 @@ def _box_cycles(axes: list[PoolAxis], size: int, effort: float) -> float:
     return _chunks(axes) * _volume(axes) * size * effort * (0.1 + reads / 32)
 
 
-def cut(axes: list[PoolAxis], size: int, sums: bool, effort: float) -> Cutting:
+def cut(axes: list[PoolAxis], size: int, sums: bool, effort: float, worst: float) -> Cutting:
     """Set `box` and `chunk` on every axis, for cells of `size` bytes. `effort` is the cost of a
-    cell, as a multiple of its cost in a plain maximum."""
+    cell, as a multiple of its cost in a plain maximum, and `worst` the most for a term."""
     for axis in axes:
         axis.box = axis.outputs if axis.kind == PLAIN else min(axis.outputs, MOST_WINDOWS)
         axis.chunk = axis.kernel
@@ -209,7 +209,7 @@ def cut(axes: list[PoolAxis], size: int, sums: bool, effort: float) -> Cutting:
     _fit_caches(axes, size)
     _cut_chunks(axes, size)
     _fit_scratch(axes, size)
-    while effort * _box_cells(axes) * max(_terms(axis, axis.chunk) for axis in axes) > MOST_WORK:
+    while worst * _box_cells(axes) * max(_terms(axis, axis.chunk) for axis in axes) > MOST_WORK:
         _halve_box(axes)
     for axis in axes:
         while (

@@ -15,6 +15,7 @@ from convkit._ext.pool.forward import PoolPlan
 SUM, MAX, ARGMAX = range(3)  # as in _ext/kernels/pool.h
 # The driver has room for this many axes, besides one for the parts of a complex number.
 _MOST_AXES = 11
+_SCALED_NORM = 1000  # the effort of each term, if a norm must scale its windows
 
 
 def has_many_axes(spec: ImageSpec) -> bool:
@@ -106,7 +107,7 @@ def make_plan(
         # Plain powers lose a small p's accuracy, and nearly always overflow for a large one.
         "always_scale": p and not 1 / 16 <= p <= 8 * size,
         "pair_step": source.itemsize // 2 if p and source.dtype.kind == "c" else 0,
-        **cut(axes, size, op == SUM, effort)._asdict(),
+        **cut(axes, size, op == SUM, effort, _SCALED_NORM if p else effort)._asdict(),
     }
     return PoolPlan(
         options,
