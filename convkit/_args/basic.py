@@ -27,11 +27,13 @@ def round_up(count: int, unit: int) -> int:
 
 def is_sequence(value: object) -> bool:
     """Whether `value` is a tuple, list, range or array with at least one axis."""
-    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+    return isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
 
 
 def integer(value: Any, name: str, minimum: int | None = None, where: str = "") -> int:
     """`value` as an int that fits 64 bits. Floats and bools are refused."""
+    if type(value) is int and 1 <= value <= MAX_SIZE and (minimum or 0) <= value:
+        return value
     try:
         if isinstance(value, bool) or "bool" in str(getattr(value, "dtype", "")):
             raise TypeError
@@ -51,14 +53,18 @@ def integers(value: Any, name: str, minimum: int | None = None) -> Shape:
     """A sequence of integers as a tuple; one integer gives a tuple of one."""
     if not is_sequence(value):
         return (integer(value, name, minimum),)
+    if type(value) is tuple and set(map(type, value)) == {int}:
+        least = -MAX_SIZE if minimum is None else minimum
+        if least <= min(value) and max(value) <= MAX_SIZE:
+            return value
     return tuple(integer(v, name, minimum, f" on axis {i}") for i, v in enumerate(value))
 
 
 def per_axis(value: Any, ndim: int, name: str, minimum: int | None = 1) -> Shape:
     """One integer for each of `ndim` axes, from an integer or a sequence."""
-    values = integers(value, name, minimum)
     if not is_sequence(value):
-        return values * ndim
+        return (integer(value, name, minimum),) * ndim
+    values = integers(value, name, minimum)
     if len(values) != ndim:
         raise ValueError(
             f"{name}={values} has {len(values)} entries, but there are {ndim} spatial axes. "
@@ -76,6 +82,8 @@ def flag(value: object, name: str) -> bool:
 
 def choice(value: object, name: str, options: Collection[str]) -> str:
     """The entry of `options` that `value` spells, in any case."""
+    if type(value) is str and value in options:
+        return value
     listed = ", ".join(map(repr, options))
     if not isinstance(value, str):
         raise TypeError(f"{name} must be one of {listed}, but got {value!r}.")
@@ -101,9 +109,10 @@ def axis_numbers(axes: Any, ndim: int) -> Shape:
 
 def checked_size(shape: Sequence[int], name: str) -> int:
     """The number of cells in `shape`, which must fit 64 bits."""
-    if math.prod(max(n, 1) for n in shape) > MAX_SIZE:
+    size = math.prod(shape)
+    if (size or math.prod(max(n, 1) for n in shape)) > MAX_SIZE:
         raise ValueError(f"The size of {name}, {tuple(shape)}, overflows 64 bits. Shrink it.")
-    return math.prod(shape)
+    return size
 
 
 def spatial_rank(ndim: int, name: str) -> int:

@@ -149,6 +149,9 @@ def _constant(scalar: Any, name: str) -> Any:
 def fill_cell(value: Any, dtype: DType, name: str = "fill_value") -> NDArray:
     """`value` as a read-only 0-d array of `dtype`. Only floats may round."""
     cell = np.zeros((), dtype)
+    if type(value) is int and value == 0 and dtype.kind in _KIND_RANK:
+        cell.flags.writeable = False
+        return cell
     if getattr(value, "ndim", None) == 0 and not isinstance(value, np.generic):
         value = value[()] if isinstance(value, np.ndarray) else _constant(value, name)
     if dtype.kind in _KIND_RANK:

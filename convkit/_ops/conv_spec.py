@@ -19,6 +19,7 @@ def conv_spec(
     geometry: Geometry,
     filters: int,
     *,
+    final: Shape | None = None,
     groups: int = 1,
     algorithm: Any = "auto",
     mode: str = "constant",
@@ -29,7 +30,7 @@ def conv_spec(
     """Describe a call whose result has `shape` and `dtype`, on the image that `axes` describes."""
     return ConvSpec(
         shape=shape,
-        final_shape=shape,
+        final_shape=shape if final is None else final,
         dtype=dtype,
         geometry=geometry,
         filters=filters,

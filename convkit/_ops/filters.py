@@ -55,16 +55,17 @@ def _filter(
     if moved:
         order.sort(key=lambda axis: axis in chosen)
         first = len(shape) - ndim
-    rows = dict(zip(chosen, zip(g.kernel_size, g.stride, g.pads, g.dilation)))
-    taps, strides, pads, dilations = zip(*(rows.get(a, (1, 1, 0, 1)) for a in order[first:]))
     lengths = tuple(shape[axis] for axis in order)
     image = Axes(lengths[:first], 1, lengths[first:], False, False)
-    whole = Geometry(image.spatial, taps, stride=strides, padding=pads, dilation=dilations)
-    spec = conv_spec(
-        image.join(whole.output_shape), result, image, whole, 1, mode=mode, fill=fill, flip=flip
-    )
+    whole = g
+    if tuple(order[first:]) != chosen:
+        rows = dict(zip(chosen, zip(g.kernel_size, g.stride, g.pads, g.dilation)))
+        taps, strides, pads, dilations = zip(*(rows.get(a, (1, 1, 0, 1)) for a in order[first:]))
+        whole = Geometry(image.spatial, taps, stride=strides, padding=pads, dilation=dilations)
+    given: dict[str, Any] = {"mode": mode, "fill": fill, "flip": flip}
+    final = (*image.batch, *whole.output_shape)
     return _Filter(
-        dataclasses.replace(spec, final_shape=(*image.batch, *whole.output_shape)),
+        conv_spec(image.join(whole.output_shape), result, image, whole, 1, final=final, **given),
         tuple(sorted(range(ndim), key=chosen.__getitem__)),
         tuple(order) if moved else None,
     )

@@ -64,6 +64,8 @@ def _room(axes: list[PoolAxis], axis: PoolAxis, budget: int) -> int:
 
 def _shrink_box(axes: list[PoolAxis], axis: PoolAxis, budget: int, floor: int) -> None:
     """Shorten the box on `axis` until the chunk fits the budget, but not below `floor`."""
+    if _volume(axes) <= budget:
+        return
     fits = bisect.bisect(
         range(1, axis.box + 1),
         _room(axes, axis, budget),
