@@ -18,7 +18,7 @@ MEANS = ("avg_pool", "adaptive_avg_pool", "avg_pool_grad", "lp_pool")
 
 
 def test_every_array_function_has_a_twin_with_its_signature():
-    others = {"backend_of", "config", "get_include", "show_config"}
+    others = {"backend_of", "clear_caches", "config", "get_include", "show_config"}
     functions = {name for name in ck.__all__ if inspect.isfunction(getattr(ck, name))} - others
     assert functions | {"PreparedConv"} == set(NAMES) <= set(ck.reference.__all__)
     pairs = [(getattr(ck, name), getattr(ck.reference, name)) for name in NAMES]

@@ -102,13 +102,18 @@ def dense(array: Array, dtype: DType) -> Array:
     return array if array.flags.c_contiguous else array.copy(order="C")
 
 
+_MOST_KEPT = 256  # forms of one set of weights, on all devices together
+
+
 def kept(store: Cache | None, key: Hashable, make: Callable[[], Any]) -> Any:
     """The arrays that `make` returns, made once for each device if there is a `store`."""
     if store is None:
         return make()
     cuda = load_cupy().cuda
     stream = cuda.get_current_stream()
-    key = ("cuda", cuda.runtime.getDevice(), key)
+    # A store of their own, so that the devices do not count against the CPU's few packings.
+    store = store.get("cuda") or store.put("cuda", Cache(_MOST_KEPT))
+    key = (cuda.runtime.getDevice(), key)
     entry = store.get(key)
     if entry is None:
         arrays = make()

@@ -8,6 +8,7 @@ The caller guarantees the planned shapes and types, and that `out` overlaps no i
 """
 
 cimport numpy as cnp
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdlib cimport labs
 from libc.string cimport memset
 
@@ -227,7 +228,7 @@ cdef void add_taps(FoldWorker* worker, int level, Pointers p) noexcept nogil:
     cdef Py_ssize_t reach = (axis.minor.count - 1) * axis.minor.pitch
     cdef Py_ssize_t first = max(worker.box.start[a], axis.padded.first)
     cdef Py_ssize_t stop = min(worker.box.start[a] + worker.box.count[a], axis.padded.stop)
-    cdef Py_ssize_t i, end, position, skip, count, group
+    cdef Py_ssize_t i, end, position, skip, count, room, group
     cdef Pointers q
     if axis.before >= 0:
         first, stop = -axis.low, (axis.major.count - 1) * axis.major.pitch + reach + 1 - axis.low
@@ -239,9 +240,13 @@ cdef void add_taps(FoldWorker* worker, int level, Pointers p) noexcept nogil:
         position = i * axis.major.pitch - axis.low
         skip = ceil_div(first - position, axis.minor.pitch)
         count = min(ceil_div(stop - position, axis.minor.pitch), axis.minor.count) - skip
-        group = 1
-        if count == axis.minor.count and axis.phases == 1:
-            group = min(ceil_div(stop - position - reach, axis.major.pitch), end - i)
+        # The same steps of the minor land in the box until one more enters or the last leaves.
+        room = PY_SSIZE_T_MAX
+        if skip > 0:
+            room = first - position - (skip - 1) * axis.minor.pitch
+        if count > 0:
+            room = min(room, stop - position - (skip + count - 1) * axis.minor.pitch)
+        group = min(ceil_div(room, axis.major.pitch), end - i) if axis.phases == 1 else 1
         if count > 0:
             q = p
             q.sums += offset_of(axis, position + skip * axis.minor.pitch - worker.origin[a])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from convkit._args.dtypes import DType, NDArray
+from convkit._args.dtypes import DType, NDArray, extreme_of_none
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.finish import plan_finish
 from convkit._backends.cpu.numbers import INT64, code_of
@@ -25,10 +25,11 @@ def has_many_axes(spec: ImageSpec) -> bool:
 
 def _lowest(dtype: DType, arithmetic: DType, reverse: bool) -> bytes:
     """The maximum of no cells. Reversal negates a float, and keeps the range of an int64."""
-    low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
-    if dtype.kind in "iu":
-        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return np.array(-high if reverse and arithmetic != INT64 else low, arithmetic).tobytes()
+    if dtype.kind == "c":  # a sum or a norm, which needs none
+        return bytes(arithmetic.itemsize)
+    negated = reverse and arithmetic != INT64
+    extreme = extreme_of_none(dtype, smallest=negated).astype(arithmetic)
+    return (-extreme if negated else extreme).tobytes()
 
 
 def _describe(axis: PoolAxis, op: int) -> dict[str, int]:

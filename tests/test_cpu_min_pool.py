@@ -5,7 +5,7 @@ import pytest
 import scipy.ndimage
 from api_calls import both_libraries
 from hypothesis import given, settings
-from pool_cases import placed, placements, pool_cases, tied
+from pool_cases import box_limits, boxes_of, placed, placements, pool_cases, tied
 from strategies import INTEGER_DTYPES, assert_same, real_dtypes, seeds, window_cases
 
 import convkit as ck
@@ -17,13 +17,15 @@ def mirrored(x):
 
 
 @settings(max_examples=100)
-@given(pool_cases, real_dtypes, placements, seeds)
-def test_it_matches_the_reference(case, dtype, placement, seed):
+@given(pool_cases, real_dtypes, placements, box_limits, seeds)
+def test_it_matches_the_reference(instruction_set, threaded, case, dtype, placement, limit, seed):
     x = placed(tied(np.random.default_rng(seed), case.shape, dtype), placement)
     want, want_indices = ck.reference.min_pool(x, case.kernel, **case.window, return_indices=True)
-    got, indices = ck.min_pool(x, case.kernel, **case.window, return_indices=True)
+    with boxes_of(limit):
+        got, indices = ck.min_pool(x, case.kernel, **case.window, return_indices=True)
+        plain = ck.min_pool(x, case.kernel, **case.window)
     assert_same(indices, want_indices)
-    for values in (got, ck.min_pool(x, case.kernel, **case.window)):
+    for values in (got, plain):
         assert_same(values, want)
         assert_same(np.signbit(values[want == 0]), np.signbit(want[want == 0]))
 
