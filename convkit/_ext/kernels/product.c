@@ -53,10 +53,14 @@ INLINE void pixel_tile(const ck_product *p, ck_int start, ck_int filter, const i
     vec sums[SIDE][SIDE];
     const char *x[SIDE], *w[SIDE];
     const ck_int *terms = p->terms, depth = p->depth;
-    UNROLL for (int v = 0; v < vectors; v++) x[v] = p->x + p->x_starts[start + v];
+    /* The pointers are hidden, or the compiler adds each up again for every term. */
+    UNROLL for (int v = 0; v < vectors; v++) {
+        x[v] = p->x + p->x_starts[start + v];
+        OPAQUE(x[v]);
+    }
     UNROLL for (int s = 0; s < scalars; s++) {
         w[s] = p->w + (filter + s) * p->w_step;
-        OPAQUE(w[s]); /* or clang finds each from the one before, for every term */
+        OPAQUE(w[s]);
     }
     EACH_SUM sums[s][v] = splat(0);
     ck_int k = 0;

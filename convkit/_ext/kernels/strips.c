@@ -12,7 +12,6 @@ INLINE vec weight_at(const char *at, int lanewise) {
 INLINE void add_strip(vec *sums, const int rows, const char *x, ck_int x_row, const char *w,
                       const ck_int *weight_offsets, const int taps, int lanewise) {
     vec weights[7];
-    /* One branch a strip costs little, and lets both kernels share all the unrolled code. */
     if (lanewise) {
         UNROLL for (int t = 0; t < taps; t++) weights[t] = weight_at(w + weight_offsets[t], 1);
     } else {
@@ -67,7 +66,7 @@ INLINE void band(const ck_plane *p, ck_int row, const int rows, int lanewise) {
 }
 
 /* Bands are of nearly equal height, since a low one waits on its few sums. */
-APART void plane(const ck_plane *p, int lanewise) {
+INLINE void plane(const ck_plane *p, int lanewise) {
     for (ck_int row = 0, rows; row < p->rows; row += rows) {
         const ck_int left = p->rows - row;
         rows = left <= MOST_ROWS       ? left
@@ -82,7 +81,15 @@ APART void plane(const ck_plane *p, int lanewise) {
     }
 }
 
-static void shared(const ck_plane *p) { plane(p, 0); }
-static void lanewise(const ck_plane *p) { plane(p, 1); }
+#if EVERY_SHAPE
+#define PLANE plane
+#else
+/* For one branch a strip, both kernels share all the unrolled code. */
+APART void either_plane(const ck_plane *p, int lanewise) { plane(p, lanewise); }
+#define PLANE either_plane
+#endif
+
+static void shared(const ck_plane *p) { PLANE(p, 0); }
+static void lanewise(const ck_plane *p) { PLANE(p, 1); }
 
 KERNEL_TABLE(ck_strips) = {MOST_TAPS, shared, lanewise};
