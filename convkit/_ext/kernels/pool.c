@@ -108,7 +108,7 @@ static void fill_empty(const ck_pass *p, ck_int window, ck_int count) {
 
 INLINE void across_as(const ck_pass *given, int op, int divides) {
     ck_pass pass = *given, *p = &pass; /* a copy, which no store can alias */
-    const int unrolls = SHORT_CUTS && op != CK_ARGMAX;
+    const int unrolls = FLOATS && op != CK_ARGMAX;
     const ck_group *next = p->groups;
     for (ck_int window = 0; window < p->windows; window += next++->windows) {
         ck_group g = *next;
@@ -122,8 +122,8 @@ INLINE void across_as(const ck_pass *given, int op, int divides) {
         else if (inner < LANES && unrolls && g.taps == 3) GROUP(3, 1, inner);
         else if (inner < LANES) GROUP(g.taps, 1, inner);
         else if (unrolls && op == CK_SUM && g.taps == 1) GROUP(1, 1, LANES);
-        else if (SHORT_CUTS && g.taps == 2) GROUP(2, 1, LANES);
-        else if (SHORT_CUTS && g.taps == 3) GROUP(3, 1, LANES);
+        else if (FLOATS && g.taps == 2) GROUP(2, 1, LANES);
+        else if (FLOATS && g.taps == 3) GROUP(3, 1, LANES);
         else if (op != CK_ARGMAX && inner >= WIDE * LANES) GROUP(g.taps, WIDE, LANES);
         else if (unrolls && g.taps == 4) GROUP(4, 1, LANES);
         else GROUP(g.taps, 1, LANES);
@@ -137,7 +137,7 @@ APART void across_sum(const ck_pass *p) { across_as(p, CK_SUM, 0); }
 APART void across_mean(const ck_pass *p) { across_as(p, CK_SUM, 1); }
 
 static void across(const ck_pass *p) {
-    if (SHORT_CUTS && p->op == CK_QUICK_MAX) across_quick_max(p);
+    if (FLOATS && p->op == CK_QUICK_MAX) across_quick_max(p);
     else if (p->op == CK_ARGMAX) across_argmax(p);
     else if (p->op != CK_SUM) across_max(p);
     else if (FLOATS && p->divisors) across_mean(p);

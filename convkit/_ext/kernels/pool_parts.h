@@ -5,16 +5,12 @@
 #include "order.h"
 #include "pool.h"
 
-/* Only floats are summed. */
+/* Only floats are summed, and only they get loops unrolled for the common window lengths. */
 #ifdef CK_TYPE_I64
 #define FLOATS 0
 #else
 #define FLOATS 1
 #endif
-
-/* Whether there are loops unrolled for the common window lengths, and kernels for CK_QUICK_MAX.
- * Without them, it runs CK_MAX's. */
-#define SHORT_CUTS (!NARROW_TILES)
 
 #define NO_INDEX ((bits)-1 - (bits)(~0ull >> (65 - 8 * NUM_BYTES))) /* stays negative in sums */
 

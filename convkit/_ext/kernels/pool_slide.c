@@ -142,7 +142,7 @@ INLINE void slide_by(const ck_pass *p, int op) {
     if (end - begin < LANES && begin + LANES <= whole && begin < end) end = begin + LANES;
     if (end - begin < LANES) begin = end = p->windows;
 
-    const ck_int fixed = SHORT_CUTS && p->dilation == 1 ? p->taps : 0;
+    const ck_int fixed = FLOATS && p->dilation == 1 ? p->taps : 0;
     if (p->stride == 1) {
         if (fixed == 3) slide_as(p, op, 1, 3, begin, end);
         else if (fixed == 5 && op != CK_ARGMAX) slide_as(p, op, 1, 5, begin, end);
@@ -160,7 +160,7 @@ APART void slide_quick_max(const ck_pass *p) { slide_by(p, CK_QUICK_MAX); }
 APART void slide_sum(const ck_pass *p) { slide_by(p, CK_SUM); }
 
 void slide(const ck_pass *p) {
-    if (SHORT_CUTS && p->op == CK_QUICK_MAX) slide_quick_max(p);
+    if (FLOATS && p->op == CK_QUICK_MAX) slide_quick_max(p);
     else if (p->op == CK_ARGMAX) slide_argmax(p);
     else if (p->op != CK_SUM) slide_max(p);
     else if (FLOATS) slide_sum(p);
@@ -250,7 +250,7 @@ INLINE void leap_as(ck_pass *p, int op, series s) {
         if (++window == p->windows) window = 0, row++;
     }
     const mask starts = (mask)load(lane_starts);
-    const ck_int fixed = SHORT_CUTS && op != CK_ARGMAX ? p->taps : 0;
+    const ck_int fixed = FLOATS && op != CK_ARGMAX ? p->taps : 0;
     if (clipped) leap_series(p, op, 0, 1, s, offsets, starts);
     else if (fixed == 3) leap_series(p, op, 3, 0, s, offsets, starts);
     else if (fixed == 4) leap_series(p, op, 4, 0, s, offsets, starts);
@@ -258,7 +258,7 @@ INLINE void leap_as(ck_pass *p, int op, series s) {
 }
 
 APART void leap_over(ck_pass *p, series s) {
-    if (SHORT_CUTS && p->op == CK_QUICK_MAX) leap_as(p, CK_QUICK_MAX, s);
+    if (FLOATS && p->op == CK_QUICK_MAX) leap_as(p, CK_QUICK_MAX, s);
     else if (p->op == CK_ARGMAX) leap_as(p, CK_ARGMAX, s);
     else if (p->op != CK_SUM) leap_as(p, CK_MAX, s);
     else if (FLOATS) leap_as(p, CK_SUM, s);
