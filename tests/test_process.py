@@ -21,10 +21,6 @@ def settings():
     return ck.backend_of([1]), int(configuration()["threads"])
 
 
-def team(threads):
-    return threads if OPENMP else 1
-
-
 def test_importing_loads_no_framework_and_leaves_the_environment_alone():
     code = """
         import os, sys
@@ -76,9 +72,10 @@ def test_a_limit_of_one_thread_starts_no_worker_until_config_asks(variables, pre
         with ck.config(threads=3):
             print(started((8, 8)), started((600, 600)))
     """
-    assert run_python(code, **variables).split() == ["0", "0", str(team(3) - 1)]
+    assert run_python(code, **variables).split() == ["0", "0", "2"]
 
 
+@pytest.mark.skipif(not OPENMP, reason="threadpoolctl reaches convkit through OpenMP")
 def test_threadpoolctl_sets_the_limit():
     before = settings()
     with threadpoolctl.threadpool_limits(1, "openmp"):
@@ -165,9 +162,9 @@ def test_config_nests_and_is_undone_by_an_error():
         with ck.config():
             assert settings() == automatic
         with pytest.raises(ZeroDivisionError), ck.config(threads=7):
-            assert settings() == ("cpu", team(7))
+            assert settings() == ("cpu", 7)
             raise ZeroDivisionError
-        assert settings() == ("portable", team(5))
+        assert settings() == ("portable", 5)
     assert settings() == automatic
 
 
@@ -185,7 +182,7 @@ def test_config_holds_for_one_thread_or_task():
     async def both():
         return await asyncio.gather(task(3), task(4))
 
-    assert asyncio.run(both()) == [team(3), team(4)]
+    assert asyncio.run(both()) == [3, 4]
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_a_warm_pass_starts_no_thread(policy):
             first = one_pass()
             print(len(first - before) > 2, one_pass() <= first, threads() == first)
     """
-    assert run_python(code, **policy).split() == [str(OPENMP), "True", "True"]
+    assert run_python(code, **policy).split() == ["True", "True", "True"]
 
 
 @linux
@@ -75,7 +75,7 @@ def test_workers_sleep_between_calls_and_end_with_their_caller():
         caller.start(), caller.join()
         print(soon(lambda: threads() == before))
     """
-    assert run_python(code).split() == [str(2 * OPENMP), "True", "True"]
+    assert run_python(code).split() == ["2", "True", "True"]
 
 
 @linux
@@ -94,7 +94,7 @@ def test_tensors_run_on_the_threads_of_torch_and_arrays_on_our_own():
             ck.max_pool(x.numpy(), 2)
             print(len(threads() - before))
     """
-    assert run_python(code).split() == ["0", str(2 * OPENMP)]
+    assert run_python(code).split() == ["0", "2"]
 
 
 def test_importing_leaves_the_gil_as_it_was():

@@ -79,7 +79,7 @@ cdef const Tuning* tuning() noexcept nogil:
 
 cdef Team team_for(int requested, double cycles) noexcept nogil:
     cdef int limit = requested
-    if cycles < 2 * tuned.thread_cycles or in_forked_child or not CK_OPENMP:
+    if cycles < 2 * tuned.thread_cycles or in_forked_child:
         return Team(1, 1, True)
     if limit == 0:
         limit = min(omp_get_max_threads(), omp_get_num_procs())
@@ -175,7 +175,7 @@ def describe_process(int quota, bint forked, bint openmp_chosen):
     cpu_quota = quota
     in_forked_child |= forked
     # Under a binding, our own workers would all inherit the one core of their caller.
-    openmp_was_chosen = openmp_chosen or omp_get_proc_bind()
+    openmp_was_chosen = CK_OPENMP and (openmp_chosen or omp_get_proc_bind())
 
 
 def tune(Tuning values):

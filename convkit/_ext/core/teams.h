@@ -14,9 +14,25 @@
 #define CK_OPENMP _OPENMP
 #else
 #define CK_OPENMP 0
-#define omp_get_max_threads() 1
-#define omp_get_num_procs() 1
 #define omp_get_proc_bind() 0
+
+/* Our workers need no OpenMP, so only its two answers about the thread count are stood in for. */
+static int omp_get_num_procs(void) {
+#ifdef CPU_COUNT
+    cpu_set_t allowed;
+    if (!sched_getaffinity(0, sizeof allowed, &allowed)) return CPU_COUNT(&allowed);
+#endif
+    const long online = sysconf(_SC_NPROCESSORS_ONLN);
+    return online > 1 ? (int)online : 1;
+}
+
+static int ck_max_threads = INT_MAX;
+#define omp_get_max_threads() ck_max_threads
+
+__attribute__((constructor)) static void ck_read_max_threads(void) {
+    const char *given = getenv("OMP_NUM_THREADS");
+    if (given && atoi(given) > 0) ck_max_threads = atoi(given);
+}
 #endif
 
 enum { CK_IDLE, CK_OFFERED, CK_WORKING, CK_DISMISSED };
