@@ -2,28 +2,28 @@
 
 cimport numpy as cnp
 
-from convkit._ext.kernels.winograd cimport ck_lines, ck_transform
+from convkit._ext.kernels.winograd cimport ck_transform_pass, ck_transform
 
 # Filled in from _backends/cpu/conv/transforms.py. Between passes the values rest in two
 # spare buffers, which hold `width` vectors for each point.
 cdef struct Transform:
     ck_transform kernel
     int axes
-    ck_lines passes[3]  # `count` is for one item
+    ck_transform_pass passes[3]  # `count` is for one item
     Py_ssize_t width, vector_bytes, spare_bytes
 
 
 cdef inline int read_transform(Transform* transform, ck_transform kernel, given) except -1:
     """`given` must outlive `transform`, which points into it."""
-    cdef cnp.ndarray lines
-    cdef ck_lines* one
+    cdef cnp.ndarray rows
+    cdef ck_transform_pass* one
     transform.kernel, transform.axes = kernel, len(given.passes)
     transform.width, transform.vector_bytes = given.width, given.vector_bytes
     transform.spare_bytes = given.spare_bytes
     for i in range(transform.axes):
         one = &transform.passes[i]
-        lines, one.count, one.from_step, one.to_step, one.points, one.cells = given.passes[i]
-        one.lines = <Py_ssize_t*>cnp.PyArray_DATA(lines)
+        rows, one.count, one.from_step, one.to_step, one.points, one.cells = given.passes[i]
+        one.rows = <Py_ssize_t*>cnp.PyArray_DATA(rows)
     return 0
 
 
@@ -34,7 +34,7 @@ cdef inline bint apply(
     """Transform `items` tiles of `vectors` vectors. Returns whether a result is not finite."""
     cdef const char* given
     cdef char* made
-    cdef ck_lines one
+    cdef ck_transform_pass one
     cdef Py_ssize_t at, count, done = 0
     cdef int i, last = transform.axes - 1, spoilt = 0
     while done < vectors:

@@ -114,7 +114,7 @@ static void ck_drain(ck_queue *queue) {
     queue->busy--;
 }
 
-/* One turn of a wait that began at `since`. Yielding lets any thread that has work take the core. */
+/* One turn of a wait that began at `since`. Yielding lets a thread that has work take the core. */
 static inline void ck_wait(const ck_queue *queue, double since) {
     if (ck_seconds() - since < queue->spin_seconds) sched_yield();
     else nanosleep(&(struct timespec){0, 20000}, NULL);

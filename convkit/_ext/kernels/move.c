@@ -51,7 +51,7 @@ INLINE void transpose_tile(char *to, ck_int to_step, const char *from, ck_int fr
 }
 
 /* The source has adjacent rows and the target adjacent columns. Last tiles overlap. The inner
- * loop follows the side whose lines lie farther apart, which is the one that may miss the cache. */
+ * loop follows the side whose rows lie farther apart, which is the one that may miss the cache. */
 INLINE void copy_transposed(char *to, const char *from, plane p, ck_int high, ck_int wide) {
     const int by_rows = labs(p.to_row) > labs(p.from_column);
     for (ck_int r = 0, c = 0; r < p.rows && c < p.columns;) {

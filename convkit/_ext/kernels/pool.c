@@ -74,9 +74,9 @@ INLINE void reduce_vectors(ck_pass *p, int op, ck_int taps, int width, ck_int la
 INLINE void reduce_group(ck_pass *p, int op, int divides, ck_group g, ck_int taps, int width,
                          ck_int lanes, ck_int inner, ck_int window) {
     const vec lowest = lowest_of(p);
-    const ck_int last = (inner - width * lanes) * NUM_BYTES, line = p->inner * NUM_BYTES;
-    ck_int row_from = g.first * p->cell_step, row_to = window * line;
-    for (ck_int r = p->rows; r > 0; r--, row_from += p->row_step, row_to += p->windows * line) {
+    const ck_int last = (inner - width * lanes) * NUM_BYTES, pitch = p->inner * NUM_BYTES;
+    ck_int row_from = g.first * p->cell_step, row_to = window * pitch;
+    for (ck_int r = p->rows; r > 0; r--, row_from += p->row_step, row_to += p->windows * pitch) {
         ck_int from = row_from, to = row_to, j = 0;
         do {
             const vec count = splat(divides && p->counts ? (num)p->counts[window + j] : 1);
@@ -87,7 +87,7 @@ INLINE void reduce_group(ck_pass *p, int op, int divides, ck_group g, ck_int tap
                 for (ck_int at = 0; at < last; at += width * CK_VECTOR_BYTES) REDUCE_AT(at);
             REDUCE_AT(last);
             from += g.advance * p->cell_step;
-            to += line;
+            to += pitch;
         } while (++j < g.windows);
     }
 }

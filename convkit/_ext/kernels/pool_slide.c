@@ -105,13 +105,13 @@ INLINE void slide_as(const ck_pass *given, int op, int stride, int fixed, ck_int
                      ck_int end) {
     ck_pass pass = *given, *p = &pass;
     const vec lowest = lowest_of(p);
-    const ck_int line = p->windows * NUM_BYTES, total = p->rows * line;
+    const ck_int pitch = p->windows * NUM_BYTES, total = p->rows * pitch;
     const char *const first_row = p->from - p->low * NUM_BYTES, *row = first_row;
     mask real[CK_SLIDE_TAPS];
 #define SLIDE(clipped, window, lanes)                                                   \
     slide_vector(p, op, stride, fixed, clipped, real, row + (window) * stride * NUM_BYTES, \
                  to + (window) * NUM_BYTES, window, lanes, lowest)
-    for (ck_int to = 0; begin < end && to < total; to += line, row += p->row_step) {
+    for (ck_int to = 0; begin < end && to < total; to += pitch, row += p->row_step) {
         for (ck_int window = begin; window < end - LANES; window += LANES) SLIDE(0, window, LANES);
         SLIDE(0, end - LANES, LANES);
     }
@@ -124,11 +124,11 @@ INLINE void slide_as(const ck_pass *given, int op, int stride, int fixed, ck_int
         ck_int to = 0;
         row = first_row;
         if (fixed && stride == 2 && p->low == 0 && windows_inside(p, stride) == p->windows)
-            for (; to + CK_VECTOR_BYTES <= total; to += line, row += p->row_step)
+            for (; to + CK_VECTOR_BYTES <= total; to += pitch, row += p->row_step)
                 SLIDE(0, window, LANES);
-        for (; EVERY_SHAPE && to + CK_VECTOR_BYTES <= total; to += line, row += p->row_step)
+        for (; EVERY_SHAPE && to + CK_VECTOR_BYTES <= total; to += pitch, row += p->row_step)
             SLIDE(1, window, LANES);
-        for (; to < total; to += line, row += p->row_step)
+        for (; to < total; to += pitch, row += p->row_step)
             SLIDE(1, window, !EVERY_SHAPE && to + CK_VECTOR_BYTES <= total ? LANES : lanes);
     }
 }

@@ -29,14 +29,14 @@ enum { BARE, FILLED, COPIED };     /* what its margins hold */
 #define BYTE_SHUFFLES 0
 #endif
 
-/* Runs the statement after it with `line` and `source_line` at each step of the outer two loops. */
-#define EACH_LINE                                                                              \
-    const ck_dim outer = dims[0], middle = dims[1];                                            \
-    char *line;                                                                                \
-    const char *source_line;                                                                   \
-    for (ck_int i = outer.count, j; i > 0; i--, to += outer.to_step, from += outer.from_step)  \
-        for (j = middle.count, line = to, source_line = from; j > 0;                           \
-             j--, line += middle.to_step, source_line += middle.from_step)
+/* Runs the next statement with `outer_to` and `outer_from` at each step of the outer two loops. */
+#define EACH_OUTER_STEP                                                                       \
+    const ck_dim outer = dims[0], middle = dims[1];                                           \
+    char *outer_to;                                                                           \
+    const char *outer_from;                                                                   \
+    for (ck_int i = outer.count, j; i > 0; i--, to += outer.to_step, from += outer.from_step) \
+        for (j = middle.count, outer_to = to, outer_from = from; j > 0;                       \
+             j--, outer_to += middle.to_step, outer_from += middle.from_step)
 
 /* `width` is a constant power of two. */
 INLINE void move(char *to, const char *from, int width) {
@@ -109,9 +109,9 @@ INLINE void copy_runs(char *to, const char *from, const ck_dim *dims, ck_int run
     const ck_piece high = margin ? m->pieces[1] : (ck_piece){0};
     const bytes16 fill = margin == FILLED ? *(const bytes16 *)m->fill : (bytes16){0};
     const int pieces = margin ? m->count : 0;
-    EACH_LINE {
-        char *row = line;
-        const char *source = source_line;
+    EACH_OUTER_STEP {
+        char *row = outer_to;
+        const char *source = outer_from;
         ck_int k = count;
         for (; shape == ONE && k >= 4; k -= 4)
             UNROLL for (int u = 0; u < 4; u++, row += to_step, source += from_step)
@@ -172,11 +172,11 @@ INLINE void pack_with(char *to, const char *from, const ck_dim *dims, int size, 
         UNROLL for (int n = 0; n < loads; n++) packed |= reordered(source + at[n], order[n]); \
         *(bytes16 *)(row) = packed;                                             \
     } while (0)
-    EACH_LINE {
-        const char *source = source_line;
+    EACH_OUTER_STEP {
+        const char *source = outer_from;
         for (ck_int done = 0; done < last; done += 16, source += advance)
-            PACK_16(line + done, source);
-        PACK_16(line + last, source_line + source_last);
+            PACK_16(outer_to + done, source);
+        PACK_16(outer_to + last, outer_from + source_last);
     }
 }
 

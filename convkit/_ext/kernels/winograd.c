@@ -61,20 +61,20 @@ INLINE vec apply(const int points, const int skipped, const vec *cells) {
     return sum;
 }
 
-#define EACH_VECTOR                                                                     \
-    const ck_int from_step = pass->from_step, to_step = pass->to_step;                  \
-    const ck_int *line = pass->lines, *end = line + 2 * pass->count;                    \
-    for (; line < end; line += 2)                                                       \
+#define EACH_VECTOR                                                    \
+    const ck_int from_step = pass->from_step, to_step = pass->to_step; \
+    const ck_int *row = pass->rows, *end = row + 2 * pass->count;      \
+    for (; row < end; row += 2)                                        \
         for (ck_int at = 0; at < vectors * CK_VECTOR_BYTES; at += CK_VECTOR_BYTES)
-#define LOCATE                                \
-    const char *source = from + line[0] + at; \
-    char *target = to + line[1] + at;         \
-    OPAQUE(source);                           \
+#define LOCATE                               \
+    const char *source = from + row[0] + at; \
+    char *target = to + row[1] + at;         \
+    OPAQUE(source);                          \
     OPAQUE(target)
 #define GET(i) load(source + (i) * from_step)
 #define PUT(i, value) store(target + (i) * to_step, value)
 
-INLINE int inputs_of(const ck_lines *pass, char *to, const char *from, ck_int vectors,
+INLINE int inputs_of(const ck_transform_pass *pass, char *to, const char *from, ck_int vectors,
                      const int points) {
     EACH_VECTOR {
         LOCATE;
@@ -92,7 +92,7 @@ INLINE int inputs_of(const ck_lines *pass, char *to, const char *from, ck_int ve
     return 0;
 }
 
-INLINE int weights_of(const ck_lines *pass, char *to, const char *from, ck_int vectors,
+INLINE int weights_of(const ck_transform_pass *pass, char *to, const char *from, ck_int vectors,
                       const int points, int taps) {
     EACH_VECTOR {
         LOCATE;
@@ -112,7 +112,7 @@ INLINE int weights_of(const ck_lines *pass, char *to, const char *from, ck_int v
     return 0;
 }
 
-INLINE int results_of(const ck_lines *pass, char *to, const char *from, ck_int vectors,
+INLINE int results_of(const ck_transform_pass *pass, char *to, const char *from, ck_int vectors,
                       const char *bias, const int points, int results) {
     mask spoilt = {0};
     EACH_VECTOR {
@@ -154,21 +154,21 @@ INLINE int results_of(const ck_lines *pass, char *to, const char *from, ck_int v
         IF_CELLS(F, n, 5) IF_CELLS(F, n, 6) IF_CELLS(F, n, 7)         \
         return EVERY_SHAPE ? 0 : F(n, (int)pass->cells);
 
-static int inputs(const ck_lines *pass, char *to, const char *from, ck_int vectors,
+static int inputs(const ck_transform_pass *pass, char *to, const char *from, ck_int vectors,
                   const char *bias) {
 #define INPUTS(_, n) case n: return inputs_of(pass, to, from, vectors, n);
     EACH_POINTS(INPUTS, 0)
     return 0;
 }
 
-static int weights(const ck_lines *pass, char *to, const char *from, ck_int vectors,
+static int weights(const ck_transform_pass *pass, char *to, const char *from, ck_int vectors,
                    const char *bias) {
 #define WEIGHTS(n, r) weights_of(pass, to, from, vectors, n, r)
     EACH_POINTS(BY_CELLS, WEIGHTS)
     return 0;
 }
 
-static int results(const ck_lines *pass, char *to, const char *from, ck_int vectors,
+static int results(const ck_transform_pass *pass, char *to, const char *from, ck_int vectors,
                    const char *bias) {
 #define RESULTS(n, m) results_of(pass, to, from, vectors, bias, n, m)
     EACH_POINTS(BY_CELLS, RESULTS)

@@ -8,17 +8,17 @@
 
 #include "types.h"
 
-/* Each line is transformed for `vectors` adjacent vectors. Offsets and steps are in bytes. */
+/* Each row is transformed for `vectors` adjacent vectors. Offsets and steps are in bytes. */
 typedef struct {
-    const ck_int *lines; /* for each line, its offset in the source and in the target */
+    const ck_int *rows; /* for each row, its offset in the source and in the target */
     ck_int count, from_step, to_step;
     ck_int points; /* 3 to 8 */
     ck_int cells;  /* r for `weights` and m for `results` */
-} ck_lines;
+} ck_transform_pass;
 
 /* Only `results` takes a bias, which may be NULL, and only it can return nonzero: when a value
  * that it wrote is not finite. */
-typedef int (*ck_transform)(const ck_lines *, char *to, const char *from, ck_int vectors,
+typedef int (*ck_transform)(const ck_transform_pass *, char *to, const char *from, ck_int vectors,
                             const char *bias);
 
 typedef struct {

@@ -2,12 +2,12 @@ from convkit._ext.kernels.types cimport ck_int
 
 
 cdef extern from "kernels/winograd.h" nogil:
-    ctypedef struct ck_lines:
-        const ck_int* lines
+    ctypedef struct ck_transform_pass:
+        const ck_int* rows
         ck_int count, from_step, to_step, points, cells
 
     ctypedef int (*ck_transform)(
-        const ck_lines*, char*, const char*, ck_int, const char*
+        const ck_transform_pass*, char*, const char*, ck_int, const char*
     ) noexcept nogil
 
     ctypedef struct ck_winograd:

@@ -91,12 +91,12 @@ cdef void scatter_compensated(
     double* sums, double* errors, const double* dy, Scatter s
 ) noexcept nogil:
     """`scatter`, for cells that win so many windows that rounding would add up."""
-    cdef Py_ssize_t i, cell, at, line = s.inner * s.parts
+    cdef Py_ssize_t i, cell, at, pixel = s.inner * s.parts
     cdef double total, added
-    for i in range(s.outer * s.windows * line):
+    for i in range(s.outer * s.windows * pixel):
         cell = s.winners[i // s.parts] - s.first
         if <size_t>cell < <size_t>s.length:
-            at = (i // (s.windows * line) * s.length + cell) * line + i % line
+            at = (i // (s.windows * pixel) * s.length + cell) * pixel + i % pixel
             total = sums[at] + dy[i]
             added = total - sums[at]
             errors[at] += (sums[at] - (total - added)) + (dy[i] - added)

@@ -96,7 +96,7 @@ cdef void across_rows(Worker* worker, const ck_pass* p) noexcept nogil:
     """For a short inner axis: transpose, so that vectors run along the rows."""
     cdef const ck_movers* move = worker.pool.move
     cdef int code = worker.pool.options.arithmetic
-    cdef Py_ssize_t size = move.size, done = 0, rows, line, to
+    cdef Py_ssize_t size = move.size, done = 0, rows, pitch, to
     cdef Cells before = worker.buffers[2], after = worker.buffers[3]
     cdef Span spans[3]
     cdef ck_pass turned = p[0]
@@ -104,18 +104,18 @@ cdef void across_rows(Worker* worker, const ck_pass* p) noexcept nogil:
     turned.rows = 1
     while done < p.rows:
         rows = p.rows - done if p.rows - done < 2 * TURNED_ROWS else TURNED_ROWS
-        line = rows * size
-        turned.inner, turned.cell_step = p.inner * rows, p.inner * line
+        pitch = rows * size
+        turned.inner, turned.cell_step = p.inner * rows, p.inner * pitch
         spans[0] = Span(rows, p.row_step, size)
-        spans[1] = Span(p.cells, p.cell_step, p.inner * line)
-        spans[2] = Span(p.inner, size, line)
+        spans[1] = Span(p.cells, p.cell_step, p.inner * pitch)
+        spans[2] = Span(p.inner, size, pitch)
         load_box(move, before.values, p.source + done * p.row_step, spans, 3, code)
         if p.source_index != NULL:
             load_box(move, before.indices, p.source_index + done * p.row_step, spans, 3, code)
             turned.source_index = before.indices
         across(worker.pool, &turned)
         spans[0] = Span(rows, p.windows * p.inner * size, size)
-        spans[1] = Span(p.windows * p.inner, size, line)
+        spans[1] = Span(p.windows * p.inner, size, pitch)
         to = done * spans[0].array_step
         store_box(move, p.to + to, after.values, spans, 2, code)
         if p.op == CK_ARGMAX:
