@@ -134,3 +134,15 @@ def test_caches_may_be_cleared_while_other_threads_call(threaded):
     for result in results:
         for got, want in zip(result, wanted * 3, strict=True):
             assert_same(got, want)
+
+
+def test_threads_may_change_one_tensor_shape():
+    shape = ck.TensorShape(2, 3)
+
+    def work(_):
+        for _ in range(5000):
+            shape.shift_right(1).remove_dimension(0)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert shape == ck.TensorShape(2, 3)

@@ -1,6 +1,7 @@
 # cython: binding=True
 """The Arm Compute Library's TensorShape: a core that needs no GIL, and the class around it."""
 
+cimport cython
 from libc.string cimport memset
 
 from numpy.exceptions import AxisError
@@ -207,6 +208,7 @@ cdef class TensorShape:
     num_max_dimensions = SHAPE_MAX_DIMENSIONS
     __hash__ = None
 
+    @cython.critical_section
     def __init__(self, *dims):
         cdef int64_t values[SHAPE_MAX_DIMENSIONS]
         cdef Py_ssize_t i
@@ -241,6 +243,7 @@ cdef class TensorShape:
         """How many dimensions are counted."""
         return self.data.num_dimensions
 
+    @cython.critical_section
     def set(self, dimension, value, apply_dim_correction=True, increase_dim_unit=True):
         """Set one length in place, and return this shape. A `value` of 0 empties the shape.
 
@@ -255,12 +258,14 @@ cdef class TensorShape:
             raise out_of_range(self, "dimension", dimension, 0, 5)
         return self
 
+    @cython.critical_section
     def remove_dimension(self, n):
         """Remove dimension `n` in place, and return this shape."""
         if shape_remove_dimension(&self.data, whole(n, "n")):
             raise out_of_range(self, "n", n, 0, self.data.num_dimensions - 1)
         return self
 
+    @cython.critical_section
     def collapse(self, n, first=0):
         """Merge `n` dimensions from `first` into one, in place, and return this shape."""
         cdef int64_t count = whole(n, "n"), start = whole(first, "first")
@@ -273,6 +278,7 @@ cdef class TensorShape:
             raise out_of_range(self, "n", n, 0, 6 - start)
         return self
 
+    @cython.critical_section
     def shift_right(self, step):
         """Insert `step` dimensions of 1 at the front, in place, and return this shape."""
         if shape_shift_right(&self.data, whole(step, "step")):
