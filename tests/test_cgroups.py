@@ -59,6 +59,12 @@ def test_a_container_may_mount_only_its_own_group(process, group):
     assert cores == (2 if group.endswith("job") else 4)
 
 
+def test_another_group_that_is_mounted_does_not_count(process):
+    other = "36 24 0:30 /other {mounts}/other rw - cgroup2 cgroup2 rw"
+    files = {"unified/me/cpu.max": "400000 100000", "other/cpu.max": "100000 100000"}
+    assert cpu_quota(process(f"{V2}\n{other}", "0::/me", files)) == 4
+
+
 def test_memory_is_limited_alike(process):
     files = {
         "unified/a/memory.max": 2**30,

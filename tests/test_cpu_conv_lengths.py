@@ -1,5 +1,6 @@
 """Long axes: lengths that share a plan, and gradients through the padding of large images."""
 
+import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -143,3 +144,25 @@ def test_only_the_positions_that_are_read_are_folded(mode, stride, dilation):
     ]
     hits = np.eye(9)[read]  # (window, tap, cell)
     assert_same(got[0], np.einsum("ij,st,isa,jtb->ab", dy[0], w[0, 0], hits, hits))
+
+
+@pytest.mark.parametrize("mode, cell", [("edge", 0), ("wrap", -1)])
+@pytest.mark.parametrize("length", [100, 10**6])
+def test_float16_is_rounded_only_after_its_padding_is_added(length, mode, cell):
+    # The cell gets 80,000 from inside, which float16 cannot hold, and -40,000 from the padding.
+    dy, w = np.zeros((3, 1, length), "f2"), np.array([[[-1, 2, 0]]], "f2")
+    dy[:, 0, [0, cell]] = 40_000
+    dx = ck.conv_grad_input(dy, w, dy.shape, padding=1, padding_mode=mode)
+    assert dx[:, 0, cell].tolist() == [40_000] * 3
+
+
+@pytest.mark.parametrize("length, mode", [(2 * 10**6, "wrap"), (1000, "reflect")])
+def test_wide_padding_is_folded_within_the_promised_scratch(length, mode):
+    pad, w = 2 * 10**6, np.ones((1, 1, 3), "f4")
+    dy = np.ones((1, length + 2 * pad - 2), "f4")
+    tracemalloc.start()
+    dx = ck.conv_grad_input(dy, w, (1, length), padding=pad, padding_mode=mode)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak - dx.nbytes < 20 << 20
+    assert dx.sum(dtype="f8") == 3 * dy.size

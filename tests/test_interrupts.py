@@ -135,3 +135,21 @@ def test_ctrl_c_reaches_a_team_of_openmp():
                 print(ck.avg_pool(np.ones(10**6), 10**6))
     """
     assert run_python(code, OMP_WAIT_POLICY="passive") == "[1.]"
+
+
+def test_a_child_that_a_handler_forks_does_not_wait_for_lost_threads():
+    code = """
+        import os, signal, numpy as np, convkit as ck
+        def fork(*_):
+            if os.fork():
+                print(os.wait()[1], flush=True)
+                os._exit(0)
+        signal.signal(signal.SIGALRM, fork)
+        signal.setitimer(signal.ITIMER_REAL, 1)
+        try:
+            with ck.config(threads=3):
+                ck.avg_pool(np.broadcast_to(1.0, 10**13), 10**13)
+        except RuntimeError as error:
+            print("forked" in str(error), ck.avg_pool(np.ones(10**6), 10**6), flush=True)
+    """
+    assert run_python(code, PYTHONWARNINGS="ignore").split() == ["True", "[1.]", "0"]

@@ -84,7 +84,7 @@ def test_tensors_run_on_the_threads_of_torch_and_arrays_on_our_own():
     if importlib.util.find_spec("torch") is None:
         pytest.skip("needs torch")
     code = f"""{THREADS}
-        import torch
+        import threading, torch
         torch.set_num_threads(3)
         x = torch.ones(2**22).exp().reshape(1, 16, 512, 512)
         with ck.config(threads=3):
@@ -93,8 +93,14 @@ def test_tensors_run_on_the_threads_of_torch_and_arrays_on_our_own():
             print(len(threads() - before))
             ck.max_pool(x.numpy(), 2)
             print(len(threads() - before))
+        torch.set_num_threads(1)
+        def serve():
+            before = threads()
+            ck.max_pool(x, 2)
+            print(len(threads() - before))
+        threading.Thread(target=serve).start()
     """
-    assert run_python(code).split() == ["0", "2"]
+    assert run_python(code).split() == ["0", "2", "0"]
 
 
 def test_importing_leaves_the_gil_as_it_was():

@@ -143,6 +143,7 @@ class _HostRoute(Route):
         *operands: Any,
         update: bool = False,
     ) -> Array:
+        torch.get_num_threads()  # A new thread learns of `set_num_threads` only when it asks.
         return self.team(Route.run, self, kernel, spec, out, *operands, update=update)
 
 

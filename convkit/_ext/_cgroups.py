@@ -22,23 +22,27 @@ def _mounted_path(field: str) -> Path:
     return Path(re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), field))
 
 
-def _folders(process: Path, controller: str) -> Iterator[Path]:
+def _folders(process: Path, controller: str) -> list[Path]:
     """The process's own group and its parents, as far up as they are mounted."""
     groups = {}
     for line in _lines(process / "cgroup"):
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(group)
+    own, others = [], []
     for line in _lines(process / "mountinfo"):
         mount, _, system = (part.split(" ") for part in line.partition(" - "))
         kind, options = system[0], system[-1].split(",")
         if kind not in groups or (kind == "cgroup" and controller not in options):
             continue
         root, point = map(_mounted_path, mount[3:5])
-        yield point
         if groups[kind].is_relative_to(root):
-            own = groups[kind].relative_to(root)
-            yield from (point / level for level in (own, *own.parents))
+            inner = groups[kind].relative_to(root)
+            own += [point / level for level in (inner, *inner.parents)]
+        else:
+            others.append(point)
+    # Some containers mount their group under another name than the one that the process is told.
+    return own or others
 
 
 def _numbers(process: Path, controller: str, *choices: tuple[str, ...]) -> Iterator[list[int]]:

@@ -1,6 +1,5 @@
 """Find the extension modules, and load the runtime."""
 
-import ctypes
 import importlib
 import importlib.machinery
 import os
@@ -42,14 +41,6 @@ def find_binaries(path: MutableSequence[str]) -> None:
     raise ImportError(f"convkit is not built: {here} holds no compiled modules. {_INSTALL}")
 
 
-def _libgomp_is_loaded() -> bool:
-    try:
-        ctypes.CDLL("libgomp.so.1", mode=os.RTLD_NOLOAD)
-    except (OSError, AttributeError):
-        return False
-    return True
-
-
 def _forked_without_exec() -> bool:
     try:
         fields = Path("/proc/self/stat").read_text().rpartition(")")[2].split()
@@ -60,10 +51,9 @@ def _forked_without_exec() -> bool:
 
 def load_runtime() -> None:
     """Import `runtime`, and tell it about this process. OpenMP's settings are only read."""
-    preloaded = _libgomp_is_loaded()
     importlib.import_module("convkit._ext.core.runtime").describe_process(
         quota=cpu_quota(),
-        # A pool inherited through fork has no threads, and entering it hangs.
-        forked=preloaded and _forked_without_exec(),
+        # An OpenMP team inherited through fork has no threads, and entering it hangs.
+        forked=_forked_without_exec(),
         openmp_chosen="GOMP_SPINCOUNT" in os.environ or "OMP_WAIT_POLICY" in os.environ,
     )

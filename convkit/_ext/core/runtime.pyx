@@ -59,7 +59,7 @@ cdef Tuning tuned
 cdef int isa = ck_best_isa()
 cdef int cpu_quota = 0, cores = omp_get_num_procs()
 cdef bint in_forked_child = False
-cdef bint openmp_was_chosen = False
+cdef bint openmp_is_safe = True, openmp_was_chosen = False
 cdef unsigned long main_ident = main_thread().ident
 
 
@@ -103,10 +103,11 @@ cdef int run_tasks_nogil(
     cdef int threads = <int>min(<Py_ssize_t>team.threads, count)
     cdef ck_parallel openmp = NULL
     # Another library's team serves only at its own size, or it would be rebuilt at every turn.
-    if threads > 1 and ck_borrowed.parallel != NULL and team.limit == ck_borrowed.team_size():
-        openmp = ck_borrowed.parallel
-    elif openmp_was_chosen:
-        openmp = ck_linked_openmp
+    if threads > 1 and openmp_is_safe:
+        if ck_borrowed.parallel != NULL and team.limit == ck_borrowed.team_size():
+            openmp = ck_borrowed.parallel
+        elif openmp_was_chosen:
+            openmp = ck_linked_openmp
     return ck_run(
         function, job, count, scratch_bytes, threads, openmp, team.limit,
         tuned.spin_seconds if threads <= cores else 0,
@@ -171,9 +172,8 @@ cdef const ck_rows* row_kernels() noexcept nogil:
 
 def describe_process(int quota, bint forked, bint openmp_chosen):
     """Record what the loader found out."""
-    global cpu_quota, in_forked_child, openmp_was_chosen
-    cpu_quota = quota
-    in_forked_child |= forked
+    global cpu_quota, openmp_is_safe, openmp_was_chosen
+    cpu_quota, openmp_is_safe = quota, not forked
     # Under a binding, our own workers would all inherit the one core of their caller.
     openmp_was_chosen = CK_OPENMP and (openmp_chosen or omp_get_proc_bind())
 

@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { CK_DONE = 0, CK_NO_MEMORY = -1, CK_INTERRUPTED = -2 };
 
@@ -21,6 +22,7 @@ typedef struct {
     size_t scratch_bytes;
     double spin_seconds; /* for which a thread that has nothing to do stays awake */
     atomic_int interrupted;
+    int orphaned; /* by a fork, which leaves the other threads behind */
     _Alignas(64) _Atomic Py_ssize_t next;
     atomic_int busy; /* threads that may be inside a task */
 } ck_queue;
@@ -89,7 +91,14 @@ static inline double ck_read_clock(clockid_t clock) {
 static void ck_handle_signals(ck_thread *thread) {
     pthread_setspecific(ck_thread_key, NULL);
     const PyGILState_STATE state = PyGILState_Ensure();
+    const pid_t process = getpid();
     if (PyErr_CheckSignals()) thread->queue->interrupted = 1;
+    if (getpid() != process) {
+        if (!PyErr_Occurred())
+            PyErr_SetString(PyExc_RuntimeError, "A signal's handler forked during a convkit call.");
+        thread->queue->interrupted = thread->queue->orphaned = 1;
+        thread->workers = NULL;
+    }
     PyGILState_Release(state);
     ck_free_thread(pthread_getspecific(ck_thread_key));
     pthread_setspecific(ck_thread_key, thread);
@@ -123,8 +132,8 @@ static inline void ck_wait(const ck_queue *queue, double since) {
 /* The caller's part: tasks, and then signals until the other threads have finished theirs. */
 static void ck_lead(ck_queue *queue, ck_thread *thread) {
     ck_drain(queue);
-    for (const double since = queue->busy ? ck_seconds() : 0; queue->busy; ck_wait(queue, since))
-        ck_is_interrupted(thread);
+    const double since = queue->busy ? ck_seconds() : 0;
+    for (; queue->busy && !queue->orphaned; ck_wait(queue, since)) ck_is_interrupted(thread);
 }
 
 #endif

@@ -120,7 +120,7 @@ static void ck_run_on_workers(ck_queue *queue, ck_thread *thread, int threads) {
     }
     ck_lead(queue, thread);
     /* No call waits for a worker that has not begun. */
-    for (ck_worker *worker = thread->workers; offered--; worker = worker->next) {
+    for (ck_worker *worker = thread->workers; worker && offered--; worker = worker->next) {
         int seen = CK_OFFERED;
         if (atomic_compare_exchange_strong(&worker->state, &seen, CK_IDLE)) continue;
         for (const double since = ck_seconds(); worker->state != CK_IDLE;) ck_wait(queue, since);

@@ -107,7 +107,7 @@ def search(
     most_bytes: int,
     repeats: int,
 ) -> Choice:
-    """Staged `sizes` into boxes of whole `units`, from `start` on, by the cheapest halvings.
+    """Cut `sizes` into boxes of whole `units`, from `start` on, by the cheapest halvings.
 
     `task` gives the cycles and the scratch bytes of one box. The whole is done `repeats` times.
     """

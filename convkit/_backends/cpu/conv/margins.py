@@ -10,6 +10,7 @@ from convkit._args.dtypes import NDArray
 from convkit._ext.core.cache import Cached
 from convkit.geometry._axis import Axis, fold_indices
 
+POSITION_BYTES = 48  # that working out a fold takes, for each position on an axis
 _MOST_REMEMBERED = 1024  # positions in a table that is worth keeping
 
 

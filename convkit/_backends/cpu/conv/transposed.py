@@ -170,6 +170,11 @@ def _channels_last(spec: ConvSpec, array: NDArray) -> NDArray:
     return array if spec.channels_last else np.moveaxis(array, len(spec.batch), -1)
 
 
+def _rounds(dtype: DType) -> bool:
+    """Whether cells of this type are too narrow to hold a sum that is not finished."""
+    return dtype.kind == "f" and accumulator(dtype) != dtype
+
+
 def _fold_margins(spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, dtype: DType) -> None:
     """Compute padded positions in boxes, and add each to the cell of x that it copies."""
     axes, wide, batch = spec.geometry._axes, accumulator(spec.dtype), len(spec.batch)
@@ -178,15 +183,17 @@ def _fold_margins(spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, dtype: DTy
     if many_copies and wide.kind in "fc":
         wide = np.promote_types(wide, np.float64)
     # Each slab packs the weights again, which a large image repays by being computed in place.
-    if short == axes and not many_copies and x.size > len(axes) * (_SLAB_CELLS + 2 * w.size):
+    large = x.size > len(axes) * (_SLAB_CELLS + 2 * w.size)
+    if large and short == axes and not many_copies and not _rounds(x.dtype):
         _spread_kept(spec, y, w, None, x, dtype)
         slabs = list(margins.slabs(axes))
     else:
         x[...] = 0
         slabs = [list(map(margins.read_range, short))]
     cells = machine.current.temporary_bytes // (spec.channels * wide.itemsize)
+    longest = machine.current.temporary_bytes // margins.POSITION_BYTES
     for slab in slabs:
-        for ranges in layout.boxes([*map(range, spec.batch), *slab], cells):
+        for ranges in layout.boxes([*map(range, x.shape[:batch]), *slab], cells, longest):
             images, regions = _slices(ranges[:batch]), ranges[batch:]
             shape: Shape = tuple(map(len, ranges))
             at = len(shape) if spec.channels_last else batch
@@ -194,6 +201,20 @@ def _fold_margins(spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, dtype: DTy
             _spread(spec, short, y[images], w, None, box, regions, dtype)
             target = _channels_last(spec, x[images])
             margins.fold(target, _channels_last(spec, box), axes, regions, spec.mode)
+
+
+def _with_margins(spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, dtype: DType) -> None:
+    """A narrow result is summed in a wider type, a few images at a time, if one fits."""
+    wide, batch = accumulator(x.dtype), len(spec.batch)
+    images = machine.current.temporary_bytes // (math.prod(x.shape[batch:]) * wide.itemsize)
+    if not (_rounds(x.dtype) and images):
+        _fold_margins(spec, y, w, x, dtype)
+        return
+    for some in map(_slices, layout.boxes(list(map(range, spec.batch)), images)):
+        sums = empty(x[some].shape, wide)
+        _fold_margins(spec, y[some], w, sums, dtype)
+        with np.errstate(over="ignore"):
+            x[some] = sums
 
 
 def conv_transpose(
@@ -209,7 +230,7 @@ def conv_transpose(
     w = flipped(w, len(axes)) if spec.flip else w
     dtype = arithmetic(spec, y, w, bias, None)
     if spec.mode != "constant" and any(max(axis.low, axis.high) > 0 for axis in axes):
-        _fold_margins(spec, y, w, x, dtype)
+        _with_margins(spec, y, w, x, dtype)
     else:
         _spread_kept(spec, y, w, bias, x, dtype)
     return x

@@ -7,7 +7,7 @@ from convkit._backends.specs import Im2colSpec, PadSpec
 from convkit._config import chosen_threads
 from convkit._ext.lowering.im2col import plan_im2col, plan_pad
 
-_ORDERS = ("CFO", "OCF", "OFC")  # as numbered in lowering.pxd
+_ORDERS = ("CFO", "OCF", "OFC")  # as numbered in _ext/lowering/im2col.pxd
 
 
 def pad(spec: PadSpec, x: NDArray, out: NDArray | None = None) -> NDArray:

@@ -77,7 +77,7 @@ class _Gradient(NamedTuple):
 
 
 def _box_lengths(axes: list[PoolAxis], size: int) -> list[int]:
-    """Cutting the image into boxes that are each one range of flat positions, in a few planes."""
+    """Cut the image into boxes that are each one range of flat positions, in a few planes."""
     lengths = [axis.box if axis.kind == PLAIN else axis.cells for axis in axes]
     for i, axis in enumerate(axes):
         if axis.kind == PLAIN:

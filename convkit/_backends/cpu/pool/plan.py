@@ -67,7 +67,7 @@ def make_plan(
     p: float = 0,
     reverse: bool = False,
 ) -> PoolPlan:
-    """Cutting `axes` into boxes, and describe the pool to the driver.
+    """Cut `axes` into boxes, and describe the pool to the driver.
 
     The source and the target are the first arrays over the cells and the outputs; under ARGMAX
     the index is the second over the cells. A SUM is an `average`, or else a `p`-norm. With
