@@ -11,12 +11,7 @@ from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, TERM, BoxAxis
 from convkit._backends.cpu.conv.method import Method, PanelPlan, Plan
 from convkit._backends.cpu.conv.problem import BODY, CHANNEL, GROUP, PART, Problem
 from convkit._backends.cpu.finish import is_plain
-from convkit._backends.cpu.machine import (
-    CALL,
-    FMA,
-    FMA_LATENCY,
-    PACK,
-)
+from convkit._backends.cpu.machine import CALL, FMA, FMA_LATENCY, PACK
 from convkit._ext.conv.direct import Direct
 
 # The kernels of _ext/conv/direct.pyx.

@@ -9,9 +9,7 @@ from convkit._backends.cpu.conv.method import Method
 from convkit._backends.cpu.conv.problem import BODY, Image, forward_problem, typical
 from convkit._backends.cpu.conv.winograd import WinogradMethod
 from convkit._backends.cpu.memory import dense_steps
-from convkit._backends.cpu.numbers import (
-    FLOAT32,
-)
+from convkit._backends.cpu.numbers import FLOAT32
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
 from convkit._ext.core import runtime

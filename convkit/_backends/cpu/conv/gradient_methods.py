@@ -14,11 +14,7 @@ from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, TERM, BoxAxis
 from convkit._backends.cpu.conv.method import Estimate
 from convkit._backends.cpu.conv.problem import BODY, CHANNEL, GROUP, PART, Problem
 from convkit._backends.cpu.conv.transforms import dense_side, point_step, transform
-from convkit._backends.cpu.machine import (
-    CALL,
-    FMA,
-    FMA_LATENCY,
-)
+from convkit._backends.cpu.machine import CALL, FMA, FMA_LATENCY
 from convkit._ext.conv.weight_grad import WeightGrad
 
 _DOTS, _BY_FILTERS, _WINOGRAD = range(3)

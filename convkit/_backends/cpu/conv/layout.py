@@ -12,9 +12,7 @@ from convkit._args.basic import MAX_SIZE, Shape, ceil_div, round_up
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.conv.problem import PART, ConvAxis, Problem
 from convkit._backends.cpu.finish import plan_finish
-from convkit._backends.cpu.machine import (
-    CACHE_LINE,
-)
+from convkit._backends.cpu.machine import CACHE_LINE
 from convkit._ext.conv.layout import CompiledLayout
 from convkit._ext.core.staging import cell_code
 

@@ -9,9 +9,7 @@ from convkit._args.dtypes import NDArray
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import costs, operands
 from convkit._backends.cpu.conv.problem import BODY, Problem
-from convkit._backends.cpu.machine import (
-    FMA,
-)
+from convkit._backends.cpu.machine import FMA
 from convkit._ext.conv.direct import Direct
 from convkit._ext.conv.winograd import Winograd
 

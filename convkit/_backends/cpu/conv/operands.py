@@ -7,12 +7,7 @@ import numpy as np
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu.conv.problem import MOST_AXES
 from convkit._backends.cpu.memory import empty
-from convkit._backends.cpu.numbers import (
-    FLOAT32,
-    FLOAT64,
-    INT64,
-    summing_type,
-)
+from convkit._backends.cpu.numbers import FLOAT32, FLOAT64, INT64, summing_type
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
 from convkit._ext.core.arrange import arrange

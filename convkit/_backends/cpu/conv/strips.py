@@ -10,11 +10,7 @@ from convkit._backends.cpu.conv import costs, direct, layout
 from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, BoxAxis
 from convkit._backends.cpu.conv.method import Matrices, Plan
 from convkit._backends.cpu.conv.problem import BODY, CHANNEL, GROUP, PART, Problem
-from convkit._backends.cpu.machine import (
-    CALL,
-    FMA,
-    FMA_LATENCY,
-)
+from convkit._backends.cpu.machine import CALL, FMA, FMA_LATENCY
 from convkit._config import chosen_threads
 from convkit._ext.conv.direct import Direct
 from convkit._ext.core.arrange import arrange

@@ -12,9 +12,7 @@ from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import layout
 from convkit._backends.cpu.conv.layout import BoxAxis, Staged
 from convkit._backends.cpu.conv.problem import BODY, CHANNEL, PART, ConvAxis, Problem
-from convkit._backends.cpu.machine import (
-    CACHE_LINE,
-)
+from convkit._backends.cpu.machine import CACHE_LINE
 
 # The most points on each axis, by the number of axes. On normal float32 data these give relative
 # errors of up to 1e-6, 5e-6 and 3e-6. Eight points on three axes would give 4e-5.

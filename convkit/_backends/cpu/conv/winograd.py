@@ -11,17 +11,12 @@ from convkit._backends.cpu.conv import costs, layout, transforms
 from convkit._backends.cpu.conv.method import Matrices, Method, Plan
 from convkit._backends.cpu.conv.problem import CHANNEL, GROUP, Problem
 from convkit._backends.cpu.conv.transforms import dense_side, point_step, transform
-from convkit._backends.cpu.machine import (
-    CALL,
-    FMA,
-    FMA_LATENCY,
-    L2_READ,
-)
+from convkit._backends.cpu.machine import CALL, FMA, FMA_LATENCY, L2_READ
 from convkit._backends.cpu.memory import empty
 from convkit._config import chosen_threads
 from convkit._ext.conv.winograd import Winograd
 
-_STAGED_CHANNELS = 32
+_STAGED_CHANNELS = 32  # in a chunk, so that staged cells are transformed while still in the cache
 _CHANNEL_BATCH = 8  # whose weights are transformed together
 
 

@@ -11,15 +11,9 @@ from convkit._args.dtypes import DType, NDArray, real_dtype
 from convkit._args.padding import MODES
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.finish import plan_finish
-from convkit._backends.cpu.machine import (
-    CACHE_LINE,
-)
+from convkit._backends.cpu.machine import CACHE_LINE
 from convkit._backends.cpu.memory import empty
-from convkit._backends.cpu.numbers import (
-    FLOAT32,
-    FLOAT64,
-    INT64,
-)
+from convkit._backends.cpu.numbers import FLOAT32, FLOAT64, INT64
 from convkit._backends.specs import Col2imSpec
 from convkit._config import chosen_threads
 from convkit._ext.core.staging import cell_code

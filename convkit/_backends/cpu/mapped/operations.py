@@ -14,11 +14,7 @@ import numpy as np
 from convkit._args.dtypes import DType, NDArray, accumulator, real_dtype
 from convkit._backends.cpu.mapped.plan import MappedPlan, Result, make_plan
 from convkit._backends.cpu.memory import empty
-from convkit._backends.cpu.numbers import (
-    FLOAT32,
-    FLOAT64,
-    INT64,
-)
+from convkit._backends.cpu.numbers import FLOAT32, FLOAT64, INT64
 from convkit._backends.specs import MappedSpec
 from convkit._config import check_memory, chosen_threads
 

@@ -9,9 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from convkit._args.basic import ceil_div
 from convkit._backends.cpu import machine
-from convkit._backends.cpu.machine import (
-    CACHE_LINE,
-)
+from convkit._backends.cpu.machine import CACHE_LINE
 from convkit._ext.mapped.operations import PANEL, MappedDriver
 from convkit.geometry._maps import MappedGeometry
 

@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 from convkit._args.basic import ceil_div
 from convkit._backends.cpu import machine
-from convkit._backends.cpu.machine import (
-    CACHE_LINE,
-)
+from convkit._backends.cpu.machine import CACHE_LINE
 from convkit._backends.cpu.pool.axes import BINS, PLAIN, SPREAD, WINDOW, PoolAxis
 
 MOST_PARTIAL_BYTES = 4 << 20  # of the partial results of chunks, or of slices

@@ -8,12 +8,7 @@ import numpy as np
 
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.memory import dense_steps, empty
-from convkit._backends.cpu.numbers import (
-    FLOAT64,
-    INT64,
-    ordering_type,
-    summing_type,
-)
+from convkit._backends.cpu.numbers import FLOAT64, INT64, ordering_type, summing_type
 from convkit._backends.cpu.pool.axes import index_weights, lay_out
 from convkit._backends.cpu.pool.plan import ARGMAX, MAX, SUM, has_many_axes, make_plan
 from convkit._backends.specs import AdaptiveSpec, PoolSpec
