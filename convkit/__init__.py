@@ -7,20 +7,22 @@ from convkit import geometry, mapped, reference
 from convkit._config import clear_caches, config
 from convkit._dispatch import backend_of
 from convkit._ext.tensor_shape import TensorShape
+from convkit._ops.adaptive import adaptive_avg_pool, adaptive_max_pool
 from convkit._ops.conv import conv, local_conv
-from convkit._ops.filters import convolve, correlate
+from convkit._ops.filters import convolve, correlate, correlate_separable
 from convkit._ops.gradients import conv_grad_input, conv_grad_weight, conv_transpose
 from convkit._ops.info import get_include, show_config
 from convkit._ops.lowering import col2im, col2vol, im2col, vol2col
 from convkit._ops.pad import pad
 from convkit._ops.pool_adjoints import avg_pool_grad, max_pool_grad, max_unpool
 from convkit._ops.pooling import (
-    adaptive_avg_pool,
-    adaptive_max_pool,
     avg_pool,
     lp_pool,
     max_pool,
+    median_pool,
     min_pool,
+    quantile_pool,
+    var_pool,
 )
 from convkit._ops.prepared import PreparedConv
 from convkit.geometry import ConvolveGeometry, Geometry
@@ -47,6 +49,7 @@ __all__ = [
     "conv_transpose",
     "convolve",
     "correlate",
+    "correlate_separable",
     "geometry",
     "get_include",
     "im2col",
@@ -56,10 +59,13 @@ __all__ = [
     "max_pool",
     "max_pool_grad",
     "max_unpool",
+    "median_pool",
     "min_pool",
     "pad",
+    "quantile_pool",
     "reference",
     "show_config",
+    "var_pool",
     "vol2col",
 ]
 

@@ -62,6 +62,23 @@ def winograd_obstacle(kernel: Shape, stride: Shape, dtype: DType) -> str | None:
     return None
 
 
+def separate_kernels(kernels: Any) -> tuple[Any, ...]:
+    """The `kernels` of `correlate_separable`, one for each axis."""
+    if not basic.is_sequence(kernels):
+        raise TypeError(f"kernels must be a list with a kernel for each axis, but got {kernels!r}.")
+    count = len(kernels) if hasattr(kernels, "__len__") else kernels.shape[0]
+    basic.spatial_rank(count, f"kernels, of length {count},")
+    lines = tuple(kernels[axis] for axis in range(count))
+    if any(line is None for line in lines):
+        raise TypeError("kernels holds None. Give [1] for an axis that stays, or name the axes.")
+    return lines
+
+
+def filter_algorithm(value: Any) -> str:
+    """The `algorithm` of `correlate` and its kin."""
+    return basic.choice(value, "algorithm", ("auto", "direct", "separable", "fft"))
+
+
 def algorithm(value: Any, kernel: Shape, stride: Shape, dtype: DType) -> str:
     """One of "auto", "direct" and "winograd", the last only where it applies."""
     name = basic.choice(value, "algorithm", ("auto", "direct", "winograd"))

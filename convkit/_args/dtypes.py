@@ -80,6 +80,8 @@ def _promote(operands: dict[str, Operand | None]) -> tuple[DType, bool]:
     strong = [numeric(t, n) for n, t in operands.items() if isinstance(t, np.dtype)]
     weak = [t for t in operands.values() if isinstance(t, str)]
     if "negative int" in weak and np.result_type(*strong).kind == "u":
+        # No wider type is signed. Sums of uint64 wrap as those of int64 do, bit for bit.
+        strong = [np.dtype(np.int64) if t == np.uint64 else t for t in strong]
         strong.append(np.dtype(np.int8))
     common = np.result_type(*strong, *(_WEAK[t] for t in weak))
     exact = all(t.kind in "biu" for t in strong) and not {"float", "complex"} & set(weak)
@@ -119,6 +121,28 @@ def mean_dtype(dtype: Any = None, /, **operands: Operand | None) -> DType:
     common, _ = _promote(operands)
     natural = _FLOAT64 if common.kind in "biu" else common
     return natural if dtype is None else _requested(dtype, natural)
+
+
+def saturated_dtype(dtype: Any, /, **operands: Operand | None) -> DType:
+    """The type of a result under `saturate`: `dtype`, or else that of the operand `x`."""
+    if _promote(operands)[0].kind == "c":
+        raise TypeError("saturate=True needs real operands: complex numbers have no order.")
+    result = _requested(operands["x"] if dtype is None else dtype, np.dtype(bool))
+    if result.kind not in "iu":
+        source = "x has dtype" if dtype is None else "dtype is"
+        raise TypeError(
+            f"saturate=True rounds and clips to an integer type, but {source} {result}. "
+            "Pass a dtype such as 'uint8', or leave saturate out."
+        )
+    return result
+
+
+def ordered_dtype(dtype: Any, x: DType) -> DType:
+    """The type of a cell that is chosen from `x` by its order, or `dtype` if that may hold it."""
+    natural = numeric(x, "x", ordered=True)
+    if dtype is None:
+        return natural
+    return numeric(_requested(dtype, natural), "The result", ordered=True)
 
 
 def accumulator(dtype: DType) -> DType:
@@ -182,6 +206,22 @@ def fill_cell(value: Any, dtype: DType, name: str = "fill_value") -> NDArray:
             raise ValueError(f"{name}={value!r} is too long for {dtype}. Shorten it.")
     cell.flags.writeable = False
     return cell
+
+
+def real_cell(value: Any, *exact: DType) -> NDArray:
+    """A real fill value, as the first of the `exact` types that holds it; or else as float64."""
+    rounded = fill_cell(value, _FLOAT64)
+    for dtype in exact:
+        with contextlib.suppress(ValueError):
+            return fill_cell(value, dtype)
+    return rounded
+
+
+def saturated_fill(value: Any, **operands: Operand | None) -> NDArray:
+    """The fill of sums under `saturate`. It has an integer type just if they are whole."""
+    common, mixed = _promote(operands)
+    whole = mixed or common.kind in "biu"
+    return real_cell(value, *[np.dtype(np.int64), np.dtype(np.uint64)] * whole)
 
 
 def extreme_of_none(dtype: DType, smallest: bool = False) -> NDArray:

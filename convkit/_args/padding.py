@@ -9,6 +9,7 @@ from convkit._args.basic import Ints, choice, integer, is_sequence
 
 Pads: TypeAlias = tuple[tuple[int, int], ...]
 Padding: TypeAlias = str | Ints | Sequence[int | Sequence[int]]
+Modes: TypeAlias = str | Sequence[str]
 
 PADDING_NAMES = (
     "valid",
@@ -28,6 +29,18 @@ def padding_mode(value: object, name: str = "padding_mode") -> str:
     """One of `MODES`."""
     mode = choice(value, name, (*MODES, *_TORCH_MODES))
     return _TORCH_MODES.get(mode, mode)
+
+
+def padding_modes(value: Any, ndim: int) -> tuple[str, ...]:
+    """One of `MODES` for each of `ndim` axes, from one name or a sequence of them."""
+    if not is_sequence(value):
+        return (padding_mode(value),) * ndim
+    if len(value) != ndim:
+        raise ValueError(
+            f"padding_mode={value!r} has {len(value)} entries, but there are {ndim} spatial axes. "
+            "Give one mode, or one for each axis."
+        )
+    return tuple(map(padding_mode, value))
 
 
 def _pair(entry: Any, axis: int) -> tuple[int, int]:
@@ -111,9 +124,12 @@ def pad_widths(value: Any, ndim: int) -> Pads:
     )
 
 
-def check_source(shape: Sequence[int], pads: Pads, mode: str, name: str = "padding") -> None:
-    """Refuse pads that leave a negative length, or leave `mode` no cell to copy."""
+def check_source(
+    shape: Sequence[int], pads: Pads, modes: str | Sequence[str], name: str = "padding"
+) -> None:
+    """Refuse pads that leave a negative length, or leave an axis's mode no cell to copy."""
     for axis, (n, (low, high)) in enumerate(zip(shape, pads)):
+        mode = modes if isinstance(modes, str) else modes[axis]
         if n + low + high < 0:
             raise ValueError(
                 f"{name}={(low, high)} crops {-low - high} cells from axis {axis}, which has "

@@ -4,8 +4,11 @@ import math
 import numbers
 from typing import Any
 
-from convkit._args import basic
+import numpy as np
+
+from convkit._args import basic, dtypes
 from convkit._args.basic import Shape
+from convkit._args.dtypes import DType, NDArray
 
 
 def _real(value: Any, name: str) -> float:
@@ -35,6 +38,56 @@ def exponent(value: Any) -> float:
             f"p={value!r} must be positive and finite. For p=inf, use max_pool(abs(x), ...)."
         )
     return number
+
+
+def quantile(value: Any) -> float:
+    """The `q` of `quantile_pool`."""
+    number = _real(value, "q")
+    if not 0 <= number <= 1:
+        raise ValueError(f"q={value!r} must be from 0 to 1. Divide a percentile by 100.")
+    return number
+
+
+def degrees(value: Any) -> float:
+    """The `ddof` of `var_pool`."""
+    number = _real(value, "ddof")
+    if not 0 <= number < math.inf:
+        raise ValueError(f"ddof={value!r} must be finite and at least 0.")
+    return number
+
+
+def footprint(kernel_size: Any) -> NDArray | None:
+    """A pool's `kernel_size` as a NumPy array, if it is an array or a list of bools."""
+    first = kernel_size
+    for _ in range(basic.MAX_SPATIAL_AXES + 1):
+        if type(first) is list and first:
+            first = first[0]
+    if isinstance(kernel_size, tuple) or not basic.is_sequence(kernel_size):
+        return None
+    if not (isinstance(first, bool) or "bool" in str(getattr(first, "dtype", ""))):
+        return None
+    listed = not isinstance(kernel_size, list | np.ndarray) and hasattr(kernel_size, "tolist")
+    cells = dtypes.as_numpy(kernel_size.tolist() if listed else kernel_size, "kernel_size")
+    if cells.size == 0:
+        raise ValueError(f"The footprint has shape {cells.shape}, but needs a cell on every axis.")
+    return cells if cells.dtype.kind == "b" else None
+
+
+def ordered_fill(value: Any, x: DType, result: DType, saturate: bool) -> NDArray:
+    """The fill of a pool that chooses a cell, in a type that keeps the order of x and the fill."""
+    common = np.result_type(x, result)
+    if common.kind == "f" and x.kind != "f" and result.kind != "f":  # uint64 met a signed type
+        common = x
+    if not saturate:
+        dtypes.fill_cell(value, result)
+        return dtypes.real_cell(value, common)
+    cell = dtypes.real_cell(value, *[common] * (common.kind != "f"))
+    if cell.dtype == common or np.isnan(cell):
+        return cell
+    # Rounding and clipping keep the order, so the fill may take them first.
+    limits = np.iinfo(result)
+    whole = min(max(round(float(np.clip(cell, -(2.0**64), 2.0**64))), limits.min), limits.max)
+    return dtypes.real_cell(whole, *[common] * (common.kind != "f"))
 
 
 def bin_counts(output_size: Any, spatial: Shape) -> Shape:

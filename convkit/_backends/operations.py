@@ -7,10 +7,12 @@ import enum
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from convkit._args.basic import MAX_SPATIAL_AXES
 from convkit._backends.specs import (
     AdaptiveSpec,
     Col2imSpec,
     ConvSpec,
+    FilterSpec,
     Im2colSpec,
     MappedSpec,
     PadSpec,
@@ -24,7 +26,7 @@ class Split(enum.Enum):
     """What one block of the result reads, when the operands come in blocks."""
 
     PADDING = enum.auto()  # the cells that it copies
-    WINDOWS = enum.auto()  # the cells under its windows, in its own channels
+    WINDOWS = enum.auto()  # the cells under its windows, in its own channels, and all weights
     COLUMNS = enum.auto()  # the same, for a result that has the kernel's axes too
     GROUPS = enum.auto()  # the cells under its windows, in whole groups, and their filters
     LOCAL_GROUPS = enum.auto()  # the same, with weights for each window
@@ -41,7 +43,9 @@ class Cases(enum.Enum):
 
     PAD = enum.auto()  # x, pad_width
     FILTER = enum.auto()  # x, kernel
+    SEPARABLE_FILTER = enum.auto()  # x, kernels
     WINDOWS = enum.auto()  # x, kernel_size
+    QUANTILE = enum.auto()  # x, kernel_size, q
     BINS = enum.auto()  # x, output_size
     COLUMNS = enum.auto()  # cols, input_shape, kernel_size
     CONVOLUTION = enum.auto()  # x, w
@@ -122,8 +126,15 @@ COL2VOL = _form("col2vol", COL2IM, rank=3)
 # After `bias`, a backend gets `packed`: None, or the store of a `PreparedConv`, whose weights
 # never change. It may keep its own forms of them there.
 CONV = _row("conv", ConvSpec, Split.GROUPS, Cases.CONVOLUTION, **_W_BIAS)
-CORRELATE = _form("correlate", CONV, cases=Cases.FILTER, weights=("kernel",), optional=())
+CORRELATE = _row("correlate", FilterSpec, Split.WINDOWS, Cases.FILTER, weights=("kernel",))
 CONVOLVE = _form("convolve", CORRELATE)
+CORRELATE_SEPARABLE = _row(
+    "correlate_separable",
+    FilterSpec,
+    Split.WINDOWS,
+    Cases.SEPARABLE_FILTER,
+    optional=tuple(f"kernels[{axis}]" for axis in range(MAX_SPATIAL_AXES)),
+)
 # The transpose of `conv` in x, plus a bias of (channels,).
 CONV_TRANSPOSE = _row(
     "conv_transpose", ConvSpec, Split.COVERING_GROUPS, Cases.TRANSPOSED_CONVOLUTION, **_W_BIAS
@@ -140,6 +151,9 @@ MAX_POOL = _row("max_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS, exact=True)
 MIN_POOL = _row("min_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS, exact=True)
 AVG_POOL = _row("avg_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS)
 LP_POOL = _row("lp_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS)
+VAR_POOL = _row("var_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS)
+QUANTILE_POOL = _row("quantile_pool", PoolSpec, Split.WINDOWS, Cases.QUANTILE, exact=True)
+MEDIAN_POOL = _form("median_pool", QUANTILE_POOL, cases=Cases.WINDOWS)
 ADAPTIVE_AVG_POOL = _row("adaptive_avg_pool", AdaptiveSpec, Split.PLANES, Cases.BINS)
 ADAPTIVE_MAX_POOL = _row("adaptive_max_pool", AdaptiveSpec, Split.PLANES, Cases.BINS, exact=True)
 # The backend checks the values of `indices`, and raises `spec.index_error`.

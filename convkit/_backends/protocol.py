@@ -37,18 +37,24 @@ class Compiled:
 
     def __getitem__(self, operation: Operation) -> Callable[..., Array]:
         own = getattr(self.functions, operation.function, None)
-        return own or functools.partial(self._default, operation)
+        return own or functools.partial(run_portable, self.library, operation)
 
-    def _default(
-        self, operation: Operation, spec: Spec, *operands: Array, out: Array = None
-    ) -> Array:
-        library = self.library()
-        library.check_room(spec)
-        start = [out] if getattr(spec, "accumulate", False) else []
-        result = Portable(library)[operation](spec, *operands, *start)
-        if out is not None:
-            out[...] = result
-            return out
-        if isinstance(result, tuple):
-            return tuple(library.result(part, spec) for part in result)
-        return library.result(result, spec)
+
+def run_portable(
+    make_library: Callable[[], NumpyLike],
+    operation: Operation,
+    spec: Spec,
+    *operands: Array,
+    out: Array = None,
+) -> Array:
+    """Serve a call of a compiled backend with the portable code."""
+    library = make_library()
+    library.check_room(spec)
+    start = [out] if getattr(spec, "accumulate", False) else []
+    result = Portable(library)[operation](spec, *operands, *start)
+    if out is not None:
+        out[...] = result
+        return out
+    if isinstance(result, tuple):
+        return tuple(library.result(part, spec) for part in result)
+    return library.result(result, spec)

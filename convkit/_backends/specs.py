@@ -6,7 +6,7 @@ batch axes (or none), always a channel axis, and the spatial axes.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
@@ -81,9 +81,59 @@ class ConvSpec(WindowSpec):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class FilterSpec(WindowSpec):
+    """One kernel, of the geometry's `kernel_size`, over an image of one channel, channels first.
+
+    A separable one comes as an operand for each spatial axis: (terms, taps), or None for a single
+    tap of 1. Each term is the outer product of its rows, and the terms' results are added.
+    """
+
+    modes: tuple[str, ...]  # for each spatial axis
+    # 0-d, of the narrowest type to sum in. Under `saturate` it is int64 or uint64 if the sums are
+    # whole, which must then be exact and may not wrap, and otherwise float64.
+    fill: NDArray
+    flip: bool
+    algorithm: str  # "auto", "direct", "separable" or "fft"; a backend may always sum directly
+    saturate: bool  # round to even and clip to `dtype`, an integer type; NaN gives 0
+    sparse: bool  # a zero weight is outside the window; never with separable operands
+    norm: bool  # the terms' results are joined as the root of the sum of their squares
+
+    def as_conv(self) -> ConvSpec | None:
+        """The same call with weights of (1, 1, *kernel), if `conv` has all its options."""
+        if self.saturate or self.sparse or len(set(self.modes)) > 1:
+            return None
+        return self.plans.get(ConvSpec) or self.plans.put(
+            ConvSpec,
+            ConvSpec(
+                **{each.name: getattr(self, each.name) for each in fields(WindowSpec) if each.init},
+                filters=1,
+                groups=1,
+                mode=self.modes[0],
+                fill=self.fill,
+                flip=self.flip,
+                conjugate=False,
+                algorithm="auto" if self.algorithm == "auto" else "direct",
+            ),
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class PoolSpec(WindowSpec):
-    indices: bool = False  # max_pool and min_pool
-    count_include_pad: bool = False  # avg_pool and its gradient
+    """The overhang of `ceil_mode` is never a cell of a window."""
+
+    # It has none of the options from `modes` to `saturate`, and the pool's usual result type.
+    plain: bool = True
+    modes: tuple[str, ...] | None = None  # for each spatial axis; under None padding is no cell
+    # 0-d, unless `plain`. Cells are converted to its type, and then compared or summed in it.
+    fill: NDArray | None = None
+    footprint: NDArray | None = None  # bool, of the kernel's size; None if all are true
+    heights: NDArray | None = None  # of `fill`'s type: max_pool and min_pool add them to the taps
+    skip_nan: bool = False
+    saturate: bool = False  # round to even and clip to `dtype`, an integer type; NaN gives 0
+    q: float = 0.5  # quantile_pool, which is never `plain`
+    ddof: float = 0  # var_pool, the same
+    indices: bool = False  # max_pool and min_pool, if `plain`
+    count_include_pad: bool = False  # avg_pool and its gradient; False under `modes`
     divisor: float | None = None  # the same; nonzero
     p: float = 2.0  # lp_pool; finite and positive
 

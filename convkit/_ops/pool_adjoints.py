@@ -11,7 +11,7 @@ from convkit._backends.operations import AVG_POOL_GRAD, MAX_POOL_GRAD, MAX_UNPOO
 from convkit._backends.specs import PoolSpec, UnpoolSpec
 from convkit._dispatch import dispatch
 from convkit._ext.core.cache import Memo
-from convkit._ops.pooling import average_fields, pool_window
+from convkit._ops.pool_spec import average_fields, pool_window
 from convkit._ops.window import expect_shape, given_shape, image_fields
 
 

@@ -4,6 +4,8 @@ from convkit._backends.cpu.conv.explain import explain_conv
 from convkit._backends.cpu.conv.forward import conv, local_conv
 from convkit._backends.cpu.conv.transposed import conv_transpose
 from convkit._backends.cpu.conv.weight_grad import conv_grad_weight
+from convkit._backends.cpu.filter.linear import correlate
+from convkit._backends.cpu.filter.pools import avg_pool, lp_pool, max_pool, min_pool
 from convkit._backends.cpu.lowering.col2im import col2im
 from convkit._backends.cpu.lowering.im2col import im2col, pad
 from convkit._backends.cpu.mapped.operations import (
@@ -18,10 +20,6 @@ from convkit._backends.cpu.mapped.operations import (
 from convkit._backends.cpu.pool.forward import (
     adaptive_avg_pool,
     adaptive_max_pool,
-    avg_pool,
-    lp_pool,
-    max_pool,
-    min_pool,
 )
 from convkit._backends.cpu.pool.gradients import avg_pool_grad, max_pool_grad
 from convkit._backends.cpu.pool.unpool import max_unpool
@@ -35,6 +33,7 @@ __all__ = [
     "conv",
     "conv_grad_weight",
     "conv_transpose",
+    "correlate",
     "explain_conv",
     "im2col",
     "local_conv",

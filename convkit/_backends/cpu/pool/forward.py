@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from convkit._args.basic import Array
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.memory import dense_steps, empty
 from convkit._backends.cpu.numbers import FLOAT64, INT64, ordering_type, summing_type
@@ -81,9 +82,10 @@ def _pool(
     spec: _Spec,
     x: NDArray,
     planner: Callable[[_Spec, NDArray], PoolPlan],
+    out: NDArray | None,
     indices: NDArray | None = None,
 ) -> NDArray:
-    result = empty(spec.shape, spec.dtype)
+    result = empty(spec.shape, spec.dtype) if out is None else out
     if result.size:
         if has_many_axes(spec):
             x = np.ascontiguousarray(x)
@@ -94,28 +96,28 @@ def _pool(
 
 
 def _extreme(
-    spec: _Spec, x: NDArray, planner: Callable[[_Spec, NDArray], PoolPlan]
-) -> NDArray | tuple[NDArray, NDArray]:
+    spec: _Spec, x: NDArray, planner: Callable[[_Spec, NDArray], PoolPlan], out: NDArray | None
+) -> Array:
     if not spec.indices:
-        return _pool(spec, x, planner)
+        return _pool(spec, x, planner, out)
     indices = empty(spec.shape, INT64)
-    return _pool(spec, x, planner, indices), indices
+    return _pool(spec, x, planner, out, indices), indices
 
 
-def max_pool(spec: PoolSpec | AdaptiveSpec, x: NDArray) -> NDArray | tuple[NDArray, NDArray]:
-    return _extreme(spec, x, _plan_maximum)
+def max_pool(spec: PoolSpec | AdaptiveSpec, x: NDArray, out: NDArray | None = None) -> Array:
+    return _extreme(spec, x, _plan_maximum, out)
 
 
-def min_pool(spec: PoolSpec, x: NDArray) -> NDArray | tuple[NDArray, NDArray]:
-    return _extreme(spec, x, _plan_minimum)
+def min_pool(spec: PoolSpec, x: NDArray, out: NDArray | None = None) -> Array:
+    return _extreme(spec, x, _plan_minimum, out)
 
 
-def avg_pool(spec: PoolSpec | AdaptiveSpec, x: NDArray) -> NDArray:
-    return _pool(spec, x, _plan_average)
+def avg_pool(spec: PoolSpec | AdaptiveSpec, x: NDArray, out: NDArray | None = None) -> NDArray:
+    return _pool(spec, x, _plan_average, out)
 
 
-def lp_pool(spec: PoolSpec, x: NDArray) -> NDArray:
-    return _pool(spec, x, _plan_norm)
+def lp_pool(spec: PoolSpec, x: NDArray, out: NDArray | None = None) -> NDArray:
+    return _pool(spec, x, _plan_norm, out)
 
 
 adaptive_max_pool, adaptive_avg_pool = max_pool, avg_pool

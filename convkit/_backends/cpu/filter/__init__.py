@@ -1,0 +1,1 @@
+"""Plans for filters of any size."""
