@@ -70,10 +70,11 @@ __all__ = [
 ]
 
 # Built on the public API, and loaded on first use.
-_LAZY = ("conventions", "plot", "testing")
+_LAZY = ("conventions", "ndimage", "plot", "testing")
 
 if _TYPE_CHECKING:
     from convkit import conventions as conventions
+    from convkit import ndimage as ndimage
     from convkit import plot as plot
     from convkit import testing as testing
 else:

@@ -13,7 +13,7 @@ import convkit as ck
 PACKAGE = Path(__file__).parents[1] / "convkit"
 # From the top down. A module may import from its own row, and from those below it.
 LAYERS = [
-    {"__main__", "testing", "plot", "conventions"},
+    {"__main__", "testing", "plot", "conventions", "ndimage"},
     {"__init__"},
     {"_ops", "mapped"},
     {"_dispatch"},
@@ -27,7 +27,7 @@ LAYERS = [
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row}
 # The imports that point up. Neither runs while its module loads.
 LAZY = {"__init__": LAYERS[0], "geometry": {"plot"}}
-PUBLIC = {"conventions", "geometry", "mapped", "plot", "reference", "testing"}
+PUBLIC = {"conventions", "geometry", "mapped", "ndimage", "plot", "reference", "testing"}
 
 
 def part_of(module):

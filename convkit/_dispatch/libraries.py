@@ -33,6 +33,11 @@ def library_of(operand: object) -> str:
     return library
 
 
+def namespace_of(array: object) -> Any:
+    """The array-API functions of an array's library, for work cell by cell."""
+    return compat.array_namespace(array)
+
+
 def _has_namespace(operand: object) -> bool:
     return hasattr(type(operand), "__array_namespace__")
 
