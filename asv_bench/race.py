@@ -2,12 +2,14 @@
 
 python asv_bench/race.py                              every row, in about two minutes
 python asv_bench/race.py 'conv-3x3*' --peers torch    some rows, one peer
+python asv_bench/race.py --sections filters windows   convkit.ndimage, in about four minutes
 python asv_bench/race.py --sections all               the rows and every other section
 
 The peers come with the "race" extra. The exit status is 1 if any answers disagree.
 """
 
 import argparse
+import dataclasses
 import json
 import os
 import sys
@@ -26,7 +28,8 @@ SECTIONS = (
     "others",
 )
 NEIGHBOURS = ("alternate", "spin", "lengths", "margins", "interrupt")
-SECTIONS += NEIGHBOURS
+FILTERS = ("filters", "windows")
+SECTIONS += NEIGHBOURS + FILTERS
 
 
 def parse():
@@ -37,12 +40,46 @@ def parse():
     add = parser.add_argument
     listed = {"metavar": "NAME", "help": "any of: %(choices)s"}
     add("--sections", nargs="+", choices=(*SECTIONS, "all"), default=["rows"], **listed)
-    add("--peers", nargs="*", choices=peers.NAMES, default=peers.NAMES, **listed)
+    names = tuple(dict.fromkeys(peers.NAMES + peers.FILTER_NAMES))
+    add("--peers", nargs="*", choices=names, default=names, **listed)
+    add("--filters", type=Path, default=Path(__file__).with_name("filters.jsonl"))
+    add("--shrink", action="store_true", help="run filters on small arrays, to check their answers")
     add("--threads", type=int, help="for every library; by default, all that convkit would use")
     add("--json", type=Path, help="write the results here")
     add("--markdown", type=Path, help="write the tables here")
     add("--chart", type=Path, help="draw the rows' ratios here (.png or .svg)")
     return parser, parser.parse_args()
+
+
+def load_peers(args, sections):
+    """The peers of the layers, and those of the filters. Each is loaded only if it will race."""
+    layers = peers.NAMES if set(sections) - set(FILTERS) else ()
+    filters = peers.FILTER_NAMES if "filters" in sections else ()
+    return (
+        peers.load(name for name in args.peers if name in layers),
+        peers.load((name for name in filters if name in args.peers), "racing.peers.filters"),
+    )
+
+
+def rows_by_section(parser, args, sections):
+    """The rows that the patterns choose for each section."""
+    from benchmarks import filter_rows, workloads
+    from racing import windows
+
+    own = {"filters": filter_rows.load(args.filters), "windows": windows.ROWS}
+    if args.shrink:
+        own = {name: [row.shrunken() for row in rows] for name, rows in own.items()}
+    layers = workloads.load(args.workloads)
+    offered = {name: own.get(name, layers) for name in sections}
+    every = list(dict.fromkeys(row for rows in offered.values() for row in rows))
+    chosen = selection.chosen_rows(parser, args, every)
+    return {name: [row for row in rows if row in chosen] for name, rows in offered.items()}
+
+
+def print_notes(records):
+    for record in records:
+        for note in record["notes"]:
+            print(f"{record['name']}: {note}")
 
 
 def run_rows(rows, settings):
@@ -54,37 +91,58 @@ def run_rows(rows, settings):
         contest.add_share(record, row, settings.threads)
         report.add_row(table, record)
         records.append(record)
-    for record in records:
-        for note in record["notes"]:
-            print(f"{record['name']}: {note}")
+    print_notes(records)
     return records, [table, report.target_table(records)]
+
+
+def run_filters(rows, settings):
+    from racing import contest, report
+
+    table, records = report.filter_table(settings.peers), []
+    for row in rows:
+        records.append(contest.race(row, settings))
+        report.add_filter(table, records[-1])
+    print_notes(records)
+    return records, [table, report.target_table(records, "The filters' target")]
+
+
+def run_section(name, rows, settings, filter_peers):
+    """The section's records, which the chart draws, and its tables."""
+    from racing import neighbours, sections, windows
+
+    if name == "rows":
+        return run_rows(rows, settings)
+    if name == "filters":
+        return run_filters(rows, dataclasses.replace(settings, peers=filter_peers, patience=0.5))
+    if name == "windows":
+        return [], windows.tables(rows, settings)
+    return [], [getattr(neighbours if name in NEIGHBOURS else sections, name)(rows, settings)]
 
 
 def main():
     parser, args = parse()
+    sections = SECTIONS if "all" in args.sections else args.sections
     if args.threads:
         os.environ["OMP_NUM_THREADS"] = str(args.threads)
     try:
-        loaded = peers.load(args.peers)
+        layer_peers, filter_peers = load_peers(args, sections)
     except ModuleNotFoundError as error:
         parser.error(f'{error}. Run `pip install ".[race]"`, or choose fewer --peers.')
     import convkit as ck
-    from racing import contest, machine, neighbours, report, sections
+    from racing import contest, machine, report
 
-    rows = selection.chosen_rows(parser, args)
+    chosen = rows_by_section(parser, args, sections)
     records, tables = [], []
     with ck.config(threads=args.threads):
-        facts = machine.describe(loaded)
+        facts = machine.describe(layer_peers | filter_peers)
         print(*(f"{name + ':':17}{value}" for name, value in facts.items()), sep="\n")
-        settings = contest.Settings(loaded, int(facts["threads"]), args.seconds)
+        settings = contest.Settings(layer_peers, int(facts["threads"]), args.seconds)
         try:
-            for name in SECTIONS if "all" in args.sections else args.sections:
-                if name == "rows":
-                    records, made = run_rows(rows, settings)
+            for name, rows in chosen.items():
+                if rows:
+                    raced, made = run_section(name, rows, settings, filter_peers)
+                    records += raced
                     tables += made
-                else:
-                    module = neighbours if name in NEIGHBOURS else sections
-                    tables.append(getattr(module, name)(rows, settings))
         except contest.Disagreement as error:
             sys.exit(f"The answers disagree. {error}")
 

@@ -1,7 +1,9 @@
 """The race's checks and arithmetic. Nothing here depends on a measured time."""
 
 import argparse
+import dataclasses
 import importlib
+import itertools
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,11 +15,13 @@ import pytest
 def racing(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent.parent / "asv_bench")
     names = (
+        "benchmarks.filter_rows",
         "benchmarks.workloads",
         "racing.contest",
         "racing.peers",
         "racing.report",
         "racing.selection",
+        "racing.windows",
     )
     return SimpleNamespace(**{name.split(".")[1]: importlib.import_module(name) for name in names})
 
@@ -77,3 +81,81 @@ def test_targets_take_the_right_peer_the_geometric_mean_and_the_worst_row(racing
         ("PreparedConv", "best", "2", "2.00", "1.30", "0.50", "0.90", "MISSED", "b"),
         ("conv", "torch", "2", "2.00", "1.50", "1.00", "0.80", "met", "b"),
     ]
+
+
+def test_integers_may_differ_by_the_stated_levels_and_borders_only_if_left_out(racing):
+    check, ours = racing.contest.check, np.full(1000, 60000, np.uint16)
+    check(ours, ours + 2, "peer", levels=2)
+    theirs = ours.copy()
+    theirs[0] += 3
+    check(ours, theirs, "peer", region=(slice(1, -1),))
+    for options in ({}, {"levels": 2}, {"region": (slice(5),)}, {"region": (slice(0),)}):
+        with pytest.raises(racing.contest.Disagreement):
+            check(ours, theirs, "peer", **options)
+
+
+def test_a_slow_peer_is_called_once_unless_it_is_the_fastest(racing, monkeypatch):
+    row, clock, calls = racing.workloads.Row("row", "pad", (1, 1, 3, 3)), [0], []
+    monkeypatch.setattr(racing.contest, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+
+    def peer(seconds):
+        def call():
+            calls.append(seconds)
+            clock[0] += seconds
+            return row.operands()[0]
+
+        return SimpleNamespace(entries=lambda *_: [racing.peers.Entry(f"in{seconds}", call)])
+
+    peers = {"scipy": peer(9), "opencv": peer(2)}
+    record = racing.contest.race(row, racing.contest.Settings(peers, 1, 0, patience=1))
+    assert calls.count(9) == 1 < calls.count(2)
+    record["seconds"] |= {"convkit": 0.5, "opencv": 2}
+    table = racing.report.filter_table([*peers, "diplib"])
+    racing.report.add_filter(table, record)
+    assert table.lines == [("row", "500.0", "~9000.0", "2000.0", "-", "4.00", "opencv in2")]
+
+
+def test_the_filters_target_covers_every_row(racing):
+    seconds = {"convkit": 1, "scipy": 9, "bottleneck": 3}
+    records = [{"name": r.name, "op": r.op, "seconds": seconds} for r in racing.filter_rows.load()]
+    records[1]["seconds"] = {"convkit": 1, "diplib": 0.5}
+    mean = f"{3 / 6 ** (1 / len(records)):.2f}"
+    assert racing.report.target_table(records).lines == [
+        ("ndimage", "best", "25", mean, "2.50", "0.50", "0.70", "MISSED", records[1]["name"])
+    ]
+
+
+def test_a_filter_row_s_operands(racing):
+    make = racing.filter_rows.FilterRow
+    x, kernel = make("row", "correlate", (64, 64), "uint8", size=5).operands()
+    assert (x.dtype, x.min(), x.max()) == (np.uint8, 0, 255)
+    assert kernel.sum() == pytest.approx(1)
+    assert np.linalg.matrix_rank(kernel) == 5
+    assert make("row", "maximum_filter", (9, 9), radius=2).footprint().sum() == 13
+    assert make("row", "maximum_filter", (9, 9, 9), size=3).footprint().sum() == 27
+    rgb = make("row", "gaussian_filter", (99, 99, 3), sigma=1.5, axes=(0, 1)).shrunken()
+    assert (rgb.window, rgb.x) == ((13, 13, 1), (28, 28, 3))
+    with pytest.raises(ValueError, match="odd size"):
+        make("row", "median_filter", (9, 9), size=4)
+
+
+def test_scipy_agrees_on_each_kind_of_filter_row(racing, monkeypatch):
+    pytest.importorskip("scipy.ndimage")
+    monkeypatch.setattr(racing.contest.timing, "settle", lambda: None)
+    settings = racing.contest.Settings(racing.peers.load(["scipy"], "racing.peers.filters"), 1, 0)
+    small = (row.shrunken() for row in racing.filter_rows.load() if row.side <= 13)
+    for _, (row, *_) in itertools.groupby(small, lambda row: (row.op, bool(row.radius))):
+        record = racing.contest.race(row, settings)
+        assert (set(record["seconds"]), record["notes"]) == ({"convkit", "scipy"}, [])
+
+
+def test_windows_judges_only_the_chosen_rows(racing, monkeypatch):
+    def interleave(calls, seconds):
+        assert [call().shape for call in calls.values()] == [(4, 4)] * 2
+        return {side: side / 1e3 for side in calls}
+
+    monkeypatch.setattr(racing.windows.timing, "interleave", interleave)
+    (row,) = (row for row in racing.windows.ROWS if row.name == "side-variance")
+    rows = [dataclasses.replace(row, x=(4, 4), size=41)]
+    (table,) = racing.windows.tables(rows, racing.contest.Settings({}, 1, 0))
+    assert table.lines == [("side-variance", "21", "21.0", "41", "41.0", "1.95", "2", "met")]

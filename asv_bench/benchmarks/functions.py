@@ -1,12 +1,14 @@
-"""Time and peak memory of the rows in workloads.jsonl, and of each function that they leave out."""
+"""Time and peak memory of the workloads, the filters, and each function that they leave out."""
 
 from functools import partial
 
 import convkit as ck
 
+from . import filter_rows
 from .workloads import load, random
 
 _ROWS = {row.name: row for row in load()}
+_FILTERS = {row.name: row for row in filter_rows.load()}
 _X, _POOLED, _VOLUME = (8, 64, 56, 56), (8, 64, 28, 28), (1, 16, 32, 32, 32)
 _WINDOW = {"stride": 2, "padding": 1}
 _TILES = {"stride": 32, "order": "OCF"}
@@ -30,6 +32,7 @@ OTHERS = {
     ),
     "max_pool indices": lambda: partial(ck.max_pool, random(_X), 3, **_WINDOW, return_indices=True),
     "lp_pool": lambda: partial(ck.lp_pool, random(_X), 3, **_WINDOW),
+    "var_pool": lambda: partial(ck.var_pool, random(_X), 3, **_WINDOW),
     "adaptive_avg_pool": lambda: partial(ck.adaptive_avg_pool, random(_X), 10),
     "adaptive_max_pool": lambda: partial(ck.adaptive_max_pool, random(_X), 10),
     "max_unpool": lambda: partial(
@@ -69,6 +72,13 @@ class Prepared(_Calls):
     def setup(self, name):
         self.call = _ROWS[name].prepared_call(_ROWS[name].operands())
         self.call()  # packs the weights
+
+
+class Filters(_Calls):
+    params = (list(_FILTERS),)
+
+    def setup(self, name):
+        self.call = _FILTERS[name].call(_FILTERS[name].operands())
 
 
 class Others(_Calls):

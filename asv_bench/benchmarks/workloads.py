@@ -132,10 +132,10 @@ class Row:
         return functools.partial(layer, x)
 
 
-def load(path=FOLDER / "workloads.jsonl"):
+def load(path=FOLDER / "workloads.jsonl", kind=Row):
     """The rows of a file that holds one JSON object a line."""
     records = map(json.loads, filter(str.strip, Path(path).read_text().splitlines()))
     return [
-        Row(**{key: tuple(v) if isinstance(v, list) else v for key, v in record.items()})
+        kind(**{key: tuple(v) if isinstance(v, list) else v for key, v in record.items()})
         for record in records
     ]

@@ -3,7 +3,7 @@
 python -m racing.probes alternate THREADS SECONDS FIRST_IMPORT
 python -m racing.probes torch THREADS SECONDS FIRST_IMPORT
 python -m racing.probes chain THREADS SECONDS
-python -m racing.probes scratch THREADS ROW_AS_JSON
+python -m racing.probes scratch THREADS ROW_CLASS ROW_AS_JSON
 """
 
 import importlib
@@ -98,12 +98,13 @@ def _resident(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def _scratch(threads, record):
+def _scratch(threads, kind, record):
     """Bytes by which one call raises the peak of resident memory, beyond its result."""
     import convkit as ck
+    from benchmarks.filter_rows import FilterRow
     from benchmarks.workloads import Row
 
-    row = Row(**json.loads(record))
+    row = {"Row": Row, "FilterRow": FilterRow}[kind](**json.loads(record))
     call = row.call(row.operands())
     before = _resident("VmRSS")
     with ck.config(threads=int(threads)):

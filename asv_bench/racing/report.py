@@ -3,7 +3,7 @@
 import statistics
 from typing import NamedTuple
 
-from racing.peers import NAMES
+from racing.peers import FILTER_NAMES, NAMES
 
 
 class Target(NamedTuple):
@@ -15,12 +15,14 @@ class Target(NamedTuple):
     worst: float
 
 
+_FILTERS = ("gaussian_filter", "uniform_filter", "maximum_filter", "median_filter", "correlate")
 TARGETS = (
     Target("PreparedConv", ("conv",), "prepared", NAMES, 1.3, 0.9),
     Target("conv", ("conv",), "convkit", ("torch",), 1.5, 0.8),
     Target("gradients", ("conv_grad_input", "conv_grad_weight"), "convkit", ("torch",), 1.3, 0.9),
     Target("im2col, col2im, pad", ("im2col", "col2im", "pad"), "convkit", NAMES, 3.5, 1.0),
     Target("max_pool, avg_pool", ("max_pool", "avg_pool"), "convkit", NAMES, 3.0, 1.1),
+    Target("ndimage", _FILTERS, "convkit", FILTER_NAMES, 2.5, 0.7),
 )
 
 
@@ -87,9 +89,26 @@ def add_row(table, record):
     )
 
 
-def target_table(records):
+def filter_table(peers):
+    columns = ["row", "convkit", *peers, "vs best", "fastest peer"]
+    return Table("Filters, in ms. The ratio is the fastest peer's time over convkit's.", columns)
+
+
+def add_filter(table, record):
+    """A time from one call alone has a ~ before it."""
+    seconds, methods = record["seconds"], record["methods"]
+    best = min(methods, key=seconds.get, default=None)
+    table.add(
+        record["name"],
+        *("~" * (n in record["timed_once"]) + ms(seconds.get(n)) for n in table.columns[1:-2]),
+        f"{ratio(record, 'convkit', FILTER_NAMES):.2f}" if best else "-",
+        f"{best} {methods[best]}" if best else "-",
+    )
+
+
+def target_table(records, title="Targets"):
     columns = ["work", "against", "rows", "geo. mean", "target", "worst", "target", "result"]
-    table = Table("Targets", [*columns, "worst row"])
+    table = Table(title, [*columns, "worst row"])
     for target in TARGETS:
         found = ratios(records, target)
         if found:

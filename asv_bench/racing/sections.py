@@ -103,30 +103,37 @@ def threads(rows, settings):
     return table
 
 
-def scale(rows, settings):
-    """Ten times the pixels: time, and memory beyond the result."""
+def tenfold(what, rows, settings):
+    """Each row beside itself on ten times the cells: time, and memory beyond the result."""
     columns = ["row", "ms", "10x ms", "ratio", "scratch MiB", "10x scratch MiB", "result"]
-    table = Table("Ten times the pixels: at most 12 times as long, and no more scratch", columns)
-    for small in (
-        Row("conv 3x3", "conv", (1, 32, 160, 256), (3, 3), 32, padding=1),
-        Row("conv stride 2", "conv", (1, 32, 160, 256), (3, 3), 32, 2, 1),
-        Row("filter 9x9", "conv", (1, 1, 1024, 1024), (9, 9), 1, padding=4),
-        Row("grad weight", "conv_grad_weight", (1, 32, 160, 256), (3, 3), 32, padding=1),
-        Row("max_pool", "max_pool", (1, 32, 512, 512), (3, 3), stride=2, padding=1),
-    ):
-        large = dataclasses.replace(small, x=(*small.x[:2], 5 * small.x[2], 2 * small.x[3]))
+    table = Table(f"Ten times {what}: at most 12 times as long, and no more scratch", columns)
+    for small in rows:
+        large = dataclasses.replace(small, x=(*small.x[:-2], 5 * small.x[-2], 2 * small.x[-1]))
         pair = (small, large)
         calls = {row.x: row.call(row.operands()) for row in pair}
         short, long = timing.interleave(calls, settings.seconds).values()
         scratch = [float("nan")] * 2
         if sys.platform == "linux":
             records = (json.dumps(dataclasses.asdict(row)) for row in pair)
-            scratch = [probes.run("scratch", settings.threads, r) / 2**20 for r in records]
+            kind = type(small).__name__
+            scratch = [probes.run("scratch", settings.threads, kind, r) / 2**20 for r in records]
         # Resident memory moves in huge pages of 2 MiB, one at each end of the result.
         met = long <= 12 * short and not scratch[1] > scratch[0] + 4
         cells = (f"{long / short:.1f}", *(f"{size:.1f}" for size in scratch), verdict(met))
         table.add(small.name, ms(short), ms(long), *cells)
     return table
+
+
+def scale(rows, settings):
+    """Layers on ten times the pixels."""
+    layers = (
+        Row("conv 3x3", "conv", (1, 32, 160, 256), (3, 3), 32, padding=1),
+        Row("conv stride 2", "conv", (1, 32, 160, 256), (3, 3), 32, 2, 1),
+        Row("filter 9x9", "conv", (1, 1, 1024, 1024), (9, 9), 1, padding=4),
+        Row("grad weight", "conv_grad_weight", (1, 32, 160, 256), (3, 3), 32, padding=1),
+        Row("max_pool", "max_pool", (1, 32, 512, 512), (3, 3), stride=2, padding=1),
+    )
+    return tenfold("the pixels", layers, settings)
 
 
 def inputs(rows, settings):

@@ -11,15 +11,13 @@ def add_arguments(parser):
     add("--seconds", type=float, default=1.0, help="time spent measuring one row (default 1)")
 
 
-def chosen_rows(parser, args):
-    """The rows that the parsed `args` name. It is a usage error if there are none."""
+def chosen_rows(parser, args, rows=None):
+    """Those of `rows`, or of the workloads file, that `args` name. None is a usage error."""
     from benchmarks import workloads
 
-    rows = [
-        row
-        for row in workloads.load(args.workloads)
-        if any(fnmatch.fnmatch(row.name, pattern) for pattern in args.patterns)
-    ]
-    if not rows:
-        parser.error(f"no row of {args.workloads} matches {' or '.join(args.patterns)}")
-    return rows
+    rows = workloads.load(args.workloads) if rows is None else rows
+    chosen = [row for row in rows if any(fnmatch.fnmatch(row.name, p) for p in args.patterns)]
+    if not chosen:
+        names = ", ".join(row.name for row in rows)
+        parser.error(f"no row matches {' or '.join(args.patterns)}. The rows are {names}")
+    return chosen

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 NAMES = ("numpy", "torch", "onnxruntime", "ncnn", "opencv")
+FILTER_NAMES = ("scipy", "opencv", "diplib", "bottleneck")
 
 
 class Entry(NamedTuple):
@@ -19,8 +20,12 @@ class Entry(NamedTuple):
     call: Callable
     # Turns the call's result into a NumPy array in convkit's order. It is not timed.
     to_numpy: Callable = np.asarray
+    # How far an integer result may lie from convkit's, because the peer rounds in another way.
+    levels: int = 0
+    # The index of the results that are compared, where the peer's border is not the row's.
+    region: tuple = ()
 
 
-def load(names):
+def load(names, package="racing.peers"):
     """The modules of these peers."""
-    return {name: importlib.import_module(f"racing.peers.with_{name}") for name in names}
+    return {name: importlib.import_module(f"{package}.with_{name}") for name in names}
