@@ -1,13 +1,17 @@
 """Blur a Zarr volume that is larger than memory, on a cluster of worker processes.
 
-    python docs/examples/filter_zarr.py [VOLUME.zarr] [--output BLURRED.zarr]
+    python docs/examples/filter_zarr.py [VOLUME.zarr] [--output BLURRED.zarr] [--axes 1 2]
 
 It needs `dask[array,distributed]` and `zarr`. Without a volume it makes one that is four times the
 workers' memory, in a temporary folder. The result is kept only if you give `--output`.
+
+Of an array it blurs the last three axes. Of an OME-Zarr image it blurs the finest level along the
+space axes, and writes an image of that one level. The result is float32. Attributes are kept.
 """
 
 import argparse
-import sys
+import logging
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -17,16 +21,15 @@ import zarr
 from dask.utils import format_bytes
 from distributed import Client, LocalCluster, progress
 
-import convkit as ck
+import volumes
+from convkit import ndimage
 
 RADIUS = 2
 
 
-def blur(volume):
+def blur(array, axes):
     """A Gaussian blur. The same call serves a NumPy array, and stays lazy on a Dask array."""
-    taps = np.exp(-0.5 * np.arange(-RADIUS, RADIUS + 1) ** 2)
-    kernel = np.einsum("i,j,k->ijk", *[taps / taps.sum()] * 3).astype(np.float32)
-    return ck.correlate(volume, kernel, padding="same", padding_mode="symmetric", dtype="float32")
+    return ndimage.gaussian_filter(array, sigma=1, radius=RADIUS, axes=axes, output=np.float32)
 
 
 def checkerboard(size):
@@ -36,38 +39,38 @@ def checkerboard(size):
     return (z[:, None, None] ^ y[:, None] ^ x).astype(np.float32)
 
 
-def store(client, array, path):
-    """Compute `array` into a new Zarr array, a chunk at a time, and show progress."""
-    target = zarr.create_array(path, shape=array.shape, chunks=array.chunksize, dtype=array.dtype)
+def store(client, array, target):
+    """Compute `array` into a Zarr array, a chunk at a time, and show progress."""
     # Each task writes whole Zarr chunks, so no two need a lock.
     job = client.persist(da.store(array.rechunk(target.chunks), target, lock=False, compute=False))
     progress(job)
     client.compute(job).result()  # Raises a task's error, if there was one.
     print()
-    return target
 
 
 def seam_error(volume, blurred):
     """The largest difference from a blur in memory, in a corner that spans several chunks."""
-    corner = tuple(slice(length + 8) for length in volume.chunksize)
-    with_halo = tuple(slice(part.stop + RADIUS) for part in corner)
-    return np.abs(blur(volume[with_halo].compute())[corner] - blurred[corner]).max()
+    array, axes = volume.array, volume.axes
+    corner = tuple(slice(n + 8 if i in axes else 1) for i, n in enumerate(array.chunks))
+    with_halo = tuple(slice(part.stop + RADIUS * (i in axes)) for i, part in enumerate(corner))
+    want, got = blur(array[with_halo], axes)[corner], blurred[corner]
+    finite = np.isfinite(want)
+    return np.abs(want[finite] - got[finite]).max(initial=0)
 
 
-def open_volume(path):
-    try:
-        volume = da.from_zarr(zarr.open_array(path, mode="r"))
-    except (OSError, ValueError) as error:
-        sys.exit(f"Cannot read {path} as a Zarr array: {error}")
-    if volume.ndim != 3 or volume.dtype.kind not in "biuf" or not volume.size:
-        sys.exit(f"{path} holds {volume.dtype} {volume.shape}, but must be a real 3-D volume.")
-    return volume
+def make_volume(client, size, path):
+    print("making a volume")
+    board = checkerboard(size)
+    target = zarr.create_array(path, shape=board.shape, chunks=board.chunksize, dtype=board.dtype)
+    store(client, board, target)
+    return volumes.open_volume(path)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("volume", nargs="?", type=Path)
+    parser.add_argument("volume", nargs="?", type=Path, help="a Zarr array or an OME-Zarr image")
     parser.add_argument("--output", type=Path)
+    parser.add_argument("--axes", type=int, nargs="+", help="the axes to blur, counted from 0")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--memory", type=int, default=384, help="MiB for each worker")
     args = parser.parse_args()
@@ -75,7 +78,20 @@ def main():
         parser.error("give at least one worker, and at least 256 MiB of memory")
     if args.output and args.output.exists():
         parser.error(f"{args.output} already exists")
-    volume = open_volume(args.volume) if args.volume else None
+
+    def refuse(what, error):
+        parser.exit(2, f"{what}: {' '.join(str(error).split()) or repr(error)}\n")
+
+    def along_chosen_axes(volume):
+        try:
+            return volumes.with_axes(volume, args.axes or volume.axes)
+        except ValueError as error:
+            refuse(f"Cannot blur along --axes {' '.join(map(str, args.axes))}", error)
+
+    try:
+        volume = along_chosen_axes(volumes.open_volume(args.volume)) if args.volume else None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        refuse(f"Cannot read {args.volume} as a Zarr array or an OME-Zarr image", error)
     limit = args.memory * 2**20
 
     with (
@@ -85,6 +101,7 @@ def main():
             threads_per_worker=1,
             memory_limit=limit,
             local_directory=scratch,
+            silence_logs=logging.CRITICAL,  # A task's error is reported once, below.
             host="127.0.0.1",
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
@@ -93,14 +110,20 @@ def main():
     ):
         memory = args.workers * limit
         if volume is None:
-            print("making a volume")
-            store(client, checkerboard(4 * memory), Path(scratch, "volume.zarr"))
-            volume = open_volume(Path(scratch, "volume.zarr"))
+            volume = along_chosen_axes(make_volume(client, 4 * memory, Path(scratch, "made.zarr")))
+        source, path = da.from_zarr(volume.array), args.output or Path(scratch, "blurred.zarr")
         print(
-            f"blurring {volume.dtype} {volume.shape}: {format_bytes(volume.nbytes)}, "
-            f"{volume.nbytes / memory:.1f} times the workers' {format_bytes(memory)}"
+            f"blurring {source.dtype} {source.shape} along axes {volume.axes}: "
+            f"{format_bytes(source.nbytes)}, "
+            f"{source.nbytes / memory:.1f} times the workers' {format_bytes(memory)}"
         )
-        blurred = store(client, blur(volume), args.output or Path(scratch, "blurred.zarr"))
+        lazy = blur(source, volume.axes)
+        try:
+            blurred = volumes.create_like(volume, path, lazy.dtype)
+            store(client, lazy, blurred)
+        except Exception as error:  # Each codec has its own type for a damaged chunk.
+            shutil.rmtree(path, ignore_errors=True)  # Unwritten chunks would read as zeros.
+            refuse(f"Cannot blur {args.volume or 'the volume'} into {path}", error)
         print(f"largest difference from a blur in memory: {seam_error(volume, blurred):.1e}")
         if args.output:
             print(f"saved {args.output}")

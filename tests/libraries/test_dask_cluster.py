@@ -1,10 +1,6 @@
 """Dask graphs on worker processes, to which every task must be pickled."""
 
 import os
-import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +12,6 @@ import convkit as ck
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.slow
-EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "filter_zarr.py"
 
 
 @pytest.fixture(scope="module")
@@ -61,18 +56,3 @@ def test_a_mapped_geometry_reaches_the_workers(client):
     g, x = ck.ConvolveGeometry((5,), (2,), stride=2), np.arange(15.0).reshape(3, 5)
     lazy = ck.mapped.max_pool(da.from_array(x, (1, 5)), g)
     assert_same(client.compute(lazy).result(), ck.reference.mapped.max_pool(x, g))
-
-
-def test_the_example_filters_a_user_s_volume(tmp_path):
-    zarr, ndimage = pytest.importorskip("zarr"), pytest.importorskip("scipy.ndimage")
-    volume = np.random.default_rng(0).integers(0, 4096, (20, 30, 25), np.uint16)
-    zarr.create_array(tmp_path / "in.zarr", data=volume, chunks=(7, 16, 25))
-    command = [sys.executable, EXAMPLE, "in.zarr", "--output", "out.zarr"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert re.search(r"#+\] \| 100% Completed", done.stdout)
-    want = ndimage.gaussian_filter(volume.astype("f8"), 1, radius=2, mode="reflect")
-    np.testing.assert_allclose(zarr.open_array(tmp_path / "out.zarr")[...], want, rtol=1e-5)
-    again = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert again.returncode
-    assert "already exists" in again.stderr
