@@ -10,7 +10,7 @@ from convkit._backends.operations import Operation, Split
 
 _GRAPHS: dict[Split, Callable[..., Array]] = {
     Split.PADDING: forward.pad,
-    Split.WINDOWS: forward.pool,
+    Split.WINDOWS: forward.windows,
     Split.COLUMNS: forward.im2col,
     Split.GROUPS: forward.conv,
     Split.LOCAL_GROUPS: forward.conv,

@@ -12,7 +12,7 @@ from convkit._backends.dask.graph import Block
 from convkit._backends.dask.pieces import Piece, forward_pieces, spans
 from convkit._backends.dask.tasks import WindowCall, arranged, local_geometry, with_leading_axes
 from convkit._backends.operations import Split
-from convkit._backends.specs import ConvSpec, Im2colSpec, PadSpec, PoolSpec
+from convkit._backends.specs import ConvSpec, FilterSpec, Im2colSpec, PadSpec, PoolSpec
 from convkit.geometry._axis import Axis
 
 
@@ -24,8 +24,10 @@ def pad(builder: GraphBuilder[PadSpec], x: Array) -> Array:
     def block_at(index: Shape) -> Block:
         chosen = picked(pieces, index)
         pads = tuple(piece.pads for piece in chosen)
-        call = builder.call([len(piece.result) for piece in chosen], pads=pads, mode="constant")
-        return WindowCall(call, 0, 0, axes, chosen, spec.mode), [[p.reads for p in chosen]]
+        call = builder.call([len(piece.result) for piece in chosen], pads=pads)
+        return WindowCall(call, 0, 0, axes, chosen, [spec.mode] * x.ndim), [
+            [p.reads for p in chosen]
+        ]
 
     return builder.build([x], [[piece.result for piece in axis] for axis in pieces], block_at)
 
@@ -35,11 +37,12 @@ class _ForwardInput:
 
     def __init__(self, builder: GraphBuilder[Any], x: Array) -> None:
         self.builder, self.spec = builder, builder.spec
-        self.mode = getattr(self.spec, "mode", "constant")
+        mode = getattr(self.spec, "mode", "constant")
+        self.modes = getattr(self.spec, "modes", None) or (mode,) * self.spec.geometry.ndim
         batch, self.channel_chunks, spatial = taken_apart(self.spec, x.chunks)
         self.batch = [spans(chunks) for chunks in batch]
-        axes = zip(self.spec.geometry._axes, spatial)
-        self.pieces = [forward_pieces(a, chunks, self.mode) for a, chunks in axes]
+        axes = zip(self.spec.geometry._axes, spatial, self.modes)
+        self.pieces = [forward_pieces(*axis) for axis in axes]
         self.windows = [[piece.result for piece in axis] for axis in self.pieces]
 
     def block(
@@ -51,18 +54,7 @@ class _ForwardInput:
     ) -> tuple[WindowCall, Any]:
         """The call for a block of `shape`, and what it reads of the input."""
         spec, (batch, channels, pieces) = self.spec, region
-        local, zeros = pieces, None
-        if getattr(spec, "count_include_pad", False) and any(p.overhang for p in pieces):
-            # The padding counts and the overhang does not: make the first into input cells.
-            zeros = [(p.pads[0], p.pads[1] - p.overhang) for p in pieces]
-            local = [
-                p._replace(size=p.size + sum(z), pads=(0, p.overhang))
-                for p, z in zip(pieces, zeros)
-            ]
-            changes["count_include_pad"] = False
-        if self.mode != "constant":
-            changes["mode"] = "constant"
-        g = local_geometry(spec.geometry, local)
+        g = local_geometry(spec.geometry, pieces)
         call = self.builder.call(
             shape,
             geometry=g,
@@ -75,12 +67,12 @@ class _ForwardInput:
         indices = getattr(spec, "indices", False)
         axes = spec.geometry._axes
         return (
-            WindowCall(call, position, first_axis, axes, pieces, self.mode, zeros, indices),
+            WindowCall(call, position, first_axis, axes, pieces, self.modes, indices),
             arranged(spec, batch, channels, [piece.reads for piece in pieces]),
         )
 
 
-def pool(builder: GraphBuilder[PoolSpec], x: Array) -> Array:
+def windows(builder: GraphBuilder[FilterSpec | PoolSpec], x: Array, *weights: Array) -> Array:
     spec, image = builder.spec, _ForwardInput(builder, x)
     channels = spans(image.channel_chunks)
     parts = arranged(spec, image.batch, channels, image.windows)
@@ -89,9 +81,9 @@ def pool(builder: GraphBuilder[PoolSpec], x: Array) -> Array:
         b, c, s = taken_apart(spec, index)
         region = picked(image.batch, b), channels[c], picked(image.pieces, s)
         call, reads = image.block(lengths(picked(parts, index)), region)
-        return call, [reads]
+        return call, [reads, *([None] * getattr(w, "ndim", 0) for w in weights)]
 
-    return builder.build([x], parts, block_at)
+    return builder.build([x, *weights], parts, block_at)
 
 
 def im2col(builder: GraphBuilder[Im2colSpec], x: Array) -> Array:

@@ -83,9 +83,9 @@ def _forward_piece(a: Axis, windows: range, mode: str) -> Piece:
     stop = (windows.stop - 1) * a.stride + a.span if windows else start
     low, count = max(a.low, 0), len(a.kept)
     inside = a.kept[_clip(start - low, 0, count) : _clip(stop - low, 0, count)]
-    before = _clip(low - start, 0, stop - start)
+    overhang = _clip(stop - a.padded, 0, stop - start)
+    before = _clip(low - start, 0, stop - start - overhang)
     after = stop - start - before - len(inside)
-    overhang = _clip(stop - a.padded, 0, after)
     if mode == "constant" or before + after == overhang:
         return Piece(windows, _merged([inside]), len(inside), (before, after), overhang)
     reads = [inside]

@@ -23,13 +23,18 @@ def arranged(spec: ImageSpec, batch: Sequence[Any], channel: Any, spatial: Seque
 
 
 def local_geometry(g: Geometry, pieces: Sequence[Piece]) -> Geometry:
-    return Geometry(
+    local = Geometry(
         [piece.size for piece in pieces],
         g.kernel_size,
         stride=g.stride,
         padding=[piece.pads for piece in pieces],
         dilation=g.dilation,
     )
+    if any(piece.overhang for piece in pieces):
+        # The rule of `ceil_mode` might drop a window that the whole array has.
+        axes = tuple(a._replace(high=a.high - p.overhang) for a, p in zip(local._axes, pieces))
+        vars(local).update(ceil_mode=True, pads=tuple((a.low, a.high) for a in axes), _axes=axes)
+    return local
 
 
 @dataclass(frozen=True)
@@ -56,19 +61,14 @@ class WindowCall:
     first_axis: int  # of the spatial axes
     axes: Sequence[Axis]
     pieces: Sequence[Piece]
-    mode: str
-    zeros: Sequence[tuple[int, int]] | None = None  # padding that must count as input
+    modes: Sequence[str]
     global_indices: bool = False
 
     def __call__(self, *blocks: Array) -> Any:
         x = blocks[self.position]
         for axis, (a, piece) in enumerate(zip(self.axes, self.pieces), self.first_axis):
             if piece.folded is not None:
-                x = x.take(piece.fold_table(a, self.mode), axis)
-        if self.zeros is not None:
-            widths = [(0, 0)] * x.ndim
-            widths[self.first_axis : self.first_axis + len(self.zeros)] = self.zeros
-            x = np.pad(x, widths)
+                x = x.take(piece.fold_table(a, self.modes[axis - self.first_axis]), axis)
         result = self.call(*blocks[: self.position], x, *blocks[self.position + 1 :])
         return (result[0], self._in_plane(result[1])) if self.global_indices else result
 
