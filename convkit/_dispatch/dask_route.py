@@ -12,6 +12,7 @@ from dask.system import CPU_COUNT
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import NDArray, as_numpy
 from convkit._backends.dask import Graphs
+from convkit._backends.dask.regions import Expanded
 from convkit._backends.operations import OPERATIONS
 from convkit._backends.specs import Spec
 from convkit._config import chosen_threads
@@ -40,8 +41,11 @@ def _runner(blocks: int) -> Callable[..., Any]:
 
 class _DaskRoute(Route):
     def reshape(self, array: Array, shape: Shape) -> Array:
+        """Only operands need it: a graph gives its result the final shape."""
         if not isinstance(array, da.Array) or array.shape == shape:
             return super().reshape(array, shape)
+        if expanded := Expanded.of(array, shape):
+            return expanded
         if 0 in shape:
             return da.empty_like(array, shape=shape, chunks=-1)
         # Dask's reshape mishandles empty chunks and may rechunk for axes of one cell, so those

@@ -1,23 +1,51 @@
-"""What the graphs of all functions share: names, weights, and how an image's axes are cut."""
+"""A Dask array whose every block is one call on regions of other arrays."""
 
 import dataclasses
-import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
+import dask
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+from dask.utils import parse_bytes
 
 from convkit._args.basic import Array, Shape
-from convkit._backends.dask import graph
-from convkit._backends.dask.pieces import between
-from convkit._backends.dask.tasks import Apply, Call
+from convkit._backends.dask.cuts import Cuts, fit, merged_axes
+from convkit._backends.dask.layer import BlockLayer, Grid, Source
+from convkit._backends.dask.regions import Expanded, Read
+from convkit._backends.dask.tasks import Apply, Call, Problem
 from convkit._backends.operations import Operation
-from convkit._backends.specs import ConvSpec, ImageSpec, Spec
+from convkit._backends.specs import Spec
 
 S = TypeVar("S", bound=Spec)
+
+# Whole weights of up to so many bytes travel in each task, and not as a key that all share.
+_SMALL_WEIGHTS = 1 << 13
+
+
+def _operand(given: Array, reads: Sequence[Read]) -> tuple[Source | Array, Array]:
+    """An operand as a `Grid` has it, and the Dask array that it stands for, if any."""
+    if given is None:
+        return None, None
+    reads = [*reads, *[None] * (given.ndim - len(reads))]
+    if not isinstance(given, da.Array | Expanded):
+        given = given.copy()  # The owner of weights may change them before the graph runs.
+        if given.nbytes <= _SMALL_WEIGHTS and not any(reads):
+            return given, None
+        given = da.from_array(given, chunks=-1)
+    if not isinstance(given, Expanded):
+        given = Expanded(given, given.shape, tuple(range(given.ndim)))
+    return Source(given.array.name, given.array.dtype, given.chunks, given.own, reads), given.array
+
+
+def _most_bytes(data: Sequence[Array]) -> int:
+    """What a chunk of the result may hold."""
+    largest = max(math.prod(array.chunksize) * array.itemsize for array in data)
+    return max(largest, parse_bytes(dask.config.get("array.chunk-size")))
 
 
 class GraphBuilder(Generic[S]):
@@ -29,58 +57,40 @@ class GraphBuilder(Generic[S]):
 
     def build(
         self,
-        operands: Sequence[Array],
-        parts: Sequence[Sequence[range]],
-        block_at: Callable[[Shape], graph.Block],
+        axes: Sequence[Cuts],
+        operands: Sequence[tuple[Array, Sequence[Read]]],
+        changes: Callable[[S, Problem], dict[str, Any]],
+        *,
+        image: int = 0,
+        final_shape: Shape | None = None,
     ) -> Array:
-        self.apply = self.runner(math.prod(map(len, parts)))
-        # Weights are copied now: their owner may change them before the graph runs.
-        arrays = [
-            a if a is None or isinstance(a, da.Array) else da.from_array(a.copy(), chunks=-1)
-            for a in operands
-        ]
-        name = f"{self.operation.name}-{tokenize(self.spec, self.apply, arrays)}"
-        dtypes = [self.spec.dtype, *[np.dtype(np.int64)] * getattr(self.spec, "indices", False)]
-        return graph.build(name, arrays, parts, dtypes, block_at)
+        """The result, or the pair of values and indices, already in its final shape.
 
-    def call(self, shape: Sequence[int], **changes: Any) -> Call:
-        """One block's call, for use in `block_at`."""
-        return Call(self.apply, self.operation.name, self.spec, {"shape": tuple(shape), **changes})
+        Each operand comes with what a block reads on its first axes; the rest are read whole.
+        `changes` and `image` are those of `Call`.
+        """
+        spec, final = self.spec, self.spec.final_shape if final_shape is None else final_shape
+        sources, found = zip(*(_operand(*operand) for operand in operands))
+        arrays = [array for array in found if array is not None]
+        dtypes = [spec.dtype, *[np.dtype(np.int64)] * getattr(spec, "indices", False)]
+        shape = tuple(sum(map(axis.length, axis.parts)) for axis in axes)
+        if 0 in final and shape != final:
+            empty = [da.empty_like(arrays[0], dtype, shape=final, chunks=-1) for dtype in dtypes]
+            return tuple(empty) if len(empty) > 1 else empty[0]
 
-
-def taken_apart(spec: ImageSpec, items: Sequence[Any]) -> tuple[Any, Any, Any]:
-    """The batch, channel and spatial items of an image's axes."""
-    n = len(spec.batch)
-    if spec.channels_last:
-        return items[:n], items[-1], items[n:-1]
-    return items[:n], items[n], items[n + 1 :]
-
-
-def picked(parts: Sequence[Sequence[Any]], index: Sequence[int]) -> list[Any]:
-    return [axis[i] for axis, i in zip(parts, index)]
-
-
-def lengths(parts: Sequence[range]) -> Shape:
-    return tuple(map(len, parts))
-
-
-class Groups(NamedTuple):
-    """Whole groups of a convolution: their channels on each side."""
-
-    number: int
-    channels: range
-    filters: range
-
-
-def group_parts(spec: ConvSpec, chunks: Sequence[int]) -> list[Groups]:
-    """Follow the `chunks` of either channel axis as nearly as whole groups can."""
-    channels, filters = spec.channels // spec.groups, spec.filters // spec.groups
-    edges = (edge * spec.groups // max(sum(chunks), 1) for edge in itertools.accumulate(chunks))
-    return [
-        Groups(
-            len(part),
-            range(part.start * channels, part.stop * channels),
-            range(part.start * filters, part.stop * filters),
+        merged, limit = merged_axes(shape, final), _most_bytes(arrays[: len(self.operation.data)])
+        fit(axes, merged, limit // max(1, *(dtype.itemsize for dtype in dtypes)))
+        apply = self.runner(math.prod(len(axis.parts) for axis in axes))
+        inputs = [source if array is None else array for source, array in zip(sources, found)]
+        name = f"{self.operation.name}-{tokenize(spec, apply, limit, inputs)}"
+        call = Call(name, apply, self.operation.name, spec, changes, image)
+        grid = Grid(name, call, axes, merged, sources)
+        graph = HighLevelGraph.from_collections(name, BlockLayer(grid), dependencies=arrays)
+        metas = [np.empty_like(arrays[0]._meta, dtype, shape=(0,) * len(final)) for dtype in dtypes]
+        result = da.Array(graph, name, grid.chunks(), meta=metas[0])
+        if len(metas) == 1:
+            return result
+        return tuple(
+            result.map_blocks(operator.getitem, position, dtype=meta.dtype, meta=meta)
+            for position, meta in enumerate(metas)
         )
-        for part in between(edges, spec.groups)
-    ]

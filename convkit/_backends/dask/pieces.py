@@ -1,6 +1,5 @@
-"""How one axis of a result is chunked, and which cells of the source each chunk needs."""
+"""The axes that windows slide along: which cells a chunk reads, and how it pads them."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -8,60 +7,62 @@ import numpy as np
 
 from convkit._args.basic import ceil_div
 from convkit._args.dtypes import NDArray
+from convkit._backends.dask.cuts import Cuts, between, clip, spans
 from convkit.geometry._axis import Axis, fold_indices
 
 # Wide padding lengthens the end chunks. One that grows past twice the usual length, and past
-# _SHORT, is split, but into few parts: the graph must not grow with the padding.
+# _SHORT, is split, but into few parts, so that the graph grows only when their size demands it.
 _SHORT = 256
 _MOST_PARTS = 8
-
-
-class Piece(NamedTuple):
-    """The cells `result` of one axis, which come from `reads` of the source, joined.
-
-    A block is then a small problem of its own, on `size` cells with constant `pads`. Where
-    another mode pads, `folded` gives the positions of the padded axis to copy the cells into.
-    """
-
-    result: range
-    reads: tuple[range, ...]
-    size: int
-    pads: tuple[int, int]
-    overhang: int = 0  # how much of the high pad lies past the padded axis
-    folded: range | None = None
-
-    def fold_table(self, a: Axis, mode: str) -> NDArray:
-        """For each position in `folded`, the cell of the joined `reads` that it copies."""
-        assert self.folded is not None
-        cells = _sources(self.folded, a, mode)
-        starts = np.array([part.start for part in self.reads])
-        offsets = np.cumsum([0, *map(len, self.reads)])
-        part = np.searchsorted(starts, cells, side="right") - 1
-        return cells - starts[part] + offsets[part]
 
 
 def _sources(positions: range, a: Axis, mode: str) -> NDArray:
     return fold_indices(np.arange(positions.start, positions.stop), a.size, a.low, a.high, mode)
 
 
-def _clip(value: int, low: int, high: int) -> int:
-    return max(low, min(value, high))
+class Fold(NamedTuple):
+    """`positions` of a padded axis, to be copied from the cells `reads`, joined."""
+
+    axis: Axis
+    mode: str
+    positions: range
+    reads: tuple[range, ...]
+
+    def table(self) -> NDArray:
+        cells = _sources(self.positions, self.axis, self.mode)
+        starts = np.array([part.start for part in self.reads])
+        offsets = np.cumsum([0, *map(len, self.reads)])
+        part = np.searchsorted(starts, cells, side="right") - 1
+        return cells - starts[part] + offsets[part]
 
 
-def between(edges: Iterable[int], length: int) -> list[range]:
-    """Cut `length` cells at `edges`. No part is empty, unless the axis is."""
-    cuts = sorted({0, length, *(_clip(edge, 0, length) for edge in edges)})
-    return [range(*pair) for pair in itertools.pairwise(cuts)] or [range(0)]
+class Piece(NamedTuple):
+    """One axis of a block, as a small problem of its own: `size` cells, in the call's mode.
+
+    Blocks that pose the same problem have equal pieces, wherever they lie.
+    """
+
+    size: int
+    pads: tuple[int, int]
+    overhang: int = 0  # how far the last window passes the high pad
+    fold: Fold | None = None  # makes the cells, where no pads could
+    origin: int = 0  # of the cells in the whole axis, if the result holds positions
 
 
-def spans(chunks: Sequence[int]) -> list[range]:
-    """The cells of each chunk."""
-    return between(itertools.accumulate(chunks), sum(chunks))
+class Sliding(Cuts):
+    """A spatial axis. `beneath` gives what a part reads of the operand that is not weights."""
+
+    def resolve(self, part: range) -> tuple[tuple[range, ...], Piece]:
+        raise NotImplementedError
+
+    def beneath(self, part: range) -> tuple[range, ...]:
+        return self.resolve(part)[0]
 
 
 def _limited(parts: list[range], usual: int) -> Iterable[range]:
+    longest = max(2 * usual, _SHORT)
     for part in parts:
-        if len(part) <= max(2 * usual, _SHORT):
+        if len(part) <= longest:
             yield part
         else:
             step = max(usual, ceil_div(len(part), _MOST_PARTS))
@@ -75,50 +76,70 @@ def _merged(parts: Iterable[range]) -> tuple[range, ...]:
             merged[-1] = range(merged[-1].start, max(merged[-1].stop, part.stop))
         else:
             merged.append(part)
-    return tuple(merged) or (range(0),)
+    return tuple(merged)
 
 
-def _forward_piece(a: Axis, windows: range, mode: str) -> Piece:
-    start = windows.start * a.stride
-    stop = (windows.stop - 1) * a.stride + a.span if windows else start
-    low, count = max(a.low, 0), len(a.kept)
-    inside = a.kept[_clip(start - low, 0, count) : _clip(stop - low, 0, count)]
-    overhang = _clip(stop - a.padded, 0, stop - start)
-    before = _clip(low - start, 0, stop - start - overhang)
-    after = stop - start - before - len(inside)
-    if mode == "constant" or before + after == overhang:
-        return Piece(windows, _merged([inside]), len(inside), (before, after), overhang)
-    reads = [inside]
-    for border in (range(start, start + before), range(stop - after, stop - overhang)):
-        # Every mode repeats itself within twice the input's length.
-        cells = _sources(border[: 2 * count], a, mode)
-        reads.append(range(cells.min(), cells.max() + 1) if border else border)
-    folded = range(start, stop - overhang)
-    return Piece(windows, _merged(reads), len(folded), (0, overhang), overhang, folded)
+def _pads_itself(mode: str, width: int, cells: int, of: int) -> bool:
+    """Whether `cells` at the end of an axis `of` more give the same `width` of padding."""
+    if mode == "constant" or width == 0 or cells == of:
+        return True
+    if mode == "edge":
+        return cells > 0
+    return mode != "wrap" and width + (mode == "reflect") <= cells
 
 
-def forward_pieces(a: Axis, chunks: Sequence[int], mode: str) -> list[Piece]:
-    """Give each window to the chunk under its centre, so that "same" keeps the chunks."""
-    shift = a.low - (a.span - 1) // 2
-    edges = [ceil_div(part.start + shift, a.stride) for part in spans(chunks)[1:]]
-    parts = between(edges, a.windows)
-    if edges:
-        parts = list(_limited(parts, ceil_div(max(chunks), a.stride)))
-    return [_forward_piece(a, windows, mode) for windows in parts]
+class Windows(Sliding):
+    """Each window goes to the chunk under its centre, so that "same" keeps the chunks."""
+
+    def __init__(self, a: Axis, chunks: Sequence[int], mode: str, *, placed: bool = False) -> None:
+        shift = a.low - (a.span - 1) // 2
+        edges = [ceil_div(part.start + shift, a.stride) for part in spans(chunks)[1:]]
+        parts = between(edges, a.windows)
+        super().__init__(list(_limited(parts, ceil_div(max(chunks), a.stride))) if edges else parts)
+        self.axis, self.mode, self.placed = a, mode, placed
+
+    def resolve(self, part: range) -> tuple[tuple[range, ...], Piece]:
+        a, kept = self.axis, self.axis.kept
+        start = part.start * a.stride
+        stop = (part.stop - 1) * a.stride + a.span if part else start
+        overhang = clip(stop - a.padded, 0, stop - start)
+        stop -= overhang
+        low, count = max(a.low, 0), len(kept)
+        inside = kept[clip(start - low, 0, count) : clip(stop - low, 0, count)]
+        before = clip(low - start, 0, stop - start)
+        after = stop - start - before - len(inside)
+        if _pads_itself(self.mode, max(before, after), len(inside), count):
+            origin = inside.start * self.placed
+            return (inside,), Piece(len(inside), (before, after), overhang, None, origin)
+        piece = Piece(stop - start, (0, 0), overhang)
+        if self.mode == "wrap" and inside and max(before, after) <= count:
+            return (kept[count - before :], inside, kept[:after]), piece
+        reads = [inside]
+        for border in filter(None, (range(start, start + before), range(stop - after, stop))):
+            # Every mode repeats itself within twice the input's length.
+            cells = _sources(border[: 2 * count], a, self.mode)
+            reads.append(range(cells.min(), cells.max() + 1))
+        fold = Fold(a, self.mode, range(start, stop), _merged(reads))
+        return fold.reads, piece._replace(fold=fold)
 
 
-def adjoint_pieces(a: Axis, chunks: Sequence[int]) -> list[Piece]:
-    """Cut the image where the `chunks` of its windows start; each part reads the windows over it.
+class Covered(Sliding):
+    """An image, cut where the `chunks` of its windows start. A part reads the windows over it.
 
     The padding must be constant, and no overhang may lie on cells that `high` crops.
     """
-    shift = a.low - max(a.span - a.stride, 0) // 2
-    pieces = []
-    for cells in between((part.start * a.stride - shift for part in spans(chunks)[1:]), a.size):
+
+    def __init__(self, a: Axis, chunks: Sequence[int]) -> None:
+        shift = a.low - max(a.span - a.stride, 0) // 2
+        edges = (part.start * a.stride - shift for part in spans(chunks)[1:])
+        super().__init__(between(edges, a.size))
+        self.axis = a
+
+    def resolve(self, part: range) -> tuple[tuple[range, ...], Piece]:
+        a = self.axis
         # A part that no window touches takes the nearest one, which its pads then keep clear.
-        first = _clip(ceil_div(cells.start + a.low - a.span + 1, a.stride), 0, a.windows - 1)
-        last = _clip((cells.stop - 1 + a.low) // a.stride, first, a.windows - 1)
-        low = cells.start + a.low - first * a.stride
-        high = (last - first) * a.stride + a.span - low - len(cells)
-        pieces.append(Piece(cells, (range(first, last + 1),), len(cells), (low, high)))
-    return pieces
+        first = clip(ceil_div(part.start + a.low - a.span + 1, a.stride), 0, a.windows - 1)
+        last = clip((part.stop - 1 + a.low) // a.stride, first, a.windows - 1)
+        low = part.start + a.low - first * a.stride
+        high = (last - first) * a.stride + a.span - low - len(part)
+        return (range(first, last + 1),), Piece(len(part), (low, high))

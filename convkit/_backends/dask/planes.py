@@ -1,12 +1,13 @@
 """Graphs that follow the chunks of the batch and channels only, and need each plane whole."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from convkit._args.basic import Array, Shape
-from convkit._backends.dask.builder import GraphBuilder, lengths, picked, taken_apart
-from convkit._backends.dask.graph import Block
-from convkit._backends.dask.pieces import spans
-from convkit._backends.dask.tasks import arranged
+from convkit._backends.dask.builder import GraphBuilder
+from convkit._backends.dask.cuts import following, spans, whole
+from convkit._backends.dask.images import arranged, image_fields, taken_apart
+from convkit._backends.dask.tasks import Problem
 from convkit._backends.specs import ImageSpec, MappedSpec, Spec, UnpoolSpec
 
 
@@ -20,41 +21,45 @@ def check_whole(subject: str, chunks: Sequence[Shape]) -> None:
         )
 
 
+def _plane_changes(spec: ImageSpec, problem: Problem) -> dict[str, Any]:
+    batch, channels, _ = taken_apart(spec, problem.shape)
+    plane = taken_apart(spec, spec.image_shape)[2]
+    fields = image_fields(spec, arranged(spec, batch, channels, plane))
+    if isinstance(spec, UnpoolSpec):
+        fields["pooled_shape"] = problem.operands[0]
+    return fields
+
+
 def planewise(builder: GraphBuilder[ImageSpec], *images: Array) -> Array:
     spec = builder.spec
     for image in images:
         check_whole(builder.operation.name, taken_apart(spec, image.chunks)[2])
-    batch, channels, _ = taken_apart(spec, [spans(chunks) for chunks in images[0].chunks])
-    parts = arranged(spec, batch, channels, [[range(n)] for n in taken_apart(spec, spec.shape)[2]])
+    batch, channels, _ = taken_apart(spec, following(images[0].chunks))
+    plane = list(map(whole, taken_apart(spec, spec.shape)[2]))
+    reads = arranged(spec, [axis.cells for axis in batch], channels.cells, [None] * len(plane))
+    axes = arranged(spec, batch, channels, plane)
+    return builder.build(axes, [(image, reads) for image in images], _plane_changes)
 
-    def block_at(index: Shape) -> Block:
-        b, c, s = taken_apart(spec, picked(parts, index))
 
-        def local(shape: Shape) -> Shape:
-            return arranged(spec, lengths(b), len(c), taken_apart(spec, shape)[2])
-
-        shapes = {"pooled_shape": local(spec.pooled_shape)} if isinstance(spec, UnpoolSpec) else {}
-        shapes.update(image_shape=local(spec.image_shape), batch=lengths(b))
-        call = builder.call(local(spec.shape), channels=len(c), **shapes)
-        return call, [arranged(spec, b, c, [None] * len(s))] * len(images)
-
-    return builder.build(images, parts, block_at)
+def _batch_changes(spec: MappedSpec, problem: Problem) -> dict[str, Any]:
+    return {"batch": problem.shape[: len(spec.batch)]}
 
 
 def batchwise(builder: GraphBuilder[MappedSpec], *operands: Array) -> Array:
     spec, n = builder.spec, len(builder.spec.batch)
-    images = operands[: len(builder.operation.data)]
+    images, weights = (
+        operands[: len(builder.operation.data)],
+        operands[len(builder.operation.data) :],
+    )
     for image in images:
         check_whole(builder.operation.name, image.chunks[n:])
-    parts = [*map(spans, images[0].chunks[:n]), *([range(m)] for m in spec.shape[n:])]
-
-    def block_at(index: Shape) -> Block:
-        region = picked(parts, index)
-        reads = [[*region[:n], *[None] * (image.ndim - n)] for image in images]
-        weights = [[None] * w.ndim for w in operands[len(images) :]]
-        return builder.call(lengths(region), batch=lengths(region[:n])), reads + weights
-
-    return builder.build(operands, parts, block_at)
+    batch = following(images[0].chunks[:n])
+    reads = [axis.cells for axis in batch]
+    return builder.build(
+        [*batch, *map(whole, spec.shape[n:])],
+        [*((image, reads) for image in images), *((w, []) for w in weights)],
+        _batch_changes,
+    )
 
 
 def refuse(builder: GraphBuilder[Spec], *operands: Array) -> Array:
