@@ -223,6 +223,11 @@ class _Library(NamedLibrary):
     def order_key(self, array: Array, dtype: DType) -> Array:
         return array ^ -(2**63) if dtype == np.uint64 else array.detach()
 
+    def sort(self, array: Array, dtype: DType) -> Array:
+        if dtype == np.uint64:  # The key is its own inverse.
+            return self.order_key(self.order_key(array, dtype).sort().values, dtype)
+        return array.sort().values
+
     def take(self, array: Array, cells: Array, axis: int) -> Array:
         # On a single axis, index_select lacks the wide unsigned types and the 8-bit floats.
         return array.unsqueeze(-1).index_select(axis, cells).squeeze(-1)
@@ -240,6 +245,10 @@ class _Library(NamedLibrary):
 
     def detach(self, array: Array) -> Array:
         return array.detach()
+
+    def is_known_finite(self, array: Array) -> bool:
+        readable = type(array) in _PLAIN and array.is_cpu and self.is_concrete(array)
+        return readable and bool(array.isfinite().all())
 
     def is_concrete(self, array: Array) -> bool:
         return not (array.is_meta or _is_transformed())

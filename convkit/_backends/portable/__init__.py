@@ -5,7 +5,7 @@ from typing import Any
 
 from convkit._args.basic import Array
 from convkit._backends.operations import Operation
-from convkit._backends.portable import convolution, lowering, mapped, pooling
+from convkit._backends.portable import convolution, filters, lowering, mapped, pooling, statistics
 from convkit._backends.portable.library import Library
 from convkit._backends.specs import Spec
 
@@ -40,6 +40,10 @@ class Portable:
     conv_transpose = _method(convolution.conv_transpose)
     conv_grad_weight = _method(convolution.conv_grad_weight)
     local_conv = _method(convolution.local_conv)
+    correlate = _method(filters.correlate)
+    correlate_separable = _method(filters.correlate_separable)
+    var_pool = _method(statistics.var_pool)
+    quantile_pool = _method(statistics.quantile_pool)
     lp_pool = _method(pooling.lp_pool)
     max_pool = adaptive_max_pool = mapped_max_pool = _method(pooling.max_pool)
     min_pool = _method(pooling.min_pool)

@@ -3,9 +3,10 @@
 A window's sum, norm and first extreme can all be taken an axis at a time, last axis first.
 """
 
+import functools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,6 +19,19 @@ from convkit.geometry._axis import Axis
 from convkit.geometry._mapped_axis import MappedAxis
 
 
+class Stage(Protocol):
+    """One step in reducing windows, over the axes from `axis` that it spans."""
+
+    @property
+    def axis(self) -> int: ...
+
+    def members(self, lib: Library, x: Array, fill: NDArray | None = None) -> Iterator[Array]:
+        """The windows' cells, a few taps at a time, which lie along `axis - 1`.
+
+        `fill`, or zero, follows the end of a short window.
+        """
+
+
 class Bins(NamedTuple):
     """Bin j holds `counts[j]` cells of `axis`, `step` apart, from `first[j]` on."""
 
@@ -27,19 +41,37 @@ class Bins(NamedTuple):
     counts: NDArray
     step: int
 
-    def tables(self, x: Array, *, repeat_last: bool = False) -> Iterator[NDArray]:
-        """The cell of each (tap, bin), a few taps at a time, sized for reading `x`.
+    @property
+    def taps(self) -> int:
+        return max(int(self.counts.max()), 1)
+
+    def part(self, start: int, count: int) -> "Bins":
+        chosen = slice(start, start + count)
+        return self._replace(first=self.first[chosen], counts=self.counts[chosen])
+
+    def table(self, taps: range | None = None, *, repeat_last: bool = False) -> NDArray:
+        """The cell of each (tap, bin).
 
         A tap past the end of its bin is -1, or with `repeat_last` the bin's last cell.
         """
-        taps, size = max(int(self.counts.max()), 1), 1
-        if taps > cells.FEW_TAPS:
+        tap = np.array(taps or range(self.taps))[:, None]
+        table = self.first + np.minimum(tap, np.maximum(self.counts - 1, 0)) * self.step
+        return table if repeat_last else np.where(tap < self.counts, table, -1)
+
+    def tables(self, lib: Library, x: Array, *, repeat_last: bool = False) -> Iterator[NDArray]:
+        """`table`, a few taps at a time, sized for reading `x`."""
+        taps, size = range(self.taps), 1
+        if len(taps) > cells.FEW_TAPS:
             cells_per_tap = math.prod(cells.resized(x.shape, self.axis, self.first.size))
-            size = cells.taps_per_subkernel(taps, cells_per_tap)
-        for start in range(0, taps, size):
-            tap = np.arange(start, min(start + size, taps))[:, None]
-            table = self.first + np.minimum(tap, np.maximum(self.counts - 1, 0)) * self.step
-            yield table if repeat_last else np.where(tap < self.counts, table, -1)
+            size = cells.taps_per_subkernel(len(taps), cells_per_tap, lib.traces)
+        for start in taps[::size]:
+            yield self.table(taps[start : start + size], repeat_last=repeat_last)
+
+    def members(self, lib: Library, x: Array, fill: NDArray | None = None) -> Iterator[Array]:
+        if self.counts.min() < self.taps:
+            x = cells.surround(lib, x, self.axis, 0, 1, None if fill is None else (fill, fill))
+        for table in self.tables(lib, x):
+            yield gather(lib, x, self.axis, np.where(table < 0, self.size, table))
 
 
 def window_bins(a: Axis, axis: int) -> Bins:
@@ -61,41 +93,30 @@ def mapped_bins(a: MappedAxis, axis: int) -> Bins:
     return Bins(axis, a.size, np.where(counts > 0, first, 0), counts, a.dilation)
 
 
-def _sum_taps(lib: Library, taps: Array, axis: int) -> Array:
+def sum_taps(lib: Library, taps: Array, axis: int) -> Array:
     if taps.shape[axis - 1] == 1:
         return lib.xp.squeeze(taps, axis=axis - 1)
     return lib.xp.sum(cells.move_axis(lib, taps, axis - 1, -1), axis=-1, dtype=taps.dtype)
 
 
-def _members(lib: Library, x: Array, bins: Bins) -> Iterator[Array]:
-    """(taps, bins) in place of the axis, a few taps at a time. Zeros follow a bin's end."""
-    if bins.counts.min() < max(bins.counts.max(), 1):
-        x = cells.surround(lib, x, bins.axis, 0, 1)
-    for table in bins.tables(x):
-        yield gather(lib, x, bins.axis, np.where(table < 0, bins.size, table))
+def total(lib: Library, x: Array, stage: Stage) -> Array:
+    """The sum of each window."""
+    return cells.sum_all(sum_taps(lib, taps, stage.axis) for taps in stage.members(lib, x))
 
 
-def total(lib: Library, x: Array, bins: Bins) -> Array:
-    """The sum of each bin."""
-    result = None
-    for taps in _members(lib, x, bins):
-        term = _sum_taps(lib, taps, bins.axis)
-        result = term if result is None else result + term
-    return result
+def largest(lib: Library, x: Array, stage: Stage, fill: NDArray | None = None) -> Array:
+    """The maximum of each window, as a single tap, with no gradient."""
+    members = stage.members(lib, lib.detach(x), fill)
+    tops = (lib.xp.max(taps, axis=stage.axis - 1, keepdims=True) for taps in members)
+    return functools.reduce(lib.xp.maximum, tops)
 
 
-def norm(lib: Library, x: Array, bins: Bins, p: float) -> Array:
-    """The p-norm of each bin of a non-negative `x`, scaled so that no power overflows."""
-    xp, axis = lib.xp, bins.axis
-    largest: Array = None
-    for taps in _members(lib, lib.detach(x), bins):
-        top = xp.max(taps, axis=axis - 1, keepdims=True)
-        largest = top if largest is None else xp.maximum(largest, top)
-    scale = xp.where(xp.isfinite(largest) & (largest > 0), largest, xp.ones_like(largest))
-    result = None
-    for taps in _members(lib, x, bins):
-        term = _sum_taps(lib, _power(lib, taps / scale, p), axis)
-        result = term if result is None else result + term
+def norm(lib: Library, x: Array, stage: Stage, p: float) -> Array:
+    """The p-norm of each window of a non-negative `x`, scaled so that no power overflows."""
+    xp, axis, top = lib.xp, stage.axis, largest(lib, x, stage)
+    scale = xp.where(xp.isfinite(top) & (top > 0), top, xp.ones_like(top))
+    powers = (_power(lib, taps / scale, p) for taps in stage.members(lib, x))
+    result = cells.sum_all(sum_taps(lib, taps, axis) for taps in powers)
     return _power(lib, result, 1 / p) * xp.squeeze(scale, axis=axis - 1)
 
 
@@ -115,36 +136,46 @@ def _first_extreme(lib: Library, keys: Array, axis: int, smallest: bool) -> Arra
     return xp.argmax(xp.astype(wins, xp.int8), axis=axis, keepdims=True)
 
 
-def winners(lib: Library, x: Array, bins: Bins, dtype: DType, smallest: bool) -> Array:
-    """The cell that wins each bin; any cell for an empty bin."""
-    xp, axis = lib.xp, bins.axis
-    x = lib.order_key(x, dtype)
+def choose(
+    lib: Library, candidates: Iterable[tuple[Array, Array]], axis: int, smallest: bool
+) -> Array:
+    """From (keys, items) with taps along `axis - 1`, the item of each window's first extreme."""
+    xp = lib.xp
     best = winner = None
-    for table in bins.tables(x, repeat_last=True):
-        keys = gather(lib, x, axis, table)
-        cell = xp.broadcast_to(along(lib, table, axis, lib.index), keys.shape)
-        if len(table) > 1:
-            tap = _first_extreme(lib, keys, axis - 1, smallest)
-            keys, cell = (xp.take_along_axis(a, tap, axis=a.ndim + axis - 1) for a in (keys, cell))
+    for keys, items in candidates:
+        if keys.shape[axis - 1] > 1:
+            tap, along_taps = _first_extreme(lib, keys, axis - 1, smallest), keys.ndim + axis - 1
+            keys, items = (xp.take_along_axis(a, tap, axis=along_taps) for a in (keys, items))
         if best is None:
-            best, winner = keys, cell
+            best, winner = keys, items
         else:
             # Comparisons with NaN are false: a NaN beats any number, and nothing beats it.
             better = ~(keys >= best if smallest else keys <= best) & (best == best)
-            best, winner = xp.where(better, keys, best), xp.where(better, cell, winner)
+            best, winner = xp.where(better, keys, best), xp.where(better, items, winner)
     return xp.squeeze(winner, axis=axis - 1)
+
+
+def winners(lib: Library, x: Array, bins: Bins, dtype: DType, smallest: bool) -> Array:
+    """The cell that wins each bin; any cell for an empty bin."""
+    x = lib.order_key(x, dtype)
+
+    def candidates(table: NDArray) -> tuple[Array, Array]:
+        keys = gather(lib, x, bins.axis, table)
+        return keys, lib.xp.broadcast_to(along(lib, table, bins.axis, lib.index), keys.shape)
+
+    return choose(lib, map(candidates, bins.tables(lib, x, repeat_last=True)), bins.axis, smallest)
 
 
 def spread(lib: Library, y: Array, bins: Bins, winner: Array = None) -> Array:
     """Add each value of `y` to every cell of its bin, or only to the `winner`."""
     xp, axis = lib.xp, bins.axis
-    result = None
-    for table in bins.tables(y):
+
+    def term(table: NDArray) -> Array:
         shape = cells.resized(y.shape, axis, *table.shape)
         shares = xp.broadcast_to(xp.expand_dims(y, axis=axis - 1), shape)
         if winner is not None:
             won = xp.expand_dims(winner, axis=axis - 1) == along(lib, table, axis, lib.index)
             shares = xp.where(won, shares, lib.zeros((), y.dtype))
-        term = cells.scatter_add(lib, shares, axis, table, bins.size)
-        result = term if result is None else result + term
-    return result
+        return cells.scatter_add(lib, shares, axis, table, bins.size)
+
+    return cells.sum_all(map(term, bins.tables(lib, y)))

@@ -4,6 +4,7 @@ The standard has no scatter and some arrays are immutable, so nothing here assig
 counted from the end: they are negative.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,23 @@ _MOST_SUBKERNELS = 128
 _MOST_SKEW = 4
 
 
-def taps_per_subkernel(taps: int, cells_per_tap: int) -> int:
+def taps_per_subkernel(taps: int, cells_per_tap: int, traced: bool = True) -> int:
     """How many taps to copy at once: few enough for memory, and enough for a short trace."""
-    return min(
-        taps, max(1, _SUBKERNEL_CELLS // max(cells_per_tap, 1), ceil_div(taps, _MOST_SUBKERNELS))
-    )
+    least = ceil_div(taps, _MOST_SUBKERNELS) if traced else 1
+    return min(taps, max(1, _SUBKERNEL_CELLS // max(cells_per_tap, 1), least))
+
+
+def sum_all(terms: Iterable[Array]) -> Array:
+    """The sum of one or more arrays, in pairs, so that its error follows the logarithm."""
+    partial: list[Array] = []
+    for count, term in enumerate(terms, 1):
+        for _ in range((count & -count).bit_length() - 1):
+            term = partial.pop() + term
+        partial.append(term)
+    total = partial.pop()
+    while partial:
+        total = partial.pop() + total
+    return total
 
 
 def resized(shape: Shape, axis: int, *lengths: int) -> Shape:

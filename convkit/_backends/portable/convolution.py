@@ -16,7 +16,7 @@ from convkit._backends.specs import ConvSpec
 # Longer sums are split, because a library may add their terms one by one.
 _LONGEST_SUM = 4096
 # A depthwise kernel of up to this many taps is applied tap by tap, which compilers fuse.
-_FUSED_TAPS = 64
+FUSED_TAPS = 64
 
 
 def product(lib: Library, a: Array, b: Array) -> Array:
@@ -70,7 +70,7 @@ def _window_count(spec: ConvSpec) -> int:
 def _subkernels(spec: ConvSpec) -> Iterator[tuple[Slide, ...]]:
     taps = math.prod(spec.geometry.kernel_size)
     size = cells.taps_per_subkernel(taps, spec.channels * _window_count(spec))
-    if spec.channels == spec.filters == spec.groups and taps <= _FUSED_TAPS:
+    if spec.channels == spec.filters == spec.groups and taps <= FUSED_TAPS:
         size = 1
     return windows.subkernels(windows.slides(spec.geometry), size)
 

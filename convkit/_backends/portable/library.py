@@ -24,6 +24,8 @@ class Library:
     gradients, tracing, and the precision of a matrix product.
     """
 
+    traces = True  # Its steps may be recorded, so they must be few, even if that takes memory.
+
     def __init__(self, xp: Any, device: Any) -> None:
         self.xp = xp
         self.device = device
@@ -54,6 +56,10 @@ class Library:
             if dtype == offered:
                 return np.dtype(name)
         raise TypeError(f"dtype {dtype} is not supported. Convert the array to a standard type.")
+
+    def stored(self, dtype: DType) -> DType:
+        """`dtype`, or the narrower one that the device has in its place."""
+        return self.numpy_dtype(self.dtype(dtype))
 
     def working(self, dtype: DType) -> Any:
         """The library's type in which to compute values of `dtype`."""
@@ -101,6 +107,14 @@ class Library:
         """Values that sort as `array` does, which holds `dtype` in its `working` type."""
         return self.detach(array)
 
+    def sort(self, array: Array, dtype: DType) -> Array:
+        """`array`, which holds `dtype` in its `working` type, sorted along its last axis."""
+        return self.xp.sort(array, axis=-1, stable=False)
+
+    def is_known_finite(self, array: Array) -> bool:
+        """Whether every value is finite. False too if looking would break a trace, or wait."""
+        return False
+
     def is_concrete(self, array: Array) -> bool:
         """Whether the values of `array` can be read now."""
         return True
@@ -112,6 +126,8 @@ class Library:
 
 class NumpyLike(Library):
     """A library that has NumPy's dtypes and `array`. It takes every dtype, as `pad` must."""
+
+    traces = False
 
     def dtype(self, dtype: DType) -> Any:
         return dtype
@@ -135,6 +151,9 @@ class NumpyLibrary(NumpyLike):
 
     def constant(self, values: NDArray, dtype: Any) -> Array:
         return np.asarray(values, dtype)
+
+    def is_known_finite(self, array: Array) -> bool:
+        return bool(np.isfinite(array).all())
 
     def check_room(self, spec: Spec) -> None:
         check_memory(spec.final_shape, spec.dtype)

@@ -1,37 +1,22 @@
 """The pools and their adjoints."""
 
 import math
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Iterator, Sequence
 
 from convkit._args.basic import Array
-from convkit._args.dtypes import DType, NDArray, extreme_of_none
-from convkit._backends.portable import bins, cells
+from convkit._args.dtypes import DType, NDArray, accumulator, extreme_of_none
+from convkit._backends.portable import bins, cells, windows
 from convkit._backends.portable.bins import Bins
 from convkit._backends.portable.library import Library
+from convkit._backends.portable.members import (
+    Footprint,
+    Members,
+    Pooled,
+    box_counts,
+    input_bins,
+    is_channels_last,
+)
 from convkit._backends.specs import AdaptiveSpec, MappedSpec, PoolSpec, UnpoolSpec
-
-Pooled = PoolSpec | AdaptiveSpec | MappedSpec
-
-
-def _bins(spec: Pooled) -> list[Bins]:
-    """The bins of every spatial axis, last axis first."""
-    if isinstance(spec, PoolSpec):
-        return [bins.window_bins(a, -1 - i) for i, a in enumerate(spec.geometry._axes[::-1])]
-    if isinstance(spec, MappedSpec):
-        return [bins.mapped_bins(a, -1 - i) for i, a in enumerate(spec.geometry.axes[::-1])]
-    sizes = zip(spec.spatial_shape[::-1], spec.output_size[::-1])
-    return [bins.adaptive_bins(n, m, -1 - i) for i, (n, m) in enumerate(sizes)]
-
-
-def _channels_last(spec: Pooled) -> bool:
-    return not isinstance(spec, MappedSpec) and spec.channels_last
-
-
-def _comparable(lib: Library, x: Array, dtype: DType) -> Array:
-    """`x`, which holds `dtype`, in a type that the library can compare."""
-    return lib.cast(x, lib.working(np.dtype(np.int8) if dtype.kind == "b" else dtype))
 
 
 def _tournament(
@@ -46,19 +31,39 @@ def _tournament(
     return x, rounds
 
 
+def _raised(
+    members: Members, footprint: Footprint, heights: NDArray, neutral: NDArray
+) -> Iterator[Array]:
+    """The footprint's members, each plus its height."""
+    lib, x = members.lib, members.x
+    kept = footprint.members(lib, lib.xp.broadcast_to(members.kept, x.shape))
+    for (part, chosen), taps, counts in zip(
+        footprint.parts(lib, x), footprint.members(lib, x), kept
+    ):
+        added = cells.along(
+            lib, windows.taps_of(heights, part)[chosen], footprint.axis - 1, x.dtype
+        )
+        yield lib.xp.where(counts, taps + added, lib.constant(neutral, x.dtype))
+
+
 def max_pool(lib: Library, spec: Pooled, x: Array, smallest: bool = False) -> Array:
-    xp, axes = lib.xp, _bins(spec)
-    x = cells.channels_first(lib, _comparable(lib, x, spec.dtype), len(axes), _channels_last(spec))
-    values, rounds = _tournament(lib, x, axes, spec.dtype, smallest)
+    members = Members(lib, spec, x, spec.dtype)
+    xp, axes, footprint = lib.xp, members.bins, members.footprint
+    neutral = extreme_of_none(members.dtype, smallest)
+    if footprint is None:
+        x = members.masked(members.x, neutral)
+        values, rounds = _tournament(lib, x, axes, members.dtype, smallest)
+    else:
+        if isinstance(spec, PoolSpec) and spec.heights is not None:
+            taps = _raised(members, footprint, spec.heights, neutral)
+        else:
+            taps = footprint.members(lib, members.masked(members.x, neutral))
+        candidates = ((lib.order_key(part, members.dtype), part) for part in taps)
+        values = bins.choose(lib, candidates, footprint.axis, smallest)
 
-    def finished(result: Array, empty: NDArray, dtype: DType) -> Array:
-        for b in axes:
-            if not b.counts.all():
-                filled = cells.along(lib, b.counts > 0, b.axis, lib.dtype(np.dtype(bool)))
-                result = xp.where(filled, result, lib.constant(empty, result.dtype))
-        return cells.restore_layout(lib, lib.finish(result, dtype), len(axes), _channels_last(spec))
-
-    values = finished(values, extreme_of_none(spec.dtype, smallest), spec.dtype)
+    empty = [members.size(lib.index) == 0] if footprint or any(0 in b.counts for b in axes) else []
+    of_none = extreme_of_none(lib.stored(spec.dtype), smallest)
+    values = members.result(values, *members.only_nan(), *((mask, of_none) for mask in empty))
     if isinstance(spec, MappedSpec) or not spec.indices:
         return values
     indices, step = rounds[0], axes[0].size
@@ -66,59 +71,75 @@ def max_pool(lib: Library, spec: Pooled, x: Array, smallest: bool = False) -> Ar
         indices = indices if b.size else cells.surround(lib, indices, b.axis, 0, 1)
         indices = xp.take_along_axis(indices, winner, axis=x.ndim + b.axis) + winner * step
         step *= b.size
-    return values, finished(indices, np.array(-1), np.dtype(np.int64))
+    if empty:
+        indices = xp.where(empty[0], xp.full_like(indices, -1), indices)
+    return values, cells.restore_layout(lib, indices, len(axes), spec.channels_last)
 
 
 def min_pool(lib: Library, spec: PoolSpec, x: Array) -> Array:
     return max_pool(lib, spec, x, smallest=True)
 
 
-def _divided(lib: Library, spec: Pooled, y: Array, axes: Sequence[Bins]) -> Array:
-    """`y` over what each average divides by."""
-    counts = [b.counts for b in axes]
-    if isinstance(spec, PoolSpec):
-        if spec.divisor is not None:
-            return y / spec.divisor
-        counts = [a.window_counts(spec.count_include_pad) for a in spec.geometry._axes[::-1]]
-    elif isinstance(spec, MappedSpec):
-        counts = [a.counts(spec.count_include_pad) for a in spec.geometry.axes[::-1]]
-    return y / math.prod(
-        cells.along(lib, np.maximum(count, 1), b.axis, y.dtype) for count, b in zip(counts, axes)
-    )
+def _given_divisor(spec: Pooled) -> float | None:
+    return spec.divisor if isinstance(spec, PoolSpec) else None
 
 
-def _summable(lib: Library, spec: Pooled, x: Array, ndim: int) -> Array:
-    return cells.channels_first(
-        lib, lib.cast(x, lib.summing(spec.dtype)), ndim, _channels_last(spec)
-    )
+def _at_least_one(lib: Library, counts: Array) -> Array:
+    return lib.xp.where(counts == 0, lib.xp.ones_like(counts), counts)
 
 
-def _result(lib: Library, spec: Pooled, y: Array, ndim: int) -> Array:
-    return cells.restore_layout(lib, lib.finish(y, spec.dtype), ndim, _channels_last(spec))
+def _counted(members: Members) -> Array:
+    """How many cells each average counts, or 1 if none."""
+    spec, dtype = members.spec, members.x.dtype
+    padding = not isinstance(spec, AdaptiveSpec) and spec.count_include_pad
+    if not members.skips_nan:
+        return _at_least_one(members.lib, members.size(dtype, padding))
+    pads = members.size(dtype, True) - members.size(dtype) if padding else 0
+    return _at_least_one(members.lib, members.count(dtype) + pads)
 
 
 def avg_pool(lib: Library, spec: Pooled, x: Array) -> Array:
-    axes = _bins(spec)
-    x = _summable(lib, spec, x, len(axes))
-    for b in axes[::-1]:
-        x = bins.total(lib, x, b)
-    return _result(lib, spec, _divided(lib, spec, x, axes), len(axes))
+    xp, members = lib.xp, Members(lib, spec, x, accumulator(spec.dtype))
+    source, x = lib.numpy_dtype(x.dtype), members.masked(members.x)
+    sums, divisor = members.total(x), _given_divisor(spec) or _counted(members)
+    means = sums / divisor
+    if spec.dtype.kind in "iu":  # A compiler may multiply by the reciprocal, and so miss a tie.
+        halves = xp.round(means * 2) / 2
+        means = xp.where(halves * divisor == sums, halves, means)
+    large = members.has_modes or (source.kind in "fc" and source.itemsize > 2)
+    if large and not lib.is_known_finite(sums):
+        # Sums that overflowed are taken again in a larger unit, in which small cells could vanish.
+        unit = 2.0 ** math.prod(b.taps for b in members.bins).bit_length()
+        again, kept = members.total(x / unit) / divisor * unit, xp.isfinite(sums)
+        if members.dtype.kind == "c":  # Scaling spreads an infinite part to the other.
+            kept = kept | ~xp.isfinite(again)
+        means = xp.where(kept, means, again)
+    return members.result(means, *members.only_nan())
 
 
 def lp_pool(lib: Library, spec: PoolSpec, x: Array) -> Array:
-    axes = _bins(spec)
-    if lib.numpy_dtype(x.dtype).kind == "c":
+    if spec.plain and lib.numpy_dtype(x.dtype).kind == "c":
         x = lib.xp.abs(x)
-    x = lib.xp.abs(_summable(lib, spec, x, len(axes)))
-    for b in axes[::-1]:
-        x = bins.total(lib, x, b) if spec.p == 1 else bins.norm(lib, x, b, spec.p)
-    return _result(lib, spec, x, len(axes))
+    members = Members(lib, spec, x, accumulator(spec.dtype))
+    x = lib.xp.abs(members.masked(members.x))
+    for stage in members.stages:
+        x = bins.total(lib, x, stage) if spec.p == 1 else bins.norm(lib, x, stage, spec.p)
+    return members.result(x, *members.only_nan())
+
+
+def _summable(lib: Library, spec: Pooled, dy: Array, ndim: int) -> Array:
+    dy = lib.cast(dy, lib.summing(spec.dtype))
+    return cells.channels_first(lib, dy, ndim, is_channels_last(spec))
+
+
+def _result(lib: Library, spec: Pooled, dx: Array, ndim: int) -> Array:
+    return cells.restore_layout(lib, lib.finish(dx, spec.dtype), ndim, is_channels_last(spec))
 
 
 def max_pool_grad(lib: Library, spec: PoolSpec | MappedSpec, dy: Array, x: Array) -> Array:
-    axes, x_type = _bins(spec), lib.numpy_dtype(x.dtype)
-    x = cells.channels_first(lib, _comparable(lib, x, x_type), len(axes), _channels_last(spec))
-    _, rounds = _tournament(lib, lib.detach(x), axes, x_type)
+    members = Members(lib, spec, x, lib.numpy_dtype(x.dtype))
+    axes = members.bins
+    _, rounds = _tournament(lib, lib.detach(members.x), axes, members.dtype)
     dx = _summable(lib, spec, dy, len(axes))
     for b, winner in zip(axes[::-1], rounds[::-1]):
         dx = bins.spread(lib, dx, b, winner if math.prod(x.shape) else None)
@@ -128,8 +149,10 @@ def max_pool_grad(lib: Library, spec: PoolSpec | MappedSpec, dy: Array, x: Array
 
 
 def avg_pool_grad(lib: Library, spec: PoolSpec | MappedSpec, dy: Array) -> Array:
-    axes = _bins(spec)
-    dx = _divided(lib, spec, _summable(lib, spec, dy, len(axes)), axes)
+    axes = input_bins(spec)
+    dx = _summable(lib, spec, dy, len(axes))
+    counts = box_counts(lib, spec, spec.count_include_pad, dx.dtype)
+    dx = dx / (_given_divisor(spec) or _at_least_one(lib, counts))
     for b in axes:
         dx = bins.spread(lib, dx, b)
     return _result(lib, spec, dx, len(axes))

@@ -10,6 +10,7 @@ import numpy as np
 
 from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import NDArray
+from convkit._args.padding import Modes
 from convkit._backends.portable import cells
 from convkit._backends.portable.cells import cut, gather, resized, scatter_add, surround
 from convkit._backends.portable.library import Library
@@ -37,10 +38,21 @@ def _is_sparse(a: Axis) -> bool:
     return a.reach > 2 * (a.size + a.kernel * a.windows)
 
 
-def _sparse_cells(a: Axis, mode: str) -> NDArray:
-    """The input cell of each tap, window after window."""
-    table = Slide(range(a.kernel), a.stride, a.dilation, a.windows, a.reach).table()
-    return fold_indices(table.T.ravel(), a.size, a.low, a.high, mode)
+def _positions(a: Axis) -> NDArray:
+    """Where on the padded axis each cell of the extended one lies."""
+    if not _is_sparse(a):
+        return np.arange(a.reach)
+    return Slide(range(a.kernel), a.stride, a.dilation, a.windows, a.reach).table().T.ravel()
+
+
+def _sources(a: Axis, mode: str) -> NDArray:
+    """The input cell that each cell of the extended axis copies; -1 for fill."""
+    return fold_indices(_positions(a), a.size, a.low, a.high, mode)
+
+
+def on_input(a: Axis, padding: bool) -> NDArray:
+    """Whether each cell of the extended axis is the input's, or with `padding`, no overhang."""
+    return _positions(a) < a.padded if padding else _sources(a, "constant") >= 0
 
 
 def slides(g: Geometry) -> tuple[Slide, ...]:
@@ -89,11 +101,12 @@ def pad_axis(
     return lib.xp.concat([*border(0, before), middle, *border(length - after, length)], axis=axis)
 
 
-def extend(lib: Library, x: Array, g: Geometry, mode: str, fill: NDArray) -> Array:
+def extend(lib: Library, x: Array, g: Geometry, modes: Modes, fill: NDArray) -> Array:
     """Pad and crop the spatial axes to just what the windows span."""
     for axis, a in enumerate(g._axes, -g.ndim):
+        mode = modes if isinstance(modes, str) else modes[axis]
         if _is_sparse(a):
-            x = gather(lib, x, axis, _sparse_cells(a, mode), fill)
+            x = gather(lib, x, axis, _sources(a, mode), fill)
         else:
             x = pad_axis(lib, x, axis, (a.low, a.high), a.reach, mode, (fill, fill))
     return x
@@ -103,7 +116,7 @@ def retract(lib: Library, x: Array, g: Geometry, mode: str) -> Array:
     """The adjoint of `extend` with zero fill."""
     for axis, a in enumerate(g._axes, -g.ndim):
         if _is_sparse(a):
-            x = scatter_add(lib, x, axis, _sparse_cells(a, mode), a.size)
+            x = scatter_add(lib, x, axis, _sources(a, mode), a.size)
             continue
         before, inside, after = _borders(a.size, a.low, a.high, a.reach)
         first = min(a.kept.start, a.size)
