@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+pytest.importorskip("OpenImageIO")
 Image = pytest.importorskip("PIL.Image")
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
 
@@ -27,7 +28,15 @@ def run(monkeypatch, tmp_path, capsys):
 
 def test_filter_photo_runs_on_the_bundled_photograph(run, tmp_path):
     printed = run("filter_photo.py")
-    for fact in ("instruction set", "threads", " ms ", "back exactly"):
+    for fact in (
+        "instruction set",
+        "threads",
+        " ms ",
+        "back exactly",
+        "gaussian_filter",
+        "median_filter",
+        "white_tophat",
+    ):
         assert fact in printed
     with Image.open(tmp_path / "filter_photo.png") as figure:
         assert np.asarray(figure).std() > 20
@@ -51,16 +60,26 @@ def test_filter_photo_takes_other_files(run, tmp_path, name, shape, dtype, mode,
     image = Image.fromarray(pixels.astype(dtype))
     (image.convert(mode) if mode else image).save(tmp_path / name)
     printed = run("filter_photo.py", name, "-o", "figure.png")
-    assert read_as in printed
+    # The file, and then the results of the three filters.
+    assert printed.count(f": {read_as}") == 1
+    assert len(re.findall(rf"(?:_filter|_tophat).*-> {re.escape(read_as)}", printed)) == 3
     assert "back exactly" in printed
     assert (tmp_path / "figure.png").is_file()
 
 
-@pytest.mark.parametrize("name", ["missing.jpg", "text.jpg", "."])
-def test_filter_photo_explains_an_unreadable_file(run, tmp_path, name):
-    (tmp_path / "text.jpg").write_text("not an image")
-    with pytest.raises(SystemExit, match="Cannot read"):
-        run("filter_photo.py", name)
+@pytest.mark.parametrize("script", ["filter_photo.py", "blend_tiles.py"])
+def test_an_unreadable_file_gets_one_line_and_status_2(run, capsys, script):
+    with pytest.raises(SystemExit) as stopped:
+        run(script, "missing.jpg")
+    assert stopped.value.code == 2
+    assert re.fullmatch("Cannot read missing.jpg .*No such file.*\n", capsys.readouterr().err)
+
+
+def test_blend_tiles_keeps_16_bits(tmp_path):
+    pixels = np.arange(65000, 65536, dtype=np.uint16).reshape(8, -1)
+    Image.fromarray(pixels).save(tmp_path / "deep.png")
+    image = runpy.run_path(str(EXAMPLES / "blend_tiles.py"))["load"](tmp_path / "deep.png")
+    np.testing.assert_array_equal(np.rint(image * 65535), np.dstack([pixels] * 3))
 
 
 @pytest.mark.slow
@@ -95,6 +114,14 @@ def classify():
     pytest.importorskip("huggingface_hub")
     pytest.importorskip("safetensors")
     return runpy.run_path(str(EXAMPLES / "classify.py"))
+
+
+@pytest.mark.slow
+def test_classify_keeps_16_bits(classify, tmp_path):
+    Image.fromarray(np.full((30, 40), 40100, np.uint16)).save(tmp_path / "deep.png")
+    (planes,) = classify["read_photo"](tmp_path / "deep.png")
+    unit = np.moveaxis(planes, 0, -1) * classify["DEVIATION"] + classify["MEAN"]
+    np.testing.assert_allclose(unit * 65535, np.full((224, 224, 3), 40100), atol=0.5)
 
 
 @pytest.mark.slow

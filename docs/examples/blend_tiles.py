@@ -10,9 +10,9 @@ import argparse
 
 import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib import cbook
 
 import convkit as ck
+import images
 
 
 def stretch_contrast(tiles):
@@ -45,9 +45,8 @@ def seam_strength(image, spacing):
 
 def load(path):
     """An RGB image in [0, 1]; by default matplotlib's sample photograph, enlarged three times."""
-    image = plt.imread(path or cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
-    image = np.atleast_3d(image).astype(np.float32) / (255 if image.dtype == np.uint8 else 1)
-    image = np.broadcast_to(image[..., :3], (*image.shape[:2], 3))
+    pixels = images.first_page(path or images.SAMPLE)
+    image = np.broadcast_to(images.to_unit(pixels, *images.levels(pixels)), (*pixels.shape[:2], 3))
     if path:
         return image
     enlarged, box = image.repeat(3, 0).repeat(3, 1), np.full((3, 3), 1 / 9, np.float32)

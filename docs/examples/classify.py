@@ -12,10 +12,11 @@ import convkit as ck
 
 try:
     from huggingface_hub import hf_hub_download
-    from matplotlib import cbook
     from PIL import Image, ImageOps
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
+
+    import images
 except ImportError as error:
     sys.exit(f'{error}. In the root of the checkout, run: pip install ".[examples]"')
 
@@ -68,8 +69,8 @@ class ResNet18:
         self.blocks = [Block(weights, f"layer{i}.{j}") for i in (1, 2, 3, 4) for j in (0, 1)]
         self.head = ck.PreparedConv(weights["fc.weight"][:, :, None, None], weights["fc.bias"])
 
-    def __call__(self, images: np.ndarray) -> np.ndarray:
-        x = ck.max_pool(relu(self.stem(images)), 3, stride=2, padding=1)
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        x = ck.max_pool(relu(self.stem(batch)), 3, stride=2, padding=1)
         for block in self.blocks:
             x = block(x)
         return self.head(ck.adaptive_avg_pool(x, 1))[:, :, 0, 0]
@@ -93,13 +94,11 @@ def load_labels(folder: Path | None = None) -> dict[str, str]:
 
 def read_photo(path: Path | None = None) -> np.ndarray:
     """The middle of a photograph, as the (1, 3, SIDE, SIDE) input that the network expects."""
-    with Image.open(path or cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)) as file:
-        image = ImageOps.exif_transpose(file)
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    square = ImageOps.fit(image.convert("RGB"), (SIDE, SIDE), bleed=(1 - CROP) / 2)
-    pixels = (np.asarray(square, np.float32) / 255 - MEAN) / DEVIATION
-    return np.ascontiguousarray(np.moveaxis(pixels, -1, 0)[None])
+    pixels = images.first_page(path or images.SAMPLE)
+    unit = images.to_unit(pixels, *images.levels(pixels))
+    planes = map(Image.fromarray, np.moveaxis(unit, -1, 0))  # Pillow resizes floats by the plane.
+    square = np.dstack([ImageOps.fit(p, (SIDE, SIDE), bleed=(1 - CROP) / 2) for p in planes])
+    return np.ascontiguousarray(np.moveaxis((square.clip(0, 1) - MEAN) / DEVIATION, -1, 0)[None])
 
 
 def main() -> None:
@@ -112,10 +111,7 @@ def main() -> None:
         help=f"a folder that holds model.safetensors; default: download {MODEL}",
     )
     args = parser.parse_args()
-    try:
-        images = read_photo(args.photo)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        sys.exit(f"Cannot read {args.photo} as an image: {error}")
+    photo = read_photo(args.photo)
     try:
         network = ResNet18(load_weights(args.model))
     except KeyError as error:
@@ -124,9 +120,9 @@ def main() -> None:
         sys.exit(f"Cannot load {args.model or MODEL}: {error}\nSee --model in --help.")
     labels = load_labels(args.model)
 
-    network(images)  # The first call packs the weights.
+    network(photo)  # The first call packs the weights.
     start = time.perf_counter()
-    (logits,) = network(images)
+    (logits,) = network(photo)
     print(f"ResNet-18 took {(time.perf_counter() - start) * 1e3:.1f} ms.")
     odds = np.exp(logits - logits.max())
     for number in np.argsort(-logits)[:5]:

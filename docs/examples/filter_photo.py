@@ -10,25 +10,15 @@ from typing import Any
 import numpy as np
 
 import convkit as ck
+import images
+from convkit import ndimage
 
 try:
-    from matplotlib import cbook
     from matplotlib.figure import Figure
-    from PIL import Image, ImageOps  # matplotlib brings Pillow
 except ImportError as error:
     sys.exit(f'{error}. In the root of the checkout, run: pip install ".[plot]"')
 
 PATCH, STEP = 32, 16
-
-
-def read_photo(path: Path) -> np.ndarray:
-    """The pixels as (channels, height, width): RGB, or grey at the file's own depth."""
-    with Image.open(path) as file:
-        image = ImageOps.exif_transpose(file)
-    if image.mode in ("L", "I", "F") or image.mode.startswith("I;16"):
-        return np.asarray(image)[None]
-    on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.ascontiguousarray(np.moveaxis(np.asarray(on_white.convert("RGB")), -1, 0))
 
 
 def timed(label: str, call: Callable[[], np.ndarray]) -> np.ndarray:
@@ -42,18 +32,26 @@ def timed(label: str, call: Callable[[], np.ndarray]) -> np.ndarray:
     return result
 
 
-def filter_photo(photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A blurred copy, and the strength of its edges."""
-    options: dict[str, Any] = {"padding": "same", "padding_mode": "reflect", "dtype": np.float32}
-    bell = np.exp(-(np.arange(-4, 5, dtype=np.float32) ** 2) / 12)
-    gaussian = np.outer(bell, bell) / bell.sum() ** 2
-    blurred = timed("blur (correlate, 9x9)", lambda: ck.correlate(photo, gaussian, **options))
+def filter_photo(photo: np.ndarray) -> list[np.ndarray]:
+    """Filtered copies of a (channels, height, width) photo, each in the photo's own type."""
+    plane = (1, 2)
+    calls = {
+        "gaussian_filter, sigma 3": lambda: ndimage.gaussian_filter(photo, sigma=3, axes=plane),
+        "median_filter, 5x5": lambda: ndimage.median_filter(photo, size=5, axes=plane),
+        # What is brighter than its surroundings, and smaller than the window.
+        "white_tophat, 15x15": lambda: ndimage.white_tophat(photo, size=15, axes=plane),
+    }
+    return [timed(label, call) for label, call in calls.items()]
 
+
+def find_edges(photo: np.ndarray) -> np.ndarray:
+    """The strength of the edges, as (1, height, width)."""
+    options: dict[str, Any] = {"padding": "same", "padding_mode": "reflect", "dtype": np.float32}
     # Two filters, for the horizontal and the vertical slope. Each sums over the channels.
     sobel = np.outer([1, 2, 1], [-1, 0, 1]).astype(np.float32)
     bank = np.stack([[sobel] * len(photo), [sobel.T] * len(photo)])
     slopes = timed("edges (conv, 2 filters of 3x3)", lambda: ck.conv(photo, bank, **options))
-    return blurred, np.hypot(*slopes)
+    return np.hypot(*slopes)[None]
 
 
 def cut_and_stitch(photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -77,13 +75,18 @@ def contact_sheet(patches: np.ndarray, white: float) -> np.ndarray:
     return framed.transpose(2, 0, 3, 1, 4).reshape(channels, rows * side, columns * side)
 
 
-def draw(panels: dict[str, tuple[np.ndarray, float]]) -> Figure:
-    """One panel for each (channels, height, width) array, scaled by its white level."""
-    figure = Figure(figsize=(3 * len(panels), 3.9), layout="constrained")
-    for axes, (title, (pixels, white)) in zip(figure.subplots(1, len(panels)), panels.items()):
-        shown = np.clip(np.moveaxis(pixels, 0, -1).astype(np.float32) / (white or 1), 0, 1)
+def strong_level(strengths: np.ndarray) -> float:
+    """The level that one value in a hundred passes."""
+    return float(np.percentile(np.nan_to_num(strengths, posinf=0), 99)) or 1
+
+
+def draw(panels: dict[str, tuple[np.ndarray, tuple[float, float]]]) -> Figure:
+    """One panel for each (channels, height, width) array, between its black and white levels."""
+    figure = Figure(figsize=(12, 7.8), layout="constrained")
+    for number, (title, (pixels, levels)) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(2, 4, number, title=title)
+        shown = images.to_unit(np.moveaxis(pixels, 0, -1), *levels)
         axes.imshow(shown, cmap="gray", vmin=0, vmax=1)
-        axes.set_title(title)
         axes.set_axis_off()
     return figure
 
@@ -93,31 +96,31 @@ def main() -> None:
     parser.add_argument("photo", nargs="?", type=Path, help="default: one that matplotlib ships")
     parser.add_argument("-o", "--output", type=Path, default="filter_photo.png", help="the figure")
     args = parser.parse_args()
-    path = args.photo or Path(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+    path = args.photo or images.SAMPLE
     if path.resolve() == args.output.resolve():
         sys.exit(f"The figure would overwrite {path}. Choose another name with --output.")
-    try:
-        photo = read_photo(path)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        sys.exit(f"Cannot read {path} as an image: {error}")
+    photo = np.ascontiguousarray(np.moveaxis(images.first_page(path), -1, 0))
 
     ck.show_config()
     print(f"\n{path.name}: {photo.dtype} {photo.shape}, on the {ck.backend_of(photo)} backend")
-    blurred, edges = filter_photo(photo)
+    gaussian, median, top_hat = filter_photo(photo)
+    edges = find_edges(photo)
     patches, stitched = cut_and_stitch(photo)
     if not np.array_equal(stitched, photo, equal_nan=True):
         sys.exit("The stitched image differs from the photograph.")
     count = patches.shape[0] * patches.shape[1]
     print(f"Stitched {count:,} overlapping patches back exactly.")
 
-    white = 255.0 if photo.dtype == np.uint8 else float(np.nanmax(photo))
+    levels = images.levels(photo)
     figure = draw(
         {
-            "Photograph": (photo, white),
-            "Blurred": (blurred, white),
-            "Edges": (edges[None], float(np.nanpercentile(edges, 99))),
-            f"Patches ({count:,} in all)": (contact_sheet(patches, white), white),
-            "Stitched back": (stitched, white),
+            "Photograph": (photo, levels),
+            "Gaussian": (gaussian, levels),
+            "Median": (median, levels),
+            "Top-hat": (top_hat, (0, strong_level(top_hat))),
+            "Edges": (edges, (0, strong_level(edges))),
+            f"Patches ({count:,} in all)": (contact_sheet(patches, levels[1]), levels),
+            "Stitched back": (stitched, levels),
         }
     )
     try:
