@@ -106,6 +106,8 @@ def origins(origin: Any, count: int) -> list[int]:
 
 def real(value: Any, name: str) -> float:
     """A finite number."""
+    if type(value) in (int, float) and abs(value) <= basic.MAX_SIZE:
+        return float(value)
     number = complex(dtypes.fill_cell(value, np.dtype(np.complex128), name))
     if number.imag or not math.isfinite(number.real):
         raise ValueError(f"{name} must be real and finite, but got {value!r}.")
@@ -114,7 +116,7 @@ def real(value: Any, name: str) -> float:
 
 def fill_value(cval: Any, data: DType) -> Any:
     """`cval` as a Python number. An integer of 64 bits keeps them all."""
-    if type(cval) is float:
+    if type(cval) is float or (type(cval) is int and abs(cval) <= basic.MAX_SIZE):
         return cval
     number = complex(dtypes.fill_cell(cval, np.dtype(np.complex128), "cval"))
     if number.imag and data.kind != "c":

@@ -154,7 +154,7 @@ def begin(input: Array, output: Any, *, ordered: bool = False, is_complex: bool 
     if not chosen:
         result, asked = dtype, dtype if host else x.dtype
     else:
-        if hasattr(output, "dtype") and not isinstance(output, type):
+        if hasattr(output, "dtype") and not isinstance(output, type | str):
             _check_output(output, x, host)
             asked = output.dtype
         else:

@@ -40,13 +40,26 @@ class _Plan(NamedTuple):
     terms: int
 
 
-def _sample(bell: _Bell) -> NDArray:
+def _in_single(curve: NDArray) -> NDArray:
+    """Round a bell to float32, so that it still sums to 1 and repeated blurs do not drift.
+
+    Two taps on its flanks take up the error: they are finer than the centre, and hardly change.
+    """
+    rounded = curve.astype(np.float32).astype(np.float64)
+    flank = int(np.argmax(curve > curve.max() / 8))
+    np.add.at(rounded, [flank, -1 - flank], (1 - rounded.sum()) / 2)
+    return rounded
+
+
+def _sample(bell: _Bell, single: bool) -> NDArray:
     """The n-th derivative, reversed, is the Gaussian times He_n(t) / sigma ** n."""
     t = np.arange(-bell.radius, bell.radius + 1) / bell.sigma
     curve = np.exp(-0.5 * t * t)
     rows = [np.zeros_like(t), curve / curve.sum()]
     for n in range(max(bell.orders)):
         rows.append((t * rows[-1] - n * rows[-2] / bell.sigma) / bell.sigma)
+    if single:
+        rows[1] = _in_single(rows[1])
     return np.array([rows[order + 1] for order in bell.orders])
 
 
@@ -56,7 +69,8 @@ _remembered = Cached(_sample)
 def _filter(call: Call, plan: _Plan, cval: Any, algorithm: Any, norm: bool = False) -> Array:
     window, bells, terms = plan
     if bells:
-        kernels = [(_remembered if 2 * b.radius < _MOST_KEPT_TAPS else _sample)(b) for b in bells]
+        sample = _remembered if max(window.size) <= _MOST_KEPT_TAPS else _sample
+        kernels = [sample(bell, call.result.char in "fF") for bell in bells]
     elif terms > 1 or norm:
         kernels = [np.ones((terms, 1))]
     else:

@@ -78,7 +78,7 @@ def element(
     window = windows.stencil(ndim, name, taps.shape, *place, mirror)
 
     def arranged(array: NDArray | None) -> NDArray | None:
-        if array is None or not array.any():
+        if array is None or not np.count_nonzero(array):
             return None
         return (array.ravel()[::-1] if mirror else array).reshape(window.size)
 

@@ -45,8 +45,8 @@ def _ranked(
     (mode, origin, axes), cells = place, pools.read_footprint(size, footprint)
     shape = _sizes(call.ndim, size, axes) if cells is None else cells.shape
     count = math.prod(shape) if cells is None else int(np.count_nonzero(cells))
-    rank, full = rank_among(count), count == math.prod(shape)
-    if full and rank in (0, count - 1) and not isinstance(mode, str):
+    full = count == math.prod(shape)
+    if full and not isinstance(mode, str) and rank_among(count) in (0, count - 1):
         # The extreme of a box takes a mode for each axis.
         window = windows.stencil(call.ndim, "footprint", shape, "nearest", origin, axes, False)
         chosen = arguments.chosen_axes(axes, call.ndim)
@@ -55,6 +55,7 @@ def _ranked(
     else:
         window = windows.stencil(call.ndim, "footprint", shape, mode, origin, axes, False)
     element = pools.Element(window, None if cells is None or full else cells.reshape(window.size))
+    rank = rank_among(count)
     if rank in (0, count - 1):
         return pools.run(call, MAX_POOL if rank else MIN_POOL, element, cval, (False,))
     return pools.run(call, QUANTILE_POOL, element, cval, ((rank + 0.5) / count,))
