@@ -9,6 +9,7 @@ import numpy as np
 from convkit._args import basic, dtypes
 from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
+from convkit._args.layout import window_rank
 
 
 def _real(value: Any, name: str) -> float:
@@ -73,7 +74,25 @@ def footprint(kernel_size: Any) -> NDArray | None:
     return cells if cells.dtype.kind == "b" else None
 
 
-def ordered_fill(value: Any, x: DType, result: DType, saturate: bool) -> NDArray:
+def rank_on_axes(axes: Any, kernel_size: Any, shape: Shape, layout: Any) -> int:
+    """The number of spatial axes of a pool that is given `axes`."""
+    if not (isinstance(layout, str) and layout.lower() == "channels_first"):
+        raise ValueError(f"axes={axes!r} and layout={layout!r} both place the window. Drop one.")
+    if basic.is_sequence(kernel_size):
+        return window_rank(kernel_size, shape)
+    return basic.spatial_rank(len(basic.axis_numbers(axes, len(shape))), f"axes={axes!r}")
+
+
+def check_indices(has_footprint: bool, padding_mode: Any, skip_nan: bool) -> None:
+    """Refuse the options that `return_indices` cannot go with."""
+    if has_footprint or padding_mode is not None or skip_nan:
+        raise ValueError(
+            "return_indices=True cannot go with a footprint, padding_mode or skip_nan. "
+            "Leave one of them out."
+        )
+
+
+def _ordered_fill(value: Any, x: DType, result: DType, saturate: bool) -> NDArray:
     """The fill of a pool that chooses a cell, in a type that keeps the order of x and the fill."""
     common = np.result_type(x, result)
     if common.kind == "f" and x.kind != "f" and result.kind != "f":  # uint64 met a signed type
@@ -88,6 +107,26 @@ def ordered_fill(value: Any, x: DType, result: DType, saturate: bool) -> NDArray
     limits = np.iinfo(result)
     whole = min(max(round(float(np.clip(cell, -(2.0**64), 2.0**64))), limits.min), limits.max)
     return dtypes.real_cell(whole, *[common] * (common.kind != "f"))
+
+
+def ordered_types(x: DType, dtype: Any, fill: Any, saturate: bool) -> tuple[DType, DType, NDArray]:
+    """For a pool that chooses a cell: its usual result type, this call's, and the fill."""
+    usual = dtypes.numeric(x, "x", ordered=True)
+    result = dtypes.saturated_dtype(dtype, x=x) if saturate else dtypes.ordered_dtype(dtype, x)
+    return usual, result, _ordered_fill(fill, usual, result, saturate)
+
+
+def summed_types(
+    x: DType, dtype: Any, fill: Any, saturate: bool, *, real: bool
+) -> tuple[DType, DType, NDArray]:
+    """`ordered_types` for a pool that sums, whose result may be `real` whatever x is."""
+    summed = dtypes.mean_dtype(x=x)
+    usual = dtypes.real_dtype(summed) if real else summed
+    if saturate:
+        return usual, dtypes.saturated_dtype(dtype, x=x), dtypes.real_cell(fill)
+    result = dtypes.mean_dtype(dtype, x=usual)
+    summed = dtypes.accumulator(np.result_type(result, *[summed] * (x.kind in "fc")))
+    return usual, result, dtypes.fill_cell(fill, summed)
 
 
 def bin_counts(output_size: Any, spatial: Shape) -> Shape:

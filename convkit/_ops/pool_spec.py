@@ -8,7 +8,7 @@ from convkit._args import basic, dtypes, pooling
 from convkit._args import padding as padding_args
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType, NDArray
-from convkit._args.layout import Axes, window_rank
+from convkit._args.layout import Axes
 from convkit._backends.operations import (
     AVG_POOL,
     LP_POOL,
@@ -57,23 +57,6 @@ def _own_fields(operation: Operation, own: tuple[Any, ...]) -> dict[str, Any]:
     return {"q": pooling.quantile(*own)}
 
 
-def _types(
-    operation: Operation, x: DType, dtype: Any, fill: Any, saturate: bool
-) -> tuple[DType, DType, NDArray]:
-    """The pool's usual result type, this call's, and the fill."""
-    if operation.exact:
-        usual = dtypes.numeric(x, "x", ordered=True)
-        result = dtypes.saturated_dtype(dtype, x=x) if saturate else dtypes.ordered_dtype(dtype, x)
-        return usual, result, pooling.ordered_fill(fill, usual, result, saturate)
-    summed = dtypes.mean_dtype(x=x)
-    usual = summed if operation is AVG_POOL else dtypes.real_dtype(summed)
-    if saturate:
-        return usual, dtypes.saturated_dtype(dtype, x=x), dtypes.real_cell(fill)
-    result = dtypes.mean_dtype(dtype, x=usual)
-    summed = dtypes.accumulator(np.result_type(result, *[summed] * (x.kind in "fc")))
-    return usual, result, dtypes.fill_cell(fill, summed)
-
-
 @Memo
 def _spec(
     name: str,
@@ -90,13 +73,14 @@ def _spec(
     stride, padding, dilation, layout, ceil_mode = window
     axes, mode, fill, skip_nan, saturate = options
     saturate, skip_nan = basic.flag(saturate, "saturate"), basic.flag(skip_nan, "skip_nan")
-    usual, result, fill = _types(operation, *types, fill, saturate)
+    if operation.exact:
+        usual, result, fill = pooling.ordered_types(*types, fill, saturate)
+    else:
+        real = operation is not AVG_POOL
+        usual, result, fill = pooling.summed_types(*types, fill, saturate, real=real)
     fields = _own_fields(operation, own)
-    if fields.get("indices") and (bits is not None or mode is not None or skip_nan):
-        raise ValueError(
-            "return_indices=True cannot go with a footprint, padding_mode or skip_nan. "
-            "Leave one of them out."
-        )
+    if fields.get("indices"):
+        pooling.check_indices(bits is not None, mode, skip_nan)
 
     if axes is None:
         image, g = pool_window(shape, (size, *window))
@@ -105,13 +89,7 @@ def _spec(
         fields.update(image_fields(image))
         placed = None
     else:
-        if not (isinstance(layout, str) and layout.lower() == "channels_first"):
-            raise ValueError(
-                f"axes={axes!r} and layout={layout!r} both place the window. Drop one."
-            )
-        ndim = window_rank(size, shape) if basic.is_sequence(size) else None
-        ndim = ndim or len(basic.axis_numbers(axes, len(shape)))
-        basic.spatial_rank(ndim, f"axes={axes!r}")
+        ndim = pooling.rank_on_axes(axes, size, shape, layout)
         chosen = chosen_axes(axes, ndim, shape, f"the kernel has size {size}")
         g = Geometry(
             [shape[axis] for axis in chosen],

@@ -13,19 +13,15 @@ array([3, 5, 7])
 """
 
 from convkit.reference import mapped
-from convkit.reference._conv import PreparedConv, conv, convolve, correlate, local_conv
+from convkit.reference._adaptive import adaptive_avg_pool, adaptive_max_pool
+from convkit.reference._conv import PreparedConv, conv, local_conv
+from convkit.reference._filters import convolve, correlate, correlate_separable
 from convkit.reference._gradients import conv_grad_input, conv_grad_weight, conv_transpose
 from convkit.reference._lowering import col2im, col2vol, im2col, vol2col
 from convkit.reference._pad import pad
 from convkit.reference._pool_adjoints import avg_pool_grad, max_pool_grad, max_unpool
-from convkit.reference._pooling import (
-    adaptive_avg_pool,
-    adaptive_max_pool,
-    avg_pool,
-    lp_pool,
-    max_pool,
-    min_pool,
-)
+from convkit.reference._pooling import avg_pool, lp_pool, max_pool, min_pool
+from convkit.reference._statistics import median_pool, quantile_pool, var_pool
 
 __all__ = [
     "PreparedConv",
@@ -41,6 +37,7 @@ __all__ = [
     "conv_transpose",
     "convolve",
     "correlate",
+    "correlate_separable",
     "im2col",
     "local_conv",
     "lp_pool",
@@ -48,7 +45,10 @@ __all__ = [
     "max_pool",
     "max_pool_grad",
     "max_unpool",
+    "median_pool",
     "min_pool",
     "pad",
+    "quantile_pool",
+    "var_pool",
     "vol2col",
 ]

@@ -1,6 +1,7 @@
 """Operands in, results out: the steps that every reference function shares."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from convkit._args.out import writable_numpy
 
 # Overflow and NaN are results like any other, so they raise no warning.
 quietly = np.errstate(all="ignore")
+_LARGE_UNIT = 2.0**64
 
 
 def weights_and_type(given: Array, name: str) -> tuple[NDArray, Operand]:
@@ -43,6 +45,22 @@ def wide(dtype: DType) -> DType:
     if dtype.kind in "biu":
         return dtypes.accumulator(dtype)
     return np.result_type(dtype, np.float64)
+
+
+def average(cells: NDArray, total: Callable[[NDArray], NDArray], divisors: Any) -> NDArray:
+    """Means that are finite wherever they can be. `total` sums each window of `cells`."""
+    sums, again = total(cells), total(cells / _LARGE_UNIT) / divisors * _LARGE_UNIT
+    # Scaling a complex number spreads an infinite part to the other.
+    kept = np.isfinite(sums) | (np.iscomplexobj(sums) & ~np.isfinite(again))
+    return np.where(kept, sums / divisors, again)
+
+
+def saturated(values: NDArray, dtype: DType) -> NDArray:
+    """Each number as the nearest integer of `dtype`, ties to even. NaN gives 0."""
+    limits = np.iinfo(dtype)
+    numbers = values.ravel().tolist()  # Python compares integers with floats exactly.
+    nearest = [round(min(max(n, limits.min), limits.max)) if n == n else 0 for n in numbers]
+    return np.array(nearest, dtype).reshape(values.shape)
 
 
 def to_planes(array: NDArray, axes: Axes) -> NDArray:

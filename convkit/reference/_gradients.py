@@ -102,7 +102,7 @@ def conv_transpose(
         )
     )
     image = given._replace(channels=w.shape[1] * groups, spatial=lengths)
-    windows = Windows(image, kernel, strides, dilations, pads, given.spatial, "constant")
+    windows = Windows(image, kernel, strides, dilations, pads, given.spatial, ("constant",) * ndim)
 
     planes = _spread(x, weights_by_tap(w, groups, False, arrays.wide(result)), windows)
     if bias is not None:

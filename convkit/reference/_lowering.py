@@ -1,6 +1,5 @@
 """Windows to columns, and back."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -71,7 +70,7 @@ def _fold(taps: NDArray, windows: Windows) -> NDArray:
 
 def _stitch(taps: NDArray, windows: Windows, weights: NDArray, fill: NDArray | None) -> NDArray:
     """The weighted mean of the taps that land on each cell. Padding is discarded."""
-    windows = dataclasses.replace(windows, mode="constant")
+    windows = windows.with_modes("constant")
     weights = weights.astype(np.float64).reshape(-1, 1)
     sums = _fold(taps * weights[:, None, None], windows)
     totals = _fold(np.broadcast_to(weights, (weights.size, windows.count)), windows)

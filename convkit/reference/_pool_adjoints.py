@@ -1,16 +1,19 @@
 """Unpooling, and the gradients of the pools."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from convkit._args import dtypes, pooling
+from convkit._args import basic, dtypes, pooling
 from convkit._args.basic import Array, Ints
+from convkit._args.dtypes import NDArray
 from convkit._args.layout import split_axes
 from convkit._args.padding import Padding
 from convkit.reference import _arrays as arrays
-from convkit.reference._pooling import divisors, pool_windows, winners
-from convkit.reference._windows import scatter
+from convkit.reference._members import pool_windows
+from convkit.reference._pooling import winners
+from convkit.reference._windows import PADDING, Windows, scatter
 
 
 def max_unpool(
@@ -71,6 +74,14 @@ def max_pool_grad(
     return arrays.deliver(arrays.from_planes(dx, windows.image), result)
 
 
+def _divisors(windows: Windows, count_include_pad: Any, divisor: Any) -> NDArray:
+    """What each window's sum is divided by. A window with nothing to count gets 1."""
+    least = PADDING if basic.flag(count_include_pad, "count_include_pad") else 0
+    if divisor is not None:
+        return np.full(windows.count, pooling.divisor(divisor))
+    return np.maximum(sum((source >= least).astype(np.int64) for source in windows.sources()), 1)
+
+
 @arrays.quietly
 def avg_pool_grad(
     dy: Array,
@@ -92,7 +103,7 @@ def avg_pool_grad(
     arrays.require_shape(dy, "dy", windows.image.like_input(windows.output))
 
     shares = arrays.to_planes(dy, windows.result()).astype(arrays.wide(result))
-    shares /= divisors(windows, count_include_pad, divisor)
+    shares /= _divisors(windows, count_include_pad, divisor)
     dx = np.zeros((*shares.shape[:-1], math.prod(windows.image.spatial)), shares.dtype)
     for source in windows.sources():
         scatter(dx, source, shares)

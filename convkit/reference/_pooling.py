@@ -1,33 +1,26 @@
-"""The pools."""
+"""The maxima, minima, means and norms of windows."""
 
 import functools
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from convkit._args import basic, dtypes, pooling
-from convkit._args.basic import Array, Ints, Shape, ceil_div
+from convkit._args import basic, pooling
+from convkit._args.basic import Array, Ints
 from convkit._args.dtypes import DType, NDArray
-from convkit._args.layout import Axes, split_axes, window_rank
-from convkit._args.padding import Padding
+from convkit._args.padding import Modes, Padding
 from convkit.reference import _arrays as arrays
-from convkit.reference._windows import (
-    PADDING,
-    Windows,
-    flat_sources,
-    gather,
-    place_windows,
-)
-
-
-def pool_windows(shape: Shape, kernel_size: Any, stride: Any, *rest: Any) -> Windows:
-    return place_windows(shape, kernel_size, kernel_size if stride is None else stride, *rest)
+from convkit.reference._members import Pool
+from convkit.reference._windows import PADDING, gather
 
 
 def winners(
-    planes: NDArray, sources: Iterable[NDArray], count: int, smallest: bool = False
+    planes: NDArray,
+    sources: Iterable[NDArray],
+    count: int,
+    smallest: bool = False,
+    skip_nan: bool = False,
 ) -> NDArray:
     """For each of `count` windows, the first NaN or largest (or `smallest`) cell; else -1."""
     best = np.zeros((*planes.shape[:-1], count), planes.dtype)
@@ -36,7 +29,7 @@ def winners(
         values = gather(planes, source)
         beats = values < best if smallest else values > best
         better = (cells < 0) | beats | (np.isnan(values) & ~np.isnan(best))
-        better &= source >= 0
+        better &= (source >= 0) & ~(np.isnan(values) & skip_nan)
         best, cells = np.where(better, values, best), np.where(better, source, cells)
     return cells
 
@@ -47,35 +40,14 @@ def _limits(dtype: DType) -> tuple[Any, Any]:
     return (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
-def _extreme(
-    x: NDArray,
-    image: Axes,
-    output: Shape,
-    sources: Iterable[NDArray],
-    indices: Any,
-    smallest: bool = False,
-) -> Array:
-    dtype = dtypes.numeric(x.dtype, "x", ordered=True)
-    planes = arrays.to_planes(x, image).astype(dtype)
-    cells = winners(planes, sources, math.prod(output), smallest)
-    # Index -1 reads this extra last cell.
-    empty = np.full((*planes.shape[:-1], 1), _limits(dtype)[smallest], dtype)
-    values = np.take_along_axis(np.concatenate([planes, empty], axis=-1), cells, axis=-1)
-    pooled = image._replace(spatial=output)
-    both = tuple(arrays.deliver(arrays.from_planes(a, pooled), a.dtype) for a in (values, cells))
-    return both if basic.flag(indices, "return_indices") else both[0]
-
-
-def divisors(windows: Windows, count_include_pad: Any, divisor: Any) -> NDArray:
-    """What each window's sum is divided by. A window with nothing to count gets 1."""
-    least = PADDING if basic.flag(count_include_pad, "count_include_pad") else 0
-    if divisor is not None:
-        return np.full(windows.count, pooling.divisor(divisor))
-    return np.maximum(sum((source >= least).astype(np.int64) for source in windows.sources()), 1)
-
-
-def _sum(planes: NDArray, sources: Iterable[NDArray]) -> Any:
-    return sum(gather(planes, source) for source in sources)
+def _extreme(pool: Pool, smallest: bool, return_indices: Any, out: Array) -> Array:
+    if return_indices := basic.flag(return_indices, "return_indices"):
+        pooling.check_indices(pool.footprint is not None, pool.padding_mode, pool.skip_nan)
+    cells = winners(pool.planes, pool.sources(), pool.windows.count, smallest, pool.skip_nan)
+    only_nan = pool.only_nan()
+    y = pool.converted(np.take_along_axis(pool.planes, cells, axis=-1), only_nan)
+    y[(cells < 0) & ~only_nan] = _limits(pool.dtype)[smallest]
+    return (pool.deliver(y, out), pool.deliver(cells)) if return_indices else pool.deliver(y, out)
 
 
 @arrays.quietly
@@ -89,11 +61,19 @@ def max_pool(
     layout: str = "channels_first",
     ceil_mode: bool = False,
     return_indices: bool = False,
+    axes: Ints | None = None,
+    padding_mode: Modes | None = None,
+    fill_value: Any = 0,
+    skip_nan: bool = False,
+    dtype: Any = None,
+    saturate: bool = False,
+    out: Array = None,
 ) -> Array:
     """The plain twin of `convkit.max_pool`."""
-    x = dtypes.as_numpy(x, "x")
-    windows = pool_windows(x.shape, kernel_size, stride, padding, dilation, layout, ceil_mode)
-    return _extreme(x, windows.image, windows.output, windows.sources(), return_indices)
+    window = (stride, padding, dilation, layout, ceil_mode)
+    options = (axes, padding_mode, fill_value, skip_nan, dtype, saturate)
+    pool = Pool("cell", x, kernel_size, window, options)
+    return _extreme(pool, False, return_indices, out)
 
 
 @arrays.quietly
@@ -107,13 +87,19 @@ def min_pool(
     layout: str = "channels_first",
     ceil_mode: bool = False,
     return_indices: bool = False,
+    axes: Ints | None = None,
+    padding_mode: Modes | None = None,
+    fill_value: Any = 0,
+    skip_nan: bool = False,
+    dtype: Any = None,
+    saturate: bool = False,
+    out: Array = None,
 ) -> Array:
     """The plain twin of `convkit.min_pool`."""
-    x = dtypes.as_numpy(x, "x")
-    windows = pool_windows(x.shape, kernel_size, stride, padding, dilation, layout, ceil_mode)
-    return _extreme(
-        x, windows.image, windows.output, windows.sources(), return_indices, smallest=True
-    )
+    window = (stride, padding, dilation, layout, ceil_mode)
+    options = (axes, padding_mode, fill_value, skip_nan, dtype, saturate)
+    pool = Pool("cell", x, kernel_size, window, options)
+    return _extreme(pool, True, return_indices, out)
 
 
 @arrays.quietly
@@ -128,14 +114,27 @@ def avg_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
     divisor: float | None = None,
+    axes: Ints | None = None,
+    padding_mode: Modes | None = None,
+    fill_value: Any = 0,
+    skip_nan: bool = False,
+    dtype: Any = None,
+    saturate: bool = False,
+    out: Array = None,
 ) -> Array:
     """The plain twin of `convkit.avg_pool`."""
-    x = dtypes.as_numpy(x, "x")
-    result = dtypes.mean_dtype(x=x.dtype)
-    windows = pool_windows(x.shape, kernel_size, stride, padding, dilation, layout, ceil_mode)
-    planes = arrays.to_planes(x, windows.image).astype(arrays.wide(result))
-    means = _sum(planes, windows.sources()) / divisors(windows, count_include_pad, divisor)
-    return arrays.deliver(arrays.from_planes(means, windows.result()), result)
+    window = (stride, padding, dilation, layout, ceil_mode)
+    options = (axes, padding_mode, fill_value, skip_nan, dtype, saturate)
+    pool = Pool("mean", x, kernel_size, window, options)
+    count = pool.count()
+    if basic.flag(count_include_pad, "count_include_pad"):
+        count += sum(source == PADDING for source in pool.sources())
+
+    def total(planes: NDArray) -> NDArray:
+        return sum((values for values, _ in pool.taps(planes)), pool.zeros(planes.dtype))
+
+    means = arrays.average(pool.planes, total, pooling.divisor(divisor) or np.maximum(count, 1))
+    return pool.deliver(pool.converted(means, pool.only_nan()), out)
 
 
 @arrays.quietly
@@ -149,53 +148,22 @@ def lp_pool(
     layout: str = "channels_first",
     ceil_mode: bool = False,
     p: float = 2,
+    axes: Ints | None = None,
+    padding_mode: Modes | None = None,
+    fill_value: Any = 0,
+    skip_nan: bool = False,
+    dtype: Any = None,
+    saturate: bool = False,
+    out: Array = None,
 ) -> Array:
     """The plain twin of `convkit.lp_pool`."""
-    x = dtypes.as_numpy(x, "x")
-    mean, p = dtypes.mean_dtype(x=x.dtype), pooling.exponent(p)
-    windows = pool_windows(x.shape, kernel_size, stride, padding, dilation, layout, ceil_mode)
-    sizes = np.abs(arrays.to_planes(x, windows.image).astype(arrays.wide(mean)))
+    window = (stride, padding, dilation, layout, ceil_mode)
+    options = (axes, padding_mode, fill_value, skip_nan, dtype, saturate)
+    pool = Pool("real", x, kernel_size, window, options)
+    p, sizes, zeros = pooling.exponent(p), np.abs(pool.planes), pool.zeros(np.float64)
+    sizes[np.isnan(pool.planes) & pool.skip_nan] = np.nan  # The size of inf + nan j is inf.
     # In units of each window's largest value, no power overflows.
-    largest = functools.reduce(np.maximum, (gather(sizes, source) for source in windows.sources()))
+    largest = functools.reduce(np.maximum, (values for values, _ in pool.taps(sizes)), zeros)
     unit = np.where(np.isfinite(largest) & (largest > 0) & (p > 1), largest, 1)
-    powers = sum((gather(sizes, source) / unit) ** p for source in windows.sources())
-    norms = powers ** (1 / p) * unit
-    return arrays.deliver(arrays.from_planes(norms, windows.result()), dtypes.real_dtype(mean))
-
-
-def _bin_sources(spatial: Shape, bins: Shape) -> Iterator[NDArray]:
-    """Like `Windows.sources`, for bins. A bin shorter than the longest ends in PADDING."""
-    tables = []
-    for n, m in zip(spatial, bins):
-        starts = np.array([j * n // m for j in range(m)])
-        stops = np.array([ceil_div((j + 1) * n, m) for j in range(m)])
-        cells = starts + np.arange((stops - starts).max())[:, None]
-        tables.append(np.where(cells < stops, cells, PADDING))
-    return flat_sources(spatial, tables)
-
-
-def _bins(shape: Shape, output_size: Any, layout: str) -> tuple[Axes, Shape]:
-    image = split_axes(shape, window_rank(output_size, shape, "output_size"), layout)
-    return image, pooling.bin_counts(output_size, image.spatial)
-
-
-@arrays.quietly
-def adaptive_avg_pool(x: Array, output_size: Ints, *, layout: str = "channels_first") -> Array:
-    """The plain twin of `convkit.adaptive_avg_pool`."""
-    x = dtypes.as_numpy(x, "x")
-    result = dtypes.mean_dtype(x=x.dtype)
-    image, bins = _bins(x.shape, output_size, layout)
-    planes = arrays.to_planes(x, image).astype(arrays.wide(result))
-    counts = _sum(np.ones(planes.shape[-1]), _bin_sources(image.spatial, bins))
-    means = _sum(planes, _bin_sources(image.spatial, bins)) / counts
-    return arrays.deliver(arrays.from_planes(means, image._replace(spatial=bins)), result)
-
-
-@arrays.quietly
-def adaptive_max_pool(
-    x: Array, output_size: Ints, *, layout: str = "channels_first", return_indices: bool = False
-) -> Array:
-    """The plain twin of `convkit.adaptive_max_pool`."""
-    x = dtypes.as_numpy(x, "x")
-    image, bins = _bins(x.shape, output_size, layout)
-    return _extreme(x, image, bins, _bin_sources(image.spatial, bins), return_indices)
+    powers = sum(((values / unit) ** p for values, _ in pool.taps(sizes)), zeros)
+    return pool.deliver(pool.converted(powers ** (1 / p) * unit, pool.only_nan()), out)

@@ -7,7 +7,7 @@ function is a loop over the taps, around `gather` or its adjoint `scatter`.
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,7 @@ class Windows:
     dilation: Shape
     pads: Pads
     output: Shape
-    mode: str
+    modes: tuple[str, ...]
 
     @property
     def count(self) -> int:
@@ -96,13 +96,18 @@ class Windows:
         channels = self.image.channels if channels is None else channels
         return self.image._replace(channels=channels, spatial=self.output)
 
+    def with_modes(self, padding_mode: Any) -> "Windows":
+        """The same windows under one mode, or one for each axis."""
+        modes = padding_args.padding_modes(padding_mode, len(self.kernel))
+        padding_args.check_source(self.image.spatial, self.pads, modes)
+        return replace(self, modes=modes)
+
     def sources(self) -> Iterator[NDArray]:
         """For each tap in C order, the flat input cell that every window reads there."""
+        axes = (self.image.spatial, self.kernel, self.stride, self.dilation, self.pads)
         tables = [
-            source_cells(np.arange(k)[:, None] * d + np.arange(m) * s, n, low, high, self.mode)
-            for n, k, s, d, (low, high), m in zip(
-                self.image.spatial, self.kernel, self.stride, self.dilation, self.pads, self.output
-            )
+            source_cells(np.arange(k)[:, None] * d + np.arange(m) * s, n, low, high, mode)
+            for n, k, s, d, (low, high), m, mode in zip(*axes, self.output, self.modes)
         ]
         return flat_sources(self.image.spatial, tables)
 
@@ -145,7 +150,7 @@ def place_windows(
     basic.checked_size(kernel, "kernel_size")
     basic.checked_size(output, "the output")
     padding_args.check_source(image.spatial, tuple(pads), mode)
-    return Windows(image, kernel, strides, dilations, tuple(pads), tuple(output), mode)
+    return Windows(image, kernel, strides, dilations, tuple(pads), tuple(output), (mode,) * ndim)
 
 
 def gather(planes: NDArray, source: NDArray, fill: Any = 0) -> NDArray:

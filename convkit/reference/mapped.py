@@ -19,7 +19,7 @@ from convkit._args import basic, dtypes
 from convkit._args import mapped as mapped_args
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import NDArray
-from convkit.reference._arrays import deliver, quietly, weights_and_type, wide
+from convkit.reference._arrays import average, deliver, quietly, weights_and_type, wide
 
 __all__ = [
     "avg_pool",
@@ -163,10 +163,15 @@ def avg_pool(x: Array, g: Any, count_include_pad: bool = False) -> Array:
     windows, x = _Windows(g), dtypes.as_numpy(x, "x")
     dtype = dtypes.mean_dtype(x=x.dtype)
     batch, x = windows.inputs(x.astype(wide(dtype)))
-    y = np.zeros((len(x), len(windows.kernels)), x.dtype)
-    for rows, cells, _ in windows.taps():
-        y[:, rows] += x[:, cells]
-    return deliver((y / windows.divisors(count_include_pad)).reshape(batch + windows.shape), dtype)
+
+    def total(x: NDArray) -> NDArray:
+        y = np.zeros((len(x), len(windows.kernels)), x.dtype)
+        for rows, cells, _ in windows.taps():
+            y[:, rows] += x[:, cells]
+        return y
+
+    means = average(x, total, windows.divisors(count_include_pad))
+    return deliver(means.reshape(batch + windows.shape), dtype)
 
 
 @quietly
