@@ -23,30 +23,15 @@ import convkit as ck
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 
-
-def never_computes():
-    def refuse(*_, **__):
-        raise AssertionError("A Dask array was computed.")
-
-    return dask.config.set(scheduler=refuse)
-
-
-def check(call, arrays):
-    with never_computes():
-        results = as_tuple(call.on(*arrays))
-    for lazy, want in zip(results, call.want, strict=True):
-        assert (lazy.shape, lazy.dtype) == (want.shape, want.dtype)
-        blocks = dask.compute(*lazy.to_delayed().ravel(), scheduler="sync")
-        for index, block in zip(np.ndindex(lazy.numblocks), blocks):
-            assert block.shape == tuple(chunks[i] for chunks, i in zip(lazy.chunks, index)), call
-        assert_close(np.asarray(lazy.compute(scheduler="sync")), want, call)
+from dask_checks import check, never_computes, slabs  # noqa: E402
 
 
 def check_any_chunking(name, seed):
     rng = np.random.default_rng(seed)
     call = random_call(name, rng, rng.choice(["f8", "i2"]))
     try:
-        check(call, [da.from_array(a, random_chunks(rng, a)) for a in call.arrays])
+        with slabs(seed % 2):
+            check(call, [da.from_array(a, random_chunks(rng, a)) for a in call.arrays])
     except ValueError as error:
         if not (call.may_need_whole_planes and "cannot stay lazy" in str(error)):
             raise
@@ -117,6 +102,7 @@ def test_every_stride_against_every_chunk_length(name):
         options = {"stride": stride, "padding": (2, 1), "ceil_mode": True}
         options |= {"count_include_pad": True} if name == "avg_pool" else {}
         options |= {"return_indices": True} if name in ("max_pool", "min_pool") else {}
+        options |= {"q": 0.3} if name == "quantile_pool" else {}
         lazy += as_tuple(getattr(ck, name)(da.from_array(x, chunk), 4, **options))
         want += as_tuple(getattr(ck.reference, name)(x, 4, **options))
     for pair in zip(dask.compute(*lazy, scheduler="sync"), want, strict=True):

@@ -8,6 +8,7 @@ from library_cases import HALO_FUNCTIONS, as_tuple, assert_close, random_call, r
 from strategies import MODES, assert_same
 
 import convkit as ck
+from convkit import ndimage
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -50,6 +51,17 @@ def test_a_stride_that_does_not_divide_the_chunks_and_a_halo_wider_than_one(clie
     options = {"stride": (2, 3), "dilation": (7, 5), "padding": (6, 12), "padding_mode": mode}
     lazy = ck.correlate(da.from_array(x, (5, 2)), kernel, **options)
     assert_same(client.compute(lazy).result(), ck.reference.correlate(x, kernel, **options))
+
+
+def test_filters_whose_halos_travel_between_workers(client):
+    x = np.random.default_rng(0).integers(0, 4096, (400, 420), np.uint16)
+
+    def filtered(x):
+        blurred = ndimage.gaussian_filter(x, 1.5, mode=("wrap", "mirror"), output=float)
+        return ndimage.median_filter(blurred, footprint=np.eye(3))
+
+    lazy = filtered(da.from_array(x, (200, 210)))
+    assert_close(client.compute(lazy).result(), filtered(x))
 
 
 def test_a_mapped_geometry_reaches_the_workers(client):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dask.highlevelgraph import Layer, MaterializedLayer
 from dask.task_spec import Task, TaskRef
+from dask.utils import disable_gc
 
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType
@@ -126,7 +127,8 @@ class _Maker:
         return block, list(itertools.chain(*stems))
 
     def _block(self, key: Key) -> Task:
-        index = (*itertools.chain(*map(operator.getitem, self.indices, key[1:])), 0)
+        parts = (indices[i] for indices, i in zip(self.indices, key[1:]))
+        index = (*itertools.chain(*parts), 0)  # The last serves the axes that follow none.
         regions, chunks = [], []
         for reader in self.readers:
             found = [lookup(index[axis]) for axis, lookup in reader.lookups]
@@ -138,12 +140,14 @@ class _Maker:
 
     def tasks(self, keys: Iterable[Key]) -> dict[Key, Task]:
         """Those of the blocks `keys`, and then those of their halos."""
-        tasks = {key: self._block(key) for key in keys}
         sources = {reader.halo: reader.source.name for reader in self.readers}
         cutter = functools.cache(lambda *cut: functools.partial(slab, *cut))
-        for key in set().union(*(task.dependencies for task in tasks.values())):
-            if key[0] in sources:
-                tasks[key] = Task(key, cutter(*key[1:4]), TaskRef((sources[key[0]], *key[4:])))
+        with disable_gc():  # It would take most of the time, and find nothing.
+            tasks = {key: self._block(key) for key in keys}
+            for key in set().union(*(task.dependencies for task in tasks.values())):
+                if key[0] in sources:
+                    chunk = TaskRef((sources[key[0]], *key[4:]))
+                    tasks[key] = Task(key, cutter(*key[1:4]), chunk)
         return tasks
 
 

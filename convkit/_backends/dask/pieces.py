@@ -89,10 +89,11 @@ def _pads_itself(mode: str, width: int, cells: int, of: int) -> bool:
 
 
 class Windows(Sliding):
-    """Each window goes to the chunk under its centre, so that "same" keeps the chunks."""
+    """Each window goes to the chunk under its centre. An axis that keeps its length keeps its
+    chunks, wherever the window is centred."""
 
     def __init__(self, a: Axis, chunks: Sequence[int], mode: str, *, placed: bool = False) -> None:
-        shift = a.low - (a.span - 1) // 2
+        shift = 0 if (a.windows, a.stride) == (a.size, 1) else a.low - (a.span - 1) // 2
         edges = [ceil_div(part.start + shift, a.stride) for part in spans(chunks)[1:]]
         parts = between(edges, a.windows)
         super().__init__(list(_limited(parts, ceil_div(max(chunks), a.stride))) if edges else parts)
