@@ -54,6 +54,15 @@ def test_a_split_sum_with_wide_indices(rng, launched):
     assert launched == ["direct", "finish"]
 
 
+@pytest.mark.parametrize(("dtype", "taps"), [("f4", 3), ("f4", 64), ("f8", 3), ("c8", 3)])
+def test_a_finite_mean_does_not_overflow(rng, dtype, taps):
+    x = (np.finfo(dtype).max * rng.uniform(0.6, 0.9, (2, 2, 2 * taps))).astype(dtype)
+    x[1, 1] = 1
+    assert np.isfinite(agree("avg_pool", x, (taps,))).all()
+    agree("adaptive_avg_pool", x, (2,))
+    agree("mapped.avg_pool", x, ck.ConvolveGeometry((2 * taps,), (taps,)))
+
+
 @pytest.mark.parametrize("dtype", NUMERIC_DTYPES)
 def test_every_type(rng, dtype):
     x = small_integers(rng, (2, 2, 12), dtype)

@@ -2,6 +2,7 @@
 
 from convkit._backends.cuda.adjoint import avg_pool_grad, col2im, max_pool_grad
 from convkit._backends.cuda.convolution import conv, conv_grad_weight, conv_transpose, local_conv
+from convkit._backends.cuda.filters import avg_pool, correlate, lp_pool, max_pool, min_pool
 from convkit._backends.cuda.gather import im2col, pad
 from convkit._backends.cuda.mapped import (
     mapped_avg_pool,
@@ -12,9 +13,7 @@ from convkit._backends.cuda.mapped import (
     mapped_max_pool,
     mapped_max_pool_grad,
 )
-from convkit._backends.cuda.pooling import avg_pool, lp_pool, max_pool, max_unpool, min_pool
-
-adaptive_avg_pool, adaptive_max_pool = avg_pool, max_pool
+from convkit._backends.cuda.pooling import adaptive_avg_pool, adaptive_max_pool, max_unpool
 
 __all__ = [
     "adaptive_avg_pool",
@@ -25,6 +24,7 @@ __all__ = [
     "conv",
     "conv_grad_weight",
     "conv_transpose",
+    "correlate",
     "im2col",
     "local_conv",
     "lp_pool",

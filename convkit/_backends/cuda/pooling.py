@@ -1,4 +1,4 @@
-"""The forward pools, and `max_unpool`."""
+"""The plain forward pools, and `max_unpool`."""
 
 import math
 from typing import Any
@@ -100,31 +100,36 @@ def find_extremes(
     launch(x, values, indices, of_none)
 
 
-def max_pool(spec: PoolSpec | AdaptiveSpec, x: Array, smallest: bool = False) -> Array:
-    values = empty(spec.shape, spec.dtype)
+def max_pool(
+    spec: PoolSpec | AdaptiveSpec, x: Array, out: Array = None, smallest: bool = False
+) -> Array:
+    values = empty(spec.shape, spec.dtype, out)
     indices = empty(spec.shape, INDEX_TYPE) if spec.indices else None
     find_extremes(spec, x, values, indices, smallest)
     return (values, indices) if spec.indices else values
 
 
-def min_pool(spec: PoolSpec, x: Array) -> Array:
-    return max_pool(spec, x, smallest=True)
+def min_pool(spec: PoolSpec, x: Array, out: Array = None) -> Array:
+    return max_pool(spec, x, out, smallest=True)
 
 
-def _reduce(planner: Any, spec: PoolSpec | AdaptiveSpec, x: Array) -> Array:
-    y = empty(spec.shape, spec.dtype)
+def _reduce(planner: Any, spec: PoolSpec | AdaptiveSpec, x: Array, out: Array) -> Array:
+    y = empty(spec.shape, spec.dtype, out)
     x, view = images.operand(spec, x)
     launch, number = planner(spec, view)
     launch(x, y, number)
     return y
 
 
-def avg_pool(spec: PoolSpec | AdaptiveSpec, x: Array) -> Array:
-    return _reduce(_avg_plan, spec, x)
+def avg_pool(spec: PoolSpec | AdaptiveSpec, x: Array, out: Array = None) -> Array:
+    return _reduce(_avg_plan, spec, x, out)
 
 
-def lp_pool(spec: PoolSpec, x: Array) -> Array:
-    return _reduce(_lp_plan, spec, x)
+def lp_pool(spec: PoolSpec, x: Array, out: Array = None) -> Array:
+    return _reduce(_lp_plan, spec, x, out)
+
+
+adaptive_avg_pool, adaptive_max_pool = avg_pool, max_pool
 
 
 def _planes(spec: UnpoolSpec, array: Array) -> tuple[Array, View]:

@@ -25,7 +25,12 @@ avg_pool(Plan p, const In* __restrict__ x, Out* __restrict__ y, Real divisor) {
         }
         Real by = divisor != 0 ? divisor : (Real)most<Index>(count, 1);
         FOR_LANES(j) {
-            Acc mean = team_sum<TEAM>(sums[j].value()) / by;
+            const In* plane = planes[j];
+            Acc mean = average(team_sum<TEAM>(sums[j].value()), by, [&](Real scale) {
+                Sum<Acc, LONG> sum;
+                window.each(p, [&](Index at, Index) { sum.add(convert<Acc>(plane[at]) * scale); });
+                return team_sum<TEAM>(sum.value());
+            });
             if (threadIdx.x % TEAM == 0 && p.sweep.has(site, j))
                 y[p.sweep.plane(p.y, site, j) + p.y.within(site)] = convert<Out>(mean);
         }

@@ -124,7 +124,11 @@ INLINE void compute(const Plan& p, Index i, const X* x, const A* w, const A* dy,
         result[i] = cell < 0 ? lowest : x[cell];
     } else if constexpr (KIND == AVERAGE) {
         window.each(p, [&](Index cell, Index) { sum.add(convert<A>(x[cell])); });
-        result[i] = convert<Y>(sum.value() / count);
+        result[i] = convert<Y>(average(sum.value(), count, [&](Real scale) {
+            Sum<A, true> scaled;
+            window.each(p, [&](Index cell, Index) { scaled.add(convert<A>(x[cell]) * scale); });
+            return scaled.value();
+        }));
     } else if constexpr (KIND == CONV_GRADIENT) {
         window.each(p, [&](Index cell, Index weight) {
             add_to(result + cell, multiply_add(dy[i], w[weight], A{}));

@@ -106,3 +106,13 @@ template <int TEAM, class T> INLINE T team_sum(T v) {
     for (int distance = TEAM / 2; distance > 0; distance /= 2) v = v + exchange(v, distance);
     return v;
 }
+
+template <class T> INLINE bool is_finite(T v) { return v - v == 0; }
+template <class R> INLINE bool is_finite(Complex<R> v) { return is_finite(v.re) && is_finite(v.im); }
+
+// sum / by. If the sum overflowed, sum_times(scale) takes it again, of cells times `scale`.
+// A team holds one and the same sum, so all of its threads take the same branch.
+template <class T, class R, class Again> INLINE T average(T sum, R by, Again sum_times) {
+    if (is_finite(sum)) return sum / by;
+    return sum_times((R)0x1p-64) / by * (R)0x1p64;
+}
