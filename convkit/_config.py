@@ -81,12 +81,17 @@ def _machine_memory() -> int:
 MEMORY_BYTES = _machine_memory()
 
 
-def check_memory(shape: Shape, dtype: DType, name: str = "The result") -> None:
+def check_memory(
+    shape: Shape,
+    dtype: DType,
+    name: str = "The result",
+    advice: str = "Work on parts of the input, or pass a Dask array.",
+) -> None:
     """Raise `MemoryError` now, rather than let the system kill the process later."""
     size = math.prod(shape) * dtype.itemsize
     if size > MEMORY_BYTES:
         raise MemoryError(
             f"{name}, of shape {shape} and dtype {dtype}, needs {size:,} bytes "
             f"({size / 2**30:,.1f} GiB), but this machine has {MEMORY_BYTES / 2**30:,.1f} GiB. "
-            "Work on parts of the input, or pass a Dask array."
+            f"{advice}"
         )

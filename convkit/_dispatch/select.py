@@ -10,9 +10,12 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from convkit._args.basic import Array
 from convkit._args.dtypes import NDArray, as_numpy
 from convkit._backends.operations import Signature
+from convkit._config import check_memory
 from convkit._dispatch.libraries import CUPY, DASK, JAX, NUMPY, TORCH, describe, library_of
 from convkit._dispatch.route import Route
 from convkit._ext.core.cache import Cache
@@ -34,12 +37,27 @@ def _router(library: str) -> Router:
     return importlib.import_module(f"convkit._dispatch.{name}").route_for
 
 
+def _check_stored(array: Any, outer: list[int], name: str) -> None:
+    """Refuse an array such as Zarr's or h5py's, or lists of them, that would not fit once read."""
+    if hasattr(type(array), "__array_interface__") or not hasattr(type(array), "__array__"):
+        return
+    shape, dtype = getattr(array, "shape", None), getattr(array, "dtype", None)
+    if isinstance(shape, tuple) and isinstance(dtype, np.dtype):
+        check_memory(
+            (*outer, *shape),
+            dtype,
+            f"{name}, a {type(array).__module__}.{type(array).__name__} that would be read whole",
+            "Wrap it with dask.array.from_array, which reads a chunk at a time.",
+        )
+
+
 def _host_array(operand: Any, name: str) -> NDArray:
     """`as_numpy`, unless that would compute, copy from a device or drop gradients silently."""
-    inner = operand
+    inner, outer = operand, []
     for _ in range(64):  # NumPy's most axes; a list may hold itself
         if not (isinstance(inner, list | tuple) and inner):
             break
+        outer.append(len(inner))
         inner = inner[0]
     if library_of(inner) != NUMPY:
         raise TypeError(
@@ -51,6 +69,7 @@ def _host_array(operand: Any, name: str) -> NDArray:
             f"{name} is a lazy {type(inner).__name__}, which would be computed whole. "
             "Pass the Dask array inside it, or compute it first."
         )
+    _check_stored(inner, outer, name)
     return as_numpy(operand, name)
 
 
