@@ -9,11 +9,12 @@ from strategies import LAYOUTS, MODES, ORDERS, PADDING_NAMES, small_integers
 
 import convkit as ck
 
-WINDOW_POOLS = ("max_pool", "min_pool", "avg_pool", "lp_pool")
+ORDERED_POOLS = ("max_pool", "min_pool", "median_pool", "quantile_pool")
+WINDOW_POOLS = (*ORDERED_POOLS, "avg_pool", "lp_pool", "var_pool")
 # Those that follow a Dask array's spatial chunks, and those that need each plane whole.
 HALO_FUNCTIONS = (
     "pad", "im2col", "col2im", "conv", "local_conv", "conv_transpose", "conv_grad_input",
-    "conv_grad_weight", "correlate", "convolve", *WINDOW_POOLS,
+    "conv_grad_weight", "correlate", "convolve", "correlate_separable", *WINDOW_POOLS,
 )  # fmt: skip
 PLANE_FUNCTIONS = (
     "adaptive_max_pool", "adaptive_avg_pool", "max_unpool", "max_pool_grad", "avg_pool_grad",
@@ -33,6 +34,8 @@ class Call:
     options: dict
 
     def on(self, *arrays, module=ck):
+        if self.name == "correlate_separable":
+            arrays = (arrays[0], arrays[1:])
         return operator.attrgetter(self.name)(module)(*arrays, *self.args, **self.options)
 
     @functools.cached_property
@@ -107,6 +110,22 @@ class _Draw:
             x.flat[self.rng.integers(x.size, size=4)] = np.nan, np.nan, -np.inf, np.inf
         return x
 
+    def modes(self):
+        return self.pick(MODES) if self.flag() else tuple(self.pick(MODES) for _ in self.kernel)
+
+    def on_axes(self):
+        """An array with one more axis than the window has, and the window's axes in any order."""
+        axes = tuple(self.rng.permutation(self.rank + 1)[: self.rank].tolist())
+        shape = [self.spatial[axes.index(i)] if i in axes else 3 for i in range(self.rank + 1)]
+        return self.spiked(self.data(shape)), axes
+
+    def saturation(self):
+        """The options of a saturated result, one time in three."""
+        if self.dtype.kind == "c" or self.pick((1, 1, 0)):
+            return {}
+        dtype = self.pick(("u1", "i1", "u2", "i4", "u8", "i8"))
+        return {"saturate": True, "dtype": dtype, "fill_value": self.pick((0, -3, 2.5, 300))}
+
     def output(self, **options):
         return ck.Geometry(self.spatial, self.kernel, **self.window, **options).output_shape
 
@@ -127,12 +146,14 @@ def _lowering(name, d):
     return arrays, (x.shape, d.kernel), options
 
 
+def _filter(name, d):
+    x, axes = d.on_axes()
+    kernels = map(d.data, [(k,) for k in d.kernel] if "separable" in name else [d.kernel])
+    return [x, *kernels], (), dict(d.window, axes=axes, padding_mode=d.modes(), **d.saturation())
+
+
 def _convolution(name, d):
     mode = {"padding_mode": d.pick(("constant", *MODES))}
-    if name in ("correlate", "convolve"):
-        axes = tuple(d.rng.permutation(d.rank + 1)[: d.rank].tolist())
-        shape = [d.spatial[axes.index(i)] if i in axes else 3 for i in range(d.rank + 1)]
-        return [d.spiked(d.data(shape)), d.data(d.kernel)], (), dict(d.window, axes=axes, **mode)
     options = dict(d.window, layout=d.layout)
     if name == "local_conv":
         w = d.data((2, *d.output(), d.channels, *d.kernel))
@@ -170,7 +191,31 @@ def _pool(name, d):
         options["p"] = d.pick((1, 2, 3, 1.5))
     if name == "avg_pool_grad":
         return [dy], (x.shape, d.kernel), options
-    return [dy, x] if name == "max_pool_grad" else [x], (d.kernel,), options
+    if name == "max_pool_grad":
+        return [dy, x], (d.kernel,), options
+    if name == "var_pool":
+        options["ddof"] = d.pick((0, 1, 1.5))
+    size = d.kernel
+    if d.flag():
+        x, size = _pool_options(name, d, x, options)
+    q = [d.pick((0, 0.29, 0.5, 0.9, 1))] if name == "quantile_pool" else []
+    return [x], (size, *q), options
+
+
+def _pool_options(name, d, x, options):
+    """Add the options that all the window pools take. Returns `x` and the kernel's size."""
+    if d.flag():
+        x, options["axes"] = d.on_axes()
+        del options["layout"]
+    options["fill_value"] = d.pick((0, 1, np.nan) if d.dtype.kind == "f" else (0, 1))
+    if name != "var_pool":  # Rounding decides on which side of a tie a variance falls.
+        options.update(d.saturation())
+    if "dtype" not in options and d.pick((0, 0, 1)):
+        options["dtype"] = np.result_type(d.dtype, "f8")
+    if options.get("return_indices"):
+        return x, d.kernel
+    options.update(padding_mode=d.modes() if d.flag() else None, skip_nan=d.flag())
+    return x, d.rng.random(d.kernel) < 0.6 if d.flag() else d.kernel
 
 
 def _mapped(name, d):
@@ -199,9 +244,10 @@ def _mapped(name, d):
 
 def random_call(name, rng, dtype):
     """A call that the reference accepts, on small whole numbers of `dtype`."""
-    if ("max" in name or "min" in name) and np.dtype(dtype).kind == "c":
+    if ("max" in name or name in ORDERED_POOLS) and np.dtype(dtype).kind == "c":
         dtype = np.finfo(dtype).dtype
-    makers = {"mapped": _mapped, "pool": _pool, "conv": _convolution, "correlate": _convolution}
+    makers = {"mapped": _mapped, "pool": _pool, "correlate": _filter, "convolve": _filter}
+    makers["conv"] = _convolution
     make = next((maker for word, maker in makers.items() if word in name), _lowering)
     for _ in range(1000):
         try:

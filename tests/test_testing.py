@@ -5,10 +5,11 @@ import textwrap
 
 import numpy as np
 import pytest
+from library_cases import ORDERED_POOLS
 
 import convkit as ck
 from convkit._args.padding import PADDING_NAMES
-from convkit.testing._cases import FUNCTIONS, keywords_of
+from convkit.testing._cases import FUNCTIONS, keywords_of, options_of
 
 ref = ck.reference
 
@@ -88,6 +89,29 @@ def ignores_out(x, w, *, out, **options):
     return plain_conv(x, w, **options)
 
 
+def fills_the_footprint(x, kernel_size, **options):
+    return ref.median_pool(x, getattr(kernel_size, "shape", kernel_size), **options)
+
+
+def keeps_nan(x, kernel_size, *, skip_nan, **options):
+    return ref.avg_pool(x, kernel_size, **options)
+
+
+def reversed_modes(x, kernel, *, padding_mode="constant", **options):
+    modes = padding_mode if isinstance(padding_mode, str) else padding_mode[::-1]
+    return ref.correlate(x, kernel, padding_mode=modes, **options)
+
+
+def reversed_kernels(x, kernels, **options):
+    return ref.correlate_separable(x, [kernel[::-1] for kernel in kernels], **options)
+
+
+def scribbles_on_kernels(x, kernels, **options):
+    y = ref.correlate_separable(x, kernels, **options)
+    kernels[-1][...] = 0
+    return y
+
+
 def report(*arguments, **options):
     with pytest.raises(AssertionError) as caught:
         ck.testing.check(*arguments, **options)
@@ -112,6 +136,11 @@ def report(*arguments, **options):
         ("max_pool", no_ceil_mode, ("ceil_mode",), 3),
         ("max_pool", padding_wins, (), 2),
         ("max_pool", indices_from_one, ("return_indices",), 1),
+        ("median_pool", fills_the_footprint, ("footprint",), 4),
+        ("avg_pool", keeps_nan, ("skip_nan",), 4),
+        ("correlate", reversed_modes, ("axis_modes",), 2),
+        ("correlate_separable", reversed_kernels, (), 2),
+        ("correlate_separable", scribbles_on_kernels, (), 1),
     ],
 )
 def test_a_mistake_is_shrunk_to_code_that_shows_it(name, candidate, options, most_cells, seed):
@@ -135,8 +164,8 @@ def test_every_array_function_is_known():
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_convkit_passes_with_every_option(name):
     types = ["float32", "float64", "float16", "int16", "uint8", "bool"]
-    types += [] if "max_pool" in name or name == "min_pool" else ["complex64"]
-    options = [*keywords_of(name), "any_padding"]
+    types += [] if "max_pool" in name or name in ORDERED_POOLS else ["complex64"]
+    options = options_of(name)
     ck.testing.check(name, getattr(ck, name), dtypes=types, options=options, examples=30)
 
 
@@ -168,6 +197,16 @@ def test_cases_follow_the_arguments():
     assert cases(seed=3) == cases(seed=3) != cases(seed=4)
 
 
+def test_new_forms_of_argument_come_only_by_name():
+    def candidate(x, kernel_size, *, padding_mode, **keywords):
+        assert type(kernel_size) is tuple
+        assert padding_mode is None or type(padding_mode) is str
+        assert not np.isnan(x).any()
+        return ref.max_pool(x, kernel_size, padding_mode=padding_mode, **keywords)
+
+    ck.testing.check("max_pool", candidate, options=["padding_mode", "any_padding"], examples=30)
+
+
 def test_rtol_sets_the_tolerance():
     ck.testing.check("conv", half_precision, rtol=1e-3, examples=40)
     report("conv", half_precision, rtol=1e-5)
@@ -189,6 +228,7 @@ def test_skipping_some_cases_passes_and_skipping_all_fails():
         ({"name": "conv2d"}, ValueError),
         ({"candidate": 3}, TypeError),
         ({"options": ["ceil_mode"]}, ValueError),
+        ({"options": ["footprint"]}, ValueError),
         ({"ranks": []}, ValueError),
         ({"ranks": [0]}, ValueError),
         ({"dtypes": ["U3"]}, TypeError),

@@ -11,13 +11,15 @@ from convkit import Geometry, reference
 from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
 from convkit._args.padding import MODES
-from convkit._backends.operations import OPERATIONS, Cases, Operation
-from convkit._backends.specs import AdaptiveSpec, PoolSpec, UnpoolSpec
+from convkit._backends.operations import OPERATIONS, VAR_POOL, Cases, Operation
+from convkit._backends.specs import AdaptiveSpec, FilterSpec, PoolSpec, Spec, UnpoolSpec
 from convkit.testing._choices import Choices
 
 FUNCTIONS = tuple(name for name, operation in OPERATIONS.items() if operation.cases)
 # Not a keyword: allows pads that crop, and pads that leave a pool's window no input cell.
 ANY_PADDING = "any_padding"
+# Nor are these: they allow a footprint as a pool's size, and a padding mode for each axis.
+FOOTPRINT, AXIS_MODES = "footprint", "axis_modes"
 
 # Keywords whose values do not depend on the case, with the simplest value first.
 _PLAIN: dict[str, Sequence[Any]] = {
@@ -38,6 +40,14 @@ _PLAIN: dict[str, Sequence[Any]] = {
     "count_include_pad": (False, True),
     "divisor": (None, 1, 3),
     "p": (2, 1, 3, 1.5),
+    "ddof": (0, 1),
+    "skip_nan": (False, True),
+    "saturate": (False, True),
+}
+# Where a kind of function takes more values than the others do.
+_OWN: dict[type[Spec], dict[str, Sequence[Any]]] = {
+    FilterSpec: {"algorithm": ("auto", "direct", "fft", "separable")},
+    PoolSpec: {"padding_mode": (None, *MODES)},
 }
 
 
@@ -54,6 +64,14 @@ def keywords_of(name: str) -> list[str]:
     return [each.name for each in parameters if each.default is not each.empty]
 
 
+def options_of(name: str) -> list[str]:
+    """What `options` may name for a function."""
+    keywords, spec = keywords_of(name), OPERATIONS[name].spec
+    window_pool = spec is PoolSpec and "padding_mode" in keywords
+    forms = [AXIS_MODES] * (window_pool or spec is FilterSpec) + [FOOTPRINT] * window_pool
+    return [*keywords, ANY_PADDING, *forms]
+
+
 class _Builder:
     """Draws a geometry and the plain keywords. Each family's method adds the operands."""
 
@@ -62,7 +80,10 @@ class _Builder:
     ):
         self.operation, self.pick = operation, choices.pick
         self.dtype, self.options = dtype, options
-        self.keywords = {key: self.pick(key, _PLAIN[key]) for key in _PLAIN if key in options}
+        plain = {**_PLAIN, **_OWN.get(operation.spec, {})}
+        self.keywords = {key: self.pick(key, plain[key]) for key in plain if key in options}
+        if AXIS_MODES in options and self.pick(AXIS_MODES, (False, True)):
+            self.keywords["padding_mode"] = tuple(self.pick("mode", MODES, i) for i in range(rank))
         sizes, kernel, stride, pads, dilation = zip(*(self._axis(i, rank) for i in range(rank)))
         window = {"stride": stride, "padding": pads, "dilation": dilation}
         self.ceil_mode = self.keywords.get("ceil_mode", False)
@@ -130,8 +151,39 @@ class _Builder:
     def filter(self) -> dict[str, Any]:
         return {"x": self.array(self._some_axes()), "kernel": self.array(self.g.kernel_size)}
 
+    def separable_filter(self) -> dict[str, Any]:
+        x = self.array(self._some_axes())
+        return {"x": x, "kernels": tuple(self.array((k,)) for k in self.g.kernel_size)}
+
+    def _mask(self, name: str, shape: Shape, share: float) -> NDArray:
+        return np.random.default_rng(self.pick(name, range(16))).random(shape) < share
+
     def windows(self) -> dict[str, Any]:
-        return {"x": self.array(self.x_shape), "kernel_size": self.g.kernel_size}
+        bare = self._some_axes()
+        x = self.array(bare if self.keywords.get("axes") else self.x_shape)
+        if "skip_nan" in self.options and self.dtype.kind in "fc" and self.pick("NaN", (0, 1)):
+            x[self._mask("NaN cells", x.shape, 0.2)] = np.nan
+        if FOOTPRINT in self.options and self.pick(FOOTPRINT, (False, True)):
+            footprint = self._mask("true cells", self.g.kernel_size, 0.7)
+            if ANY_PADDING not in self.options:  # Leave no window without an input cell.
+                if self.keywords.get("padding_mode") is None:
+                    self.keywords["padding"] = ((0, 0),) * self.g.ndim
+                footprint.flat[0] = True
+            return {"x": x, "kernel_size": footprint}
+        return {"x": x, "kernel_size": self.g.kernel_size}
+
+    def quantile(self) -> dict[str, Any]:
+        return {**self.windows(), "q": self.pick("q", (0.5, 0, 1, 0.25, 0.29, 0.9))}
+
+    def result_type(self) -> None:
+        """Offer a `dtype`, and withdraw `saturate` where it could have no integer one."""
+        if self.keywords.get("saturate") and self.dtype.kind != "c":
+            self.offer("dtype", self.pick("saturated type", ("uint8", "int8", "int64", "uint64")))
+            if np.dtype(self.keywords.get("dtype") or self.dtype).kind in "iu":
+                return
+        if "saturate" in self.keywords:
+            self.keywords["saturate"] = False
+        self.offer("dtype", np.result_type(self.dtype, np.float64).name)
 
     def bins(self) -> dict[str, Any]:
         return {"x": self.array(self.x_shape), "output_size": self.g.kernel_size}
@@ -209,7 +261,9 @@ class _Builder:
 _FAMILIES: dict[Cases | None, Callable[[_Builder], dict[str, Any]]] = {
     Cases.PAD: _Builder.pad,
     Cases.FILTER: _Builder.filter,
+    Cases.SEPARABLE_FILTER: _Builder.separable_filter,
     Cases.WINDOWS: _Builder.windows,
+    Cases.QUANTILE: _Builder.quantile,
     Cases.BINS: _Builder.bins,
     Cases.COLUMNS: _Builder.columns,
     Cases.CONVOLUTION: _Builder.convolution,
@@ -235,9 +289,18 @@ def build(
     dtype = choices.pick("input type", dtypes)
     builder = _Builder(operation, choices, rank, dtype, set(options))
     positional = _FAMILIES[operation.cases](builder)
-    builder.offer("dtype", np.result_type(dtype, np.float64).name)
+    builder.result_type()
     keywords = builder.keywords
+
+    def result(**changes: Any) -> Any:
+        given = {key: value for key, value in keywords.items() if key != "accumulate"}
+        y = getattr(reference, name)(*positional.values(), **given | changes)
+        return y[0] if isinstance(y, tuple) else y
+
+    if operation is VAR_POOL and keywords.get("saturate"):
+        variances = result(saturate=False, dtype="float64")
+        if np.isclose(np.nan_to_num(variances) % 1, 0.5).any():
+            raise ValueError("Rounding decides on which side of a tie a variance falls.")
     if "out" in options or keywords.get("accumulate"):
-        plain = {key: value for key, value in keywords.items() if key != "accumulate"}
-        keywords["out"] = np.ones_like(getattr(reference, name)(*positional.values(), **plain))
+        keywords["out"] = np.ones_like(result())
     return Case(positional, keywords)

@@ -11,7 +11,7 @@ import numpy as np
 from convkit import reference
 from convkit._args import basic
 from convkit._args.dtypes import NDArray
-from convkit._backends.operations import OPERATIONS
+from convkit._backends.operations import OPERATIONS, VAR_POOL
 from convkit.testing import _cases
 from convkit.testing._cases import Case
 from convkit.testing._choices import Choices, Record, shrink
@@ -41,6 +41,11 @@ def _several(result: Any) -> tuple[Any, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
+def _arrays_in(argument: Any) -> list[NDArray]:
+    """The argument itself, or the kernels that it holds."""
+    return [each for each in _several(argument) if isinstance(each, np.ndarray)]
+
+
 def _expect(name: str, case: Case, rtol: float | None) -> _Expected:
     function = getattr(reference, name)
     arrays = _several(_call(function, case)[0])
@@ -51,15 +56,18 @@ def _expect(name: str, case: Case, rtol: float | None) -> _Expected:
         return _Expected(case, arrays, 0)
 
     # Rounding follows the terms of a sum, which may be far larger than the sum.
-    def magnitudes(arguments: dict[str, Any]) -> dict[str, Any]:
-        return {
-            key: abs(value).astype(value.dtype)
-            if isinstance(value, np.ndarray) and key != "indices"
-            else value
-            for key, value in arguments.items()
-        }
+    def magnitude(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(magnitude, value))
+        return abs(value).astype(value.dtype) if isinstance(value, np.ndarray) else value
 
-    sizes = abs(_several(_call(function, Case(*map(magnitudes, case)))[0])[0])
+    def magnitudes(arguments: dict[str, Any]) -> dict[str, Any]:
+        return {k: v if k == "indices" else magnitude(v) for k, v in arguments.items()}
+
+    if OPERATIONS[name] is VAR_POOL:
+        sizes = np.append(abs(case.positional["x"]), case.keywords.get("fill_value", 0)) ** 2.0
+    else:
+        sizes = abs(_several(_call(function, Case(*map(magnitudes, case)))[0])[0])
     return _Expected(case, arrays, rtol * float(sizes[np.isfinite(sizes)].max(initial=0)))
 
 
@@ -72,6 +80,7 @@ def _compare(got: Any, want: NDArray, atol: float, label: str, wanted: str) -> _
     if got.dtype.kind not in "biufc":
         return _Fault(f"{label} has dtype {got.dtype}, but should hold numbers.", test)
     right = np.isclose(got, want, rtol=0, atol=atol) if atol else got == want
+    right |= np.isnan(got) & np.isnan(want)
     if right.all():
         return None
     first = tuple(np.argwhere(~right)[0].tolist())
@@ -102,15 +111,20 @@ def _judge(candidate: Callable[..., Any], expected: _Expected) -> _Fault | None:
         fault = fault or _compare(given.keywords["out"], arrays[0], atol, "out", "want")
     after = {**given.positional, **given.keywords}
     for key, value in {**case.positional, **case.keywords}.items():
-        if isinstance(value, np.ndarray) and key != "out" and not np.array_equal(value, after[key]):
-            test = f"np.testing.assert_array_equal({key}, {_literal(value)})"
+        if key == "out" or not _arrays_in(value):
+            continue
+        pairs = zip(_arrays_in(value), _arrays_in(after[key]))
+        if not all(np.array_equal(*pair, equal_nan=True) for pair in pairs):
+            test = f"np.testing.assert_equal({key}, {_literal(value)})"
             fault = fault or _Fault(f"It changed its input {key}.", test)
     return fault
 
 
 def _literal(value: Any) -> str:
     if isinstance(value, np.ndarray):
-        return f"np.array({value.tolist()}, {value.dtype.name!r})"
+        return f"np.array({str(value.tolist()).replace('nan', 'np.nan')}, {value.dtype.name!r})"
+    if _arrays_in(value):
+        return f"({', '.join(map(_literal, value))},)"
     return repr(value)
 
 
@@ -120,7 +134,7 @@ def _code(name: str, case: Case, fault: _Fault) -> str:
     arguments = []
     for key, value in {**case.positional, **case.keywords}.items():
         text = _literal(value)
-        if isinstance(value, np.ndarray):
+        if _arrays_in(value):
             lines.append(f"{key} = {text}")
             text = key
         arguments.append(text if key in case.positional else f"{key}={text}")
@@ -164,11 +178,13 @@ def check(
     options : sequence of str
         Other keywords to vary and pass, such as "groups", "layout", "bias" or "ceil_mode". The
         name "any_padding" passes nothing, but adds negative pads, and pooling windows that hold
-        no input cell.
+        no input cell. "footprint" adds a pool's bool `kernel_size`, and "axis_modes" a
+        `padding_mode` for each axis. With "skip_nan", some cells of `x` are NaN.
     rtol : float, optional
-        The error allowed, as a share of the largest result on the operands' absolute values. By
-        default 1e-3, 1e-5 and 1e-13 for float16, float32 and float64; 0 for integers and for
-        functions that do no arithmetic. The result's dtype is not checked.
+        The error allowed, as a share of the largest result on the operands' absolute values; in
+        a variance, of the largest square. By default 1e-3, 1e-5 and 1e-13 for float16, float32
+        and float64; 0 for integers and for functions that do no arithmetic. The result's dtype is
+        not checked.
     examples : int, default 200
     seed : int, default 0
         The same seed gives the same cases.
@@ -188,7 +204,7 @@ def check(
     name = basic.choice(name, "name", _cases.FUNCTIONS)
     if not callable(candidate):
         raise TypeError(f"candidate must be a function, but got {candidate!r}.")
-    known = (*_cases.keywords_of(name), _cases.ANY_PADDING)
+    known = _cases.options_of(name)
     chosen = [basic.choice(option, "options", known) for option in _listed(options)]
     spatial = sorted(basic.spatial_rank(n, "ranks") for n in basic.integers(ranks, "ranks"))
     types = [np.dtype(each) for each in _listed(dtypes)]
