@@ -33,7 +33,20 @@ BAD_VALUES = {
     "p": {ValueError: [0, -1, np.nan], TypeError: ["2"]},
     "pad_width": {ValueError: [(1, 2, 3), -4], TypeError: [1.0, True]},
     "spatial_ndim": {ValueError: [0, 9], TypeError: [2.0]},
+    "q": {ValueError: [-0.1, 50, np.nan], TypeError: ["0.5", None, True, [0.5]]},
+    "ddof": {ValueError: [-1, np.inf, np.nan], TypeError: ["1", None]},
+    "skip_nan": {TypeError: ["no", None]},
+    "saturate": {TypeError: ["no", None, True]},
+    "kernels": {ValueError: [(), ([1],) * 9, ([[1]],), (1, 2)], TypeError: [3, None, ([1], None)]},
 }
+
+
+def bad_values(argument, name):
+    if argument == "algorithm" and name in taking("saturate"):
+        return {ValueError: ["winograd"], TypeError: [None]}
+    if argument == "padding_mode" and name in taking("skip_nan"):  # None is a pool's default.
+        return {ValueError: ["mirror"], TypeError: [0, ("edge", None)]}
+    return BAD_VALUES[argument]
 
 
 @both_libraries
@@ -42,7 +55,7 @@ def test_bad_values_and_types_are_refused_with_out_untouched(lib, argument):
     for name in taking(argument):
         call = call_of(name)
         extra = {"out": np.full_like(call(lib), 7)} if name in taking("out") else {}
-        for error, values in BAD_VALUES[argument].items():
+        for error, values in bad_values(argument, name).items():
             for value in values:
                 volume = "vol" in name and isinstance(value, tuple) and len(value) == 2
                 with pytest.raises((TypeError, ValueError) if volume else error) as caught:

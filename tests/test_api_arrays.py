@@ -13,8 +13,9 @@ import convkit as ck
 
 every_function = pytest.mark.parametrize("name", NAMES)
 MOVES = ("pad", "im2col", "vol2col")
-EXTREMES = ("max_pool", "min_pool", "adaptive_max_pool")
-MEANS = ("avg_pool", "adaptive_avg_pool", "avg_pool_grad", "lp_pool")
+EXTREMES = ("max_pool", "min_pool", "adaptive_max_pool", "median_pool", "quantile_pool")
+REAL = ("lp_pool", "var_pool")
+MEANS = ("avg_pool", "adaptive_avg_pool", "avg_pool_grad", *REAL)
 
 
 def test_every_array_function_has_a_twin_with_its_signature():
@@ -39,7 +40,7 @@ def test_result_types(name):
         if name in (*MOVES, *EXTREMES, "max_unpool"):
             want = dtype
         elif name in MEANS:
-            want = (abs(one) if name == "lp_pool" else one).mean().dtype
+            want = (abs(one) if name in REAL else one).mean().dtype
         else:
             want = one.sum().dtype
         result = call()
@@ -86,6 +87,7 @@ def test_two_batch_axes_may_lie_in_any_order(name):
 @pytest.mark.parametrize("dtype", ["f2", "f4", "c8"])
 @pytest.mark.parametrize("name", taking("padding_mode"))
 def test_overflow_and_infinities_raise_no_warning(name, dtype):
+    dtype = "f8" if dtype == "c8" and name in EXTREMES else dtype  # Complex cells have no order.
     call = call_of(name, dtype)
     data = call.arrays[call.data]
     # These pads leave every shape as it is.
@@ -232,7 +234,8 @@ class TestTypeRules:
     def test_dtype_sets_the_result_but_never_lowers_its_kind(self, lib, name):
         call = call_of(name, "u2")
         assert_close(call(lib, dtype=np.float32), call(lib).astype("f4"))
-        for given, asked in [("f4", "i8"), ("c8", "f8"), ("i1", "bool"), ("f4", "nonsense")]:
+        lowered = ("c8", "i8") if name in REAL else ("c8", "f8")
+        for given, asked in [("f4", "i8"), lowered, ("i1", "bool"), ("f4", "nonsense")]:
             with pytest.raises(TypeError, match="dtype"):
                 call_of(name, given)(lib, dtype=asked)
 

@@ -19,6 +19,10 @@ FOLD = (
 )
 FILTER = (
     f"x, kernel, *, axes=None, stride=1, padding=0, dilation=1, {MODE}, fill_value=0, dtype=None, "
+    "out=None, algorithm='auto', saturate=False"
+)
+OPTIONS = (
+    "axes=None, padding_mode=None, fill_value=0, skip_nan=False, dtype=None, saturate=False, "
     "out=None"
 )
 FORWARD = f"w, bias=None, {CONV}, {MODE}, fill_value=0, flip=False"
@@ -37,10 +41,14 @@ SIGNATURES = {
     "local_conv": f"x, w, bias=None, *, {WINDOW}",
     "correlate": FILTER,
     "convolve": FILTER,
-    "max_pool": f"x, {POOL}, return_indices=False",
-    "min_pool": f"x, {POOL}, return_indices=False",
-    "avg_pool": f"x, {AVERAGE}",
-    "lp_pool": f"x, {POOL}, p=2",
+    "correlate_separable": FILTER.replace("kernel", "kernels"),
+    "max_pool": f"x, {POOL}, return_indices=False, {OPTIONS}",
+    "min_pool": f"x, {POOL}, return_indices=False, {OPTIONS}",
+    "avg_pool": f"x, {AVERAGE}, {OPTIONS}",
+    "lp_pool": f"x, {POOL}, p=2, {OPTIONS}",
+    "var_pool": f"x, {POOL}, {OPTIONS}, ddof=0",
+    "median_pool": f"x, {POOL}, {OPTIONS}",
+    "quantile_pool": f"x, {POOL}, {OPTIONS}".replace("kernel_size", "kernel_size, q"),
     "adaptive_avg_pool": "x, output_size, *, layout='channels_first'",
     "adaptive_max_pool": "x, output_size, *, layout='channels_first', return_indices=False",
     "max_unpool": "y, indices, input_shape, *, spatial_ndim=None, layout='channels_first'",

@@ -11,6 +11,7 @@ from library_cases import FUNCTIONS, as_tuple, assert_close, random_call
 from strategies import FORMS, assert_same, in_form
 
 import convkit as ck
+from convkit._args.basic import MAX_SPATIAL_AXES
 from convkit._backends import cuda
 from convkit._backends.cpu import functions as cpu
 from convkit._backends.operations import OPERATIONS
@@ -30,7 +31,11 @@ def test_a_row_names_the_arrays_of_its_function(name):
     row = OPERATIONS[name]
     parameters = inspect.signature(operator.attrgetter(name)(ck)).parameters
     assert tuple(parameters)[: row.required] == row.data + row.weights
-    assert all(parameters[key].default is None for key in row.optional)
+    listed = [f"kernels[{axis}]" for axis in range(MAX_SPATIAL_AXES)]
+    if "kernels" in parameters:
+        assert list(row.optional) == listed
+    else:
+        assert all(parameters[key].default is None for key in row.optional)
     assert callable(getattr(Portable, row.function))
 
 
@@ -81,6 +86,9 @@ def test_the_default_fills_out(name, form, bare_cpu):
     want = call(ck.reference)
     out = in_form(np.full_like(want, np.nan), form)
     assert call(out=out) is out
+    if name in ("lp_pool", "var_pool"):  # These round, even on small integers.
+        assert_close(out, want)
+        want = call()
     np.testing.assert_array_equal(out, want)
 
 

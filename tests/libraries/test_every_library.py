@@ -85,6 +85,25 @@ def test_a_norm_neither_overflows_nor_vanishes(xp, scale):
     np.testing.assert_allclose(xp.to_numpy(y), [5 * scale], rtol=1e-6)
 
 
+def test_a_finite_mean_does_not_overflow(xp):
+    x = np.repeat(np.float32([3e38, 2e-38]), 3)
+    np.testing.assert_allclose(xp.to_numpy(ck.avg_pool(xp(x), 3)), x[::3], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_saturated_sums_are_exact_in_64_bits(xp, dtype):
+    x = np.array([2**64 - 1, 2**63 + 1, 2**63, 5, 2**62 + 1], "u8")
+    for w in ([1, 1], [1, -1], [-1, 1]):
+        got = ck.correlate(xp(x), w, saturate=True, dtype=dtype)
+        assert_same(xp.to_numpy(got), ck.reference.correlate(x, w, saturate=True, dtype=dtype))
+    assert xp.to_numpy(ck.median_pool(xp(x), 5)).tolist() == [2**63]
+
+
+def test_a_variance_is_zero_on_equal_cells_and_nan_on_an_infinity(xp):
+    y = ck.var_pool(xp([0.1] * 3 + [1, np.inf, 1] + [3e38, -3e38, 0], "f4"), 3)
+    assert_same(xp.to_numpy(y), np.float32([0, np.nan, np.inf]))
+
+
 def test_padding_that_no_tap_reads_takes_no_memory(xp):
     window = {"stride": 2**29, "padding": 2**29}
     assert xp.to_numpy(ck.correlate(xp([1, 2]), [1, 10], **window)).tolist() == [0, 21, 0]

@@ -54,6 +54,22 @@ def test_conv_does_not_build_the_column_matrix(portable):
     assert peak < 49 * x.nbytes / 4
 
 
+@pytest.mark.parametrize("name", ["median_pool", "var_pool", "min_pool", "correlate"])
+def test_a_large_window_is_never_copied_for_all_cells_at_once(name, portable, monkeypatch):
+    monkeypatch.setattr(cells, "_SUBKERNEL_CELLS", 2**15)
+    x, size = np.ones((96, 96), "f4"), np.ones((25, 25), bool)
+    options = {"stride": 1, "padding": 12, "padding_mode": ("edge", "wrap")}
+    _, peak = traced(lambda: getattr(ck, name)(x, size, **options))
+    assert peak < size.size * x.nbytes / 8
+
+
+@pytest.mark.parametrize("name", ["median_pool", "var_pool", "max_pool", "avg_pool", "lp_pool"])
+def test_a_window_of_mostly_padding_costs_only_its_cells(name, portable):
+    x, pool = np.array([3, np.nan, 4]), getattr(ck, name)
+    y = pool(x, 2**40, padding=2**39, skip_nan=True)
+    assert_same(y, pool(x, 3, skip_nan=True))
+
+
 def test_a_cell_under_thousands_of_taps_does_not_make_col2im_quadratic(portable):
     # Half of the windows lie in the padding, and so on the first cell.
     window = {"stride": 10, "padding": [(40_000, 0)], "padding_mode": "edge"}
