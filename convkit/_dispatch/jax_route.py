@@ -42,6 +42,11 @@ class _Bridge(foreign.Bridge):
     def dtype_of(self, array: Array) -> DType:
         return _weights_type(array.dtype)
 
+    def parse_dtype(self, dtype: Any) -> Any:
+        # A result that is clipped to 64 bits would wrap when it is narrowed.
+        parsed = super().parse_dtype(dtype)
+        return _canonical(parsed) if parsed is not None and parsed.kind in "iu" else parsed
+
     def snapshot(self, given: Any, array: Array) -> Array:
         if isinstance(given, jax.Array):
             # The caller may yet donate or delete its own.

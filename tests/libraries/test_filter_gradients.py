@@ -101,13 +101,21 @@ def test_vmap(framework, name):
     np.testing.assert_allclose(y, function(ck.reference, x), atol=1e-6)
 
 
-@pytest.mark.parametrize("dtype", ["u1", "i4", "u4"])
-def test_traced_jax_saturates_without_64_bit_types(dtype):
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("dtype", ["u1", "i4", "u4", "i8"])
+def test_jax_saturates_without_64_bit_types(dtype, traced):
     jax = pytest.importorskip("jax")
     x = np.array([2**31 - 1, 2**31 - 2, 5, -(2**31), -7, 8, 0, 1, 2, 4, 4, 4], "i4")
-    for call in (
-        lambda lib, x: lib.correlate(x, [2, -1], saturate=True, dtype=dtype),
-        lambda lib, x: lib.avg_pool(x[6:], 6, saturate=True, dtype=dtype),
-    ):
-        got = jax.jit(lambda x, call=call: call(ck, x))(x)
-        np.testing.assert_array_equal(got, call(ck.reference, x), strict=True)
+
+    def calls(lib, x, dtype):
+        options = {"saturate": True, "dtype": dtype}
+        return [
+            lib.correlate(x, [2, -1], **options),
+            lib.avg_pool(x[6:], 6, **options),
+            lib.min_pool(x.astype("u4"), 2, padding=1, padding_mode="constant", **options),
+        ]
+
+    function = jax.jit(calls, static_argnums=(0, 2)) if traced else calls
+    wanted = calls(ck.reference, x, dtype.replace("8", "4"))
+    for got, want in zip(function(ck, jax.device_put(x), dtype), wanted, strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)

@@ -40,7 +40,8 @@ def test_jax(name, narrow):
     jax = pytest.importorskip("jax")
 
     def rounded(a):
-        return a.astype(getattr(jax.numpy, narrow) if a.dtype == "f4" else "i4")
+        stored = NARROWER.get(a.dtype, a.dtype)
+        return a.astype(getattr(jax.numpy, narrow) if a.dtype == "f4" else stored)
 
     call = narrow_call(name, 0)
     results = as_tuple(call.on(*(jax.device_put(rounded(a)) for a in call.arrays)))

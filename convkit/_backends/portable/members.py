@@ -87,18 +87,25 @@ class Members:
         """`dtype` is the type of the cells, unless the spec's fill names one."""
         self.lib, self.spec = lib, spec
         self.options = spec if isinstance(spec, PoolSpec) and not spec.plain else None
-        if self.options is not None and self.options.fill is not None:
-            dtype = self.options.fill.dtype
+        fill = None if self.options is None else self.options.fill
+        if self.options is not None and fill is not None:
+            if self.options.saturate and fill.dtype.kind in "iu":
+                # Clipping keeps the order, and the device may have no type for both x and the fill.
+                source, result = lib.numpy_dtype(x.dtype), lib.stored(spec.dtype)
+                x = saturation.clipped(lib, working(lib, x, source), source, result)
+                limits = np.iinfo(result)
+                fill = np.array(min(max(int(fill), limits.min), limits.max), result)
+            dtype = fill.dtype
         self.dtype, self.bins = lib.stored(dtype), input_bins(spec)
         x = working(lib, x, self.dtype)
         self.x = cells.channels_first(lib, x, len(self.bins), is_channels_last(spec))
         self.footprint: Footprint | None = None
         self.kept: Array = None
         self.has_modes = self.skips_nan = False
-        if self.options is not None:
-            self._apply(self.options)
+        if self.options is not None and fill is not None:
+            self._apply(self.options, fill)
 
-    def _apply(self, spec: PoolSpec) -> None:
+    def _apply(self, spec: PoolSpec, fill: NDArray) -> None:
         lib, g = self.lib, spec.geometry
         self.has_modes, self.skips_nan = spec.modes is not None, spec.skip_nan
         slides = windows.slides(g)
@@ -108,8 +115,7 @@ class Members:
             self.footprint = Footprint(slides, chosen if chosen.any() else ~chosen)
             self.kept = self._on_cells(spec, self.has_modes)
         if self.has_modes or self.footprint:
-            assert spec.fill is not None
-            self.x = windows.extend(lib, self.x, g, spec.modes or "constant", spec.fill)
+            self.x = windows.extend(lib, self.x, g, spec.modes or "constant", fill)
             self.bins = []
             for axis, (a, s) in enumerate(zip(g._axes, slides), -g.ndim):
                 counts = np.full(a.windows, a.kernel) if self.footprint else a.window_counts(True)
@@ -165,8 +171,8 @@ class Members:
     def result(self, y: Array, *exceptions: tuple[Array, NDArray]) -> Array:
         """`y` in the result's type and layout. Each exception is a mask, and the value under it."""
         lib, dtype = self.lib, self.spec.dtype
-        if self.options is not None and self.options.saturate:
-            y = saturation.saturated(lib, y, self.dtype, dtype)
+        if self.options is not None and self.options.saturate and self.dtype.kind == "f":
+            y = saturation.rounded(lib, y, dtype)
         for mask, value in exceptions:
             y = working(lib, y, dtype)
             value = value if dtype.kind in "fc" else np.nan_to_num(value).astype(dtype)

@@ -46,9 +46,7 @@ def settled(lib: Library, wrapped: Array, estimate: Array, dtype: DType) -> Arra
     return _limited(lib, wrapped, below, above, dtype)
 
 
-def saturated(lib: Library, values: Array, source: DType, dtype: DType) -> Array:
-    """`values`, which hold `source` in its `working` type, rounded and clipped to `dtype`."""
-    if source.kind == "f":
-        return rounded(lib, values, dtype)
+def clipped(lib: Library, values: Array, source: DType, dtype: DType) -> Array:
+    """Integers, which hold `source` in its `working` type, clipped to `dtype`."""
     estimate = lib.cast(lib.finish(values, source), lib.dtype(_FLOAT64))
     return settled(lib, lib.cast(values, lib.index), estimate, dtype)
