@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from api_calls import taking
+from library_cases import WINDOW_POOLS
 from memory_use import traced
 from strategies import assert_same, in_form
 
@@ -24,6 +25,9 @@ def large_call(name, dtype):
         "col2vol": (np.ones((2, 4, 1, 1, 2, 40, 40, 39), dtype), VOLUME, (1, 1, 2)),
         "correlate": (x, w[0, 0]),
         "convolve": (x, w[0, 0]),
+        "correlate_separable": (x, w[0, 0, :2]),
+        **dict.fromkeys(WINDOW_POOLS, (x, (1, 2))),
+        "quantile_pool": (x, (1, 2), 0.25),
         "conv_grad_input": (x[..., 2:, 2:], w, SHAPE),
         "conv_grad_weight": (wide[..., :1, :1], wide, (3, 3)),
         "PreparedConv": (x,),

@@ -6,6 +6,8 @@ from device_cases import launching
 
 import convkit as ck
 from benchmarks import gpu, workloads
+from convkit._backends import cuda
+from convkit._backends.operations import OPERATIONS
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +24,11 @@ def test_benchmark(row, monkeypatch):
     row.call(row.operands())()
 
 
-@pytest.mark.parametrize("name", gpu.Others.params[0])
+# The stand-in cannot run the portable code, which has no kernels of ours to record.
+PORTABLE = {name for name, row in OPERATIONS.items() if row.function not in cuda.__all__}
+
+
+@pytest.mark.parametrize("name", [name for name in gpu.Others.params[0] if name not in PORTABLE])
 def test_asv_benchmark(name):
     gpu.Others().setup(name)
 
