@@ -21,6 +21,7 @@ subdir('kernels')
 modules = [
   'conv/direct', 'conv/layout', 'conv/weight_grad', 'conv/winograd',
   'core/arrange', 'core/cache', 'core/pages', 'core/runtime', 'core/staging',
+  'filter/program', 'filter/survey',
   'lowering/col2im', 'lowering/cutting', 'lowering/gather', 'lowering/im2col',
   'mapped/maps', 'mapped/operations',
   'pool/boxes', 'pool/forward', 'pool/gradients', 'pool/passes', 'pool/unpool',

@@ -4,8 +4,15 @@ from convkit._backends.cpu.conv.explain import explain_conv
 from convkit._backends.cpu.conv.forward import conv, local_conv
 from convkit._backends.cpu.conv.transposed import conv_transpose
 from convkit._backends.cpu.conv.weight_grad import conv_grad_weight
-from convkit._backends.cpu.filter.linear import correlate
-from convkit._backends.cpu.filter.pools import avg_pool, lp_pool, max_pool, min_pool
+from convkit._backends.cpu.filter.linear import correlate, correlate_separable
+from convkit._backends.cpu.filter.pools import (
+    avg_pool,
+    lp_pool,
+    max_pool,
+    min_pool,
+    quantile_pool,
+    var_pool,
+)
 from convkit._backends.cpu.lowering.col2im import col2im
 from convkit._backends.cpu.lowering.im2col import im2col, pad
 from convkit._backends.cpu.mapped.operations import (
@@ -34,6 +41,7 @@ __all__ = [
     "conv_grad_weight",
     "conv_transpose",
     "correlate",
+    "correlate_separable",
     "explain_conv",
     "im2col",
     "local_conv",
@@ -50,4 +58,6 @@ __all__ = [
     "max_unpool",
     "min_pool",
     "pad",
+    "quantile_pool",
+    "var_pool",
 ]

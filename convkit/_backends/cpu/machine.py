@@ -62,6 +62,11 @@ class Machine:
     prefetch_bytes: int = 1 << 20  # a smaller input is likely to be in the caches already
     long_row: int = 1024  # cells that make the cost of starting a row negligible
 
+    # Filters.
+    band_bytes: int = _L1 // 2  # staged at a time, so that the next pass finds them in the cache
+    longest_box_cycles: float = 3e8  # so that Ctrl-C is seen in time
+    transform_cells: range = range(1 << 16, 900_000)  # of a box of FFT blocks, if the window allows
+
     # `pad` and `im2col`.
     copy_box_bytes: int = max(64 << 10, min(_L2 // 2, 256 << 10))  # to stay in the second cache
     copy_plane_bytes: int = 128 << 10  # of result, when a staged box takes several whole planes
@@ -79,7 +84,7 @@ class Machine:
     # glibc recycles smaller blocks itself, and a larger one is too much to keep.
     leased_bytes: range = range(32 << 20, 256 << 20)
 
-    # Use this direct method, or this many Winograd points on each axis, in place of the cheapest.
+    # Use this method, or this many Winograd points on each axis, in place of the cheapest.
     method: str | None = None
     points: int | None = None
 

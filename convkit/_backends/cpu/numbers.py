@@ -1,8 +1,10 @@
 """The three types that the kernels compute in, and which of them an operation takes."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from convkit._args.dtypes import DType, real_dtype
+from convkit._args.dtypes import DType, NDArray, real_dtype
 from convkit._ext.core.staging import cell_code
 
 FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
@@ -15,6 +17,27 @@ def ordering_type(dtype: DType, plane: int) -> DType:
         return INT64
     exact = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
     return FLOAT32 if exact and plane < 2**31 else FLOAT64
+
+
+class Order(NamedTuple):
+    """How a filter compares `cells`."""
+
+    cells: DType
+    arithmetic: DType
+    flips: bool  # the highest bit, to turn signed order into unsigned, or the reverse
+
+    def staged(self, value: NDArray) -> NDArray:
+        """A value of `cells`, as it lies in scratch before any flip."""
+        return np.asarray(value, self.cells).astype(self.arithmetic)
+
+
+def order_of(x: DType, cells: DType, result: DType) -> Order | None:
+    """For an `x` that is converted to `cells`. None if no arithmetic type serves."""
+    if cells.kind != "f" and cells.itemsize <= 2 and x.newbyteorder("=") == cells == result:
+        return Order(cells, np.dtype(f"u{cells.itemsize}"), cells.kind == "i")
+    if cells == np.uint64:
+        return Order(cells, INT64, True) if result == cells else None
+    return Order(cells, ordering_type(cells, 0), False)
 
 
 def summing_type(dtype: DType, divisor: float | None = None) -> DType:

@@ -33,12 +33,12 @@ cdef class CompiledLayout:
         self.kept = offsets
         layout.ndim = layout.source.ndim = len(axes)
         layout.type, layout.finish, layout.part_axis = type, finish, part_axis
-        layout.source.move, layout.source.code, layout.source.mode = movers(type), x_code, mode
+        layout.source.move, layout.source.code = movers(type), x_code
         layout.bank, layout.filters = bank, bank * len(offsets)
         layout.bank_offsets = <Py_ssize_t*>cnp.PyArray_DATA(offsets)
         layout.terms = 1
         for a in range(layout.ndim):
-            layout.axes[a] = axes[a]
+            layout.axes[a], layout.source.modes[a] = axes[a], mode
             axis = &layout.axes[a]
             layout.tap_cuts[a] = cut_axis(axis.taps, axis.chunk, 1)
             layout.terms *= axis.taps

@@ -1,5 +1,9 @@
 # The task loop and the choice of instruction set, shared by every driver.
 
+from convkit._ext.kernels.cellwise cimport ck_cellwise
+from convkit._ext.kernels.circuit cimport ck_circuits
+from convkit._ext.kernels.histogram cimport ck_histograms
+from convkit._ext.kernels.ranks cimport ck_ranks
 from convkit._ext.kernels.move cimport ck_movers
 from convkit._ext.kernels.norm cimport ck_norms
 from convkit._ext.kernels.panel cimport ck_panels
@@ -49,7 +53,12 @@ cdef int raise_for(int status) except -1
 # boxes, and within one that can be long, and then returns as soon as it safely can.
 cdef bint interrupted() noexcept nogil
 
-# Kernel tables of the current instruction set. `type` is CK_F32, CK_F64 or CK_I64.
+# From a task, call `function` with the GIL. It returns 0, and keeps any exception to itself.
+ctypedef int (*python_fn)(void* data) noexcept
+cdef void with_python(python_fn function, void* data) noexcept nogil
+
+# Kernel tables of the current instruction set. `type` is CK_F32, CK_F64 or CK_I64; for
+# movers, circuits and cellwise kernels it may be CK_U16 or CK_U8 too.
 cdef const ck_products* products(int type) noexcept nogil
 cdef const ck_strips* strip_kernels(int type) noexcept nogil
 cdef const ck_winograd* winograd_kernels(int type) noexcept nogil
@@ -59,3 +68,7 @@ cdef const ck_panels* panel_kernels(int type) noexcept nogil
 cdef const ck_poolers* poolers(int type) noexcept nogil
 cdef const ck_overlap* overlap_kernels(int type) noexcept nogil
 cdef const ck_rows* row_kernels() noexcept nogil
+cdef const ck_circuits* circuits(int type) noexcept nogil
+cdef const ck_cellwise* cellwise_kernels(int type) noexcept nogil
+cdef const ck_histograms* histogram_kernels() noexcept nogil
+cdef const ck_ranks* rank_kernels() noexcept nogil

@@ -37,6 +37,7 @@ cdef extern from "core/teams.h" nogil:
     void ck_forget_workers()
     ck_thread* ck_this_thread()
     bint ck_is_interrupted(ck_thread*)
+    void ck_with_python(ck_thread*, python_fn, void*)
     int ck_run(task_fn, void*, Py_ssize_t, size_t, int, ck_parallel, int, double, bint)
 
 cdef extern from "Python.h" nogil:
@@ -46,12 +47,16 @@ cdef extern from "kernels/tables.h" nogil:
     const ck_products* ck_products_of[3][3]
     const ck_strips* ck_strips_of[3][3]
     const ck_winograd* ck_winograd_of[3][3]
-    const ck_movers* ck_movers_of[3][3]
+    const ck_movers* ck_movers_of[3][10]
     const ck_norms* ck_norms_of[3][3]
     const ck_panels* ck_panels_of[3][3]
     const ck_poolers* ck_poolers_of[3][3]
     const ck_overlap* ck_overlap_of[3][3]
     const ck_rows* ck_rows_of[3]
+    const ck_circuits* ck_circuits_of[3][10]
+    const ck_cellwise* ck_cellwise_of[3][10]
+    const ck_histograms* ck_histograms_of[3]
+    const ck_ranks* ck_ranks_of[3]
 
 cdef int MOST_THREADS = 1024
 
@@ -134,6 +139,10 @@ cdef bint interrupted() noexcept nogil:
     return ck_is_interrupted(ck_this_thread())
 
 
+cdef void with_python(python_fn function, void* data) noexcept nogil:
+    ck_with_python(ck_this_thread(), function, data)
+
+
 cdef const ck_products* products(int type) noexcept nogil:
     return ck_products_of[isa][type]
 
@@ -168,6 +177,22 @@ cdef const ck_overlap* overlap_kernels(int type) noexcept nogil:
 
 cdef const ck_rows* row_kernels() noexcept nogil:
     return ck_rows_of[isa]
+
+
+cdef const ck_circuits* circuits(int type) noexcept nogil:
+    return ck_circuits_of[isa][type]
+
+
+cdef const ck_cellwise* cellwise_kernels(int type) noexcept nogil:
+    return ck_cellwise_of[isa][type]
+
+
+cdef const ck_histograms* histogram_kernels() noexcept nogil:
+    return ck_histograms_of[isa]
+
+
+cdef const ck_ranks* rank_kernels() noexcept nogil:
+    return ck_ranks_of[isa]
 
 
 def describe_process(int quota, bint forked, bint openmp_chosen):

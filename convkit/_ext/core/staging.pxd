@@ -17,10 +17,10 @@ cdef struct Range:
 cdef struct Source:
     const ck_movers* move
     int code           # how the array stores a cell
-    int mode
     const void* fill   # of the arithmetic type
     int ndim
     Padded padded[MAX_AXES]
+    int modes[MAX_AXES]
     Py_ssize_t steps[MAX_AXES]  # bytes
 
 # In both directions, cells must be adjacent in scratch along one axis (or along none with
@@ -39,6 +39,10 @@ cdef void load_box(
 # A plain copy. Sums leave through `finish_box` instead.
 cdef void store_box(
     const ck_movers* move, char* array, const char* scratch, const Span* spans, int ndim, int code
+) noexcept nogil
+
+cdef void fill_box(
+    const ck_movers* move, char* scratch, const void* value, const Span* spans, int ndim
 ) noexcept nogil
 
 # The code of kernels/types.h for a real NumPy dtype; for a complex one, that of its parts.

@@ -107,6 +107,12 @@ cdef void store_box(
     move_box(move, STORE, <char*>scratch, array, spans, ndim, code)
 
 
+cdef void fill_box(
+    const ck_movers* move, char* scratch, const void* value, const Span* spans, int ndim
+) noexcept nogil:
+    move_box(move, FILL, scratch, <char*>value, spans, ndim, 0)
+
+
 cdef void stage_from(
     const Source* source, int axis, const char* array, const Range* box, char* scratch, Span* spans
 ) noexcept nogil:
@@ -118,8 +124,8 @@ cdef void stage_from(
     cdef int a
     while done < along.count:
         part = stretch_at(
-            &source.padded[axis], source.mode, along.start + done * along.stride, along.stride,
-            along.count - done,
+            &source.padded[axis], source.modes[axis], along.start + done * along.stride,
+            along.stride, along.count - done,
         )
         spans[axis].count = part.count
         spans[axis].array_step = part.pitch * step if part.count > 1 else 0
@@ -129,7 +135,7 @@ cdef void stage_from(
                 whole[a] = Span(box[a].count, 0, box[a].scratch_step)
                 if a <= axis:
                     whole[a].count = spans[a].count
-            move_box(source.move, FILL, scratch, <char*>source.fill, whole, source.ndim, 0)
+            fill_box(source.move, scratch, source.fill, whole, source.ndim)
         elif axis + 1 < source.ndim:
             stage_from(source, axis + 1, array + part.cell * step, box, scratch, spans)
         else:

@@ -86,13 +86,13 @@ static inline double ck_read_clock(clockid_t clock) {
 #define ck_rough_seconds() ck_seconds()
 #endif
 
-/* Runs Python's signal handlers. An exception stays set for the caller of the task loop. A
- * handler may itself call convkit, so meanwhile the thread's scratch and workers are hidden. */
-static void ck_handle_signals(ck_thread *thread) {
+/* Runs Python code from a task; `function` returns nonzero to give the call up. That code may
+ * itself call convkit, so meanwhile the thread's scratch and workers are hidden. */
+static void ck_with_python(ck_thread *thread, int (*function)(void *), void *data) {
     pthread_setspecific(ck_thread_key, NULL);
     const PyGILState_STATE state = PyGILState_Ensure();
     const pid_t process = getpid();
-    if (PyErr_CheckSignals()) thread->queue->interrupted = 1;
+    if (function(data)) thread->queue->interrupted = 1;
     if (getpid() != process) {
         if (!PyErr_Occurred())
             PyErr_SetString(PyExc_RuntimeError, "A signal's handler forked during a convkit call.");
@@ -102,12 +102,17 @@ static void ck_handle_signals(ck_thread *thread) {
     PyGILState_Release(state);
     ck_free_thread(pthread_getspecific(ck_thread_key));
     pthread_setspecific(ck_thread_key, thread);
-    thread->next_look = ck_rough_seconds() + CK_SIGNAL_SECONDS;
 }
+
+/* A handler's exception stays set for the caller of the task loop. */
+static int ck_handle_signals(void *unused) { return PyErr_CheckSignals(); }
 
 static inline int ck_is_interrupted(ck_thread *thread) {
     if (thread->queue->interrupted) return 1;
-    if (thread->next_look && ck_rough_seconds() > thread->next_look) ck_handle_signals(thread);
+    if (thread->next_look && ck_rough_seconds() > thread->next_look) {
+        ck_with_python(thread, ck_handle_signals, NULL);
+        thread->next_look = ck_rough_seconds() + CK_SIGNAL_SECONDS;
+    }
     return thread->queue->interrupted;
 }
 

@@ -13,6 +13,8 @@
 #include <fmaintrin.h>
 #ifdef __AVX512F__
 #include <avx512fintrin.h>
+#include <avx512vlintrin.h>
+#include <avx512bwintrin.h>
 #include <avx512dqintrin.h>
 #endif
 #undef _IMMINTRIN_H_INCLUDED
@@ -45,6 +47,11 @@
 #else
 #define KEEP_ORDER()
 #endif
+
+/* Starts the definition of this instruction set's table of kernels that have no type. */
+#define UNTYPED_NAME_(name, isa) name##_##isa
+#define UNTYPED_NAME(name, isa) UNTYPED_NAME_(name, isa)
+#define KERNEL_TABLE_UNTYPED(name) const name UNTYPED_NAME(name, CK_ISA)
 
 /* Hides where a pointer came from, so that the compiler steps it and keeps no copies. */
 #define OPAQUE(pointer) __asm__("" : "+r"(pointer))

@@ -24,6 +24,8 @@ endif
 # Built once per instruction set.
 untyped_sources = [
   'rows.c',
+  'histogram.c',
+  'ranks.c',
 ]
 
 # Built once per instruction set and arithmetic type.
@@ -37,6 +39,15 @@ typed_sources = [
   'pool.c',
   'pool_slide.c',
   'overlap.c',
+  'circuit.c',
+  'cellwise.c',
+]
+
+# Built for 8 and 16 bits too, whose cells are only moved and compared.
+narrow_sources = [
+  'circuit.c',
+  'cellwise.c',
+  'move_narrow.c',
 ]
 
 # Sanitizers multiply the unrolled code, which would take many minutes to compile. So they get
@@ -69,9 +80,9 @@ foreach name, isa : instruction_sets
   ]
   kernel_libraries += static_library(
     name, untyped_sources, c_args: flags, gnu_symbol_visibility: 'hidden')
-  foreach type : ['F32', 'F64', 'I64']
+  foreach type : ['F32', 'F64', 'I64', 'U16', 'U8']
     kernel_libraries += static_library(
-      name + '_' + type, typed_sources, c_args: flags + ['-DCK_TYPE_' + type],
-      gnu_symbol_visibility: 'hidden')
+      name + '_' + type, type.startswith('U') ? narrow_sources : typed_sources,
+      c_args: flags + ['-DCK_TYPE_' + type], gnu_symbol_visibility: 'hidden')
   endforeach
 endforeach

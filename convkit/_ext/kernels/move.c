@@ -246,10 +246,73 @@ INLINE int64_t whole(num value) {
 #endif
 }
 
+/* The nearest integer within limits that `num` holds exactly. */
+INLINE int64_t clipped(num value, int32_t least, int32_t most) {
+#ifdef CK_TYPE_I64
+    return MIN(MAX((int64_t)value, least), most);
+#else
+    if (least) value = value == value ? value : 0;
+    value = value > least ? value : least;
+    value = value < most ? value : most;
+#ifdef CK_TYPE_F32
+    union { float real; int32_t word; } shifted = {value + 0x1.8p23f};
+    return shifted.word - 0x4b400000;
+#else
+    return whole(value);
+#endif
+#endif
+}
+
+/* The same for any limits, as the bits of an int64 or a uint64. */
+INLINE uint64_t clipped_wide(num value, int64_t least, uint64_t most) {
+#ifdef CK_TYPE_I64
+    return (int64_t)value < 0 ? (uint64_t)MAX((int64_t)value, least) : MIN(value, most);
+#else
+    const double rounded = __builtin_rint(value);
+    if (rounded >= (double)most) return most;
+    if (rounded <= (double)least) return (uint64_t)least;
+    return rounded > 0 ? (uint64_t)rounded : rounded < 0 ? (uint64_t)(int64_t)rounded : 0;
+#endif
+}
+
+/* How many cells it has stored. The packing instructions clip at 0, and a NaN converts to less. */
+INLINE ck_int store_packed(char *to, ck_int step, const num *from, ck_int count, const int size) {
+    ck_int i = 0;
+#if defined(CK_TYPE_F32) && defined(__AVX2__)
+    const __m256 most = _mm256_set1_ps(size == 1 ? 255 : 65535);
+    for (; step == size && i + 32 / size <= count; i += 32 / size) {
+        __m256i parts[4];
+        UNROLL for (int k = 0; k < 4 / size; k++)
+            parts[k] = _mm256_cvtps_epi32(_mm256_min_ps(most, _mm256_loadu_ps(from + i + 8 * k)));
+        __m256i packed = _mm256_packus_epi32(parts[0], parts[1]);
+        if (size == 1) {
+            packed = _mm256_packus_epi16(packed, _mm256_packus_epi32(parts[2], parts[3]));
+            packed = _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+        } else {
+            packed = _mm256_permute4x64_epi64(packed, 0xd8);
+        }
+        _mm256_storeu_si256((void *)(to + i * size), packed);
+    }
+#endif
+    return i;
+}
+
 static void store_row(char *restrict to, ck_int step, const num *restrict from, ck_int count,
                       int code) {
     ck_int i = 0;
     switch (code) {
+    case CK_SATURATED + CK_U8:
+        i = store_packed(to, step, from, count, 1);
+        STORE_AS(uint8_t, clipped(from[i], 0, UINT8_MAX))
+    case CK_SATURATED + CK_U16:
+        i = store_packed(to, step, from, count, 2);
+        STORE_AS(uint16_t, clipped(from[i], 0, UINT16_MAX))
+    case CK_SATURATED + CK_I8: STORE_AS(uint8_t, clipped(from[i], INT8_MIN, INT8_MAX))
+    case CK_SATURATED + CK_I16: STORE_AS(uint16_t, clipped(from[i], INT16_MIN, INT16_MAX))
+    case CK_SATURATED + CK_I32: STORE_AS(uint32_t, clipped_wide(from[i], INT32_MIN, INT32_MAX))
+    case CK_SATURATED + CK_U32: STORE_AS(uint32_t, clipped_wide(from[i], 0, UINT32_MAX))
+    case CK_SATURATED + CK_I64: STORE_AS(uint64_t, clipped_wide(from[i], INT64_MIN, INT64_MAX))
+    case CK_SATURATED + CK_U64: STORE_AS(uint64_t, clipped_wide(from[i], 0, UINT64_MAX))
 #ifndef CK_TYPE_I64
     case CK_F32: STORE_AS(float, from[i])
     case CK_F64: STORE_AS(double, from[i])
@@ -272,11 +335,6 @@ INLINE int is_native(int code) {
     return code == NUM_CODE || (NUM_CODE == CK_I64 && code == CK_U64);
 }
 
-#define EACH_ROW(b)                                \
-    for (ck_int p = 0; p < b.count[0]; p++)        \
-        for (ck_int r = 0; r < b.count[1]; r++)
-#define ROW_OF(side, step) (side + p * step[0] + r * step[1])
-
 static void load_block(char *scratch, const char *array, const ck_block *block, int code) {
     const ck_block b = *block;
     if (is_native(code)) {
@@ -285,7 +343,7 @@ static void load_block(char *scratch, const char *array, const ck_block *block, 
                      b.array_step[2]});
         return;
     }
-    EACH_ROW(b)
+    EACH_ROW_OF(b)
     (code & CK_SWAPPED ? load_swapped_row : load_row)(
         (num *)ROW_OF(scratch, b.scratch_step), ROW_OF(array, b.array_step), b.array_step[2],
         b.count[2], code & ~CK_SWAPPED);
@@ -299,7 +357,7 @@ static void store_block(char *array, const char *scratch, const ck_block *block,
                      NUM_BYTES});
         return;
     }
-    EACH_ROW(b)
+    EACH_ROW_OF(b)
     store_row(ROW_OF(array, b.array_step), b.array_step[2],
               (const num *)ROW_OF(scratch, b.scratch_step), b.count[2], code);
 }
@@ -310,11 +368,11 @@ static void fill_block(char *scratch, const void *value, const ck_block *block) 
     const vec cells = splat(cell);
     const ck_int last = (b.count[2] - LANES) * NUM_BYTES;
     if (b.count[2] == 1) {
-        EACH_ROW(b) *(num *)ROW_OF(scratch, b.scratch_step) = cell;
+        EACH_ROW_OF(b) *(num *)ROW_OF(scratch, b.scratch_step) = cell;
     } else if (last < 0) {
-        EACH_ROW(b) store_part(ROW_OF(scratch, b.scratch_step), cells, b.count[2]);
+        EACH_ROW_OF(b) store_part(ROW_OF(scratch, b.scratch_step), cells, b.count[2]);
     } else {
-        EACH_ROW(b) {
+        EACH_ROW_OF(b) {
             char *row = ROW_OF(scratch, b.scratch_step);
             for (ck_int at = 0; at < last; at += CK_VECTOR_BYTES) store(row + at, cells);
             store(row + last, cells);

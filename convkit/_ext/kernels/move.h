@@ -10,12 +10,18 @@ typedef struct {
     ck_int count[3], array_step[3], scratch_step[3];
 } ck_block;
 
+#define EACH_ROW_OF(b)                             \
+    for (ck_int p = 0; p < b.count[0]; p++)        \
+        for (ck_int r = 0; r < b.count[1]; r++)
+#define ROW_OF(side, step) (side + p * step[0] + r * step[1])
+
 /* No cell outside the block is read or written, on either side. `code` is the array's. */
 typedef struct {
     int lanes; /* cells in a vector */
     int size;  /* bytes in a cell of scratch */
     void (*load)(char *scratch, const char *array, const ck_block *block, int code);
-    /* `code` is in native byte order. Floats become integers only if they are whole. */
+    /* `code` is in native byte order. Unless it is saturated, floats become integers only if they
+     * are whole. */
     void (*store)(char *array, const char *scratch, const ck_block *block, int code);
     void (*fill)(char *scratch, const void *value, const ck_block *block);
 } ck_movers;

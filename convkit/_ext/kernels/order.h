@@ -4,15 +4,6 @@
 
 #include "vector.h"
 
-/* NATIVE(op) names the x86 intrinsic for floats that is as wide as `vec`, if there is one. */
-#if defined(X86) && defined(__AVX512F__)
-#define NATIVE(op) X86(_mm512, op)
-#elif defined(X86) && defined(__AVX2__) && CK_VECTOR_BYTES == 32
-#define NATIVE(op) X86(_mm256, op)
-#elif defined(X86) && defined(__SSE2__) && CK_VECTOR_BYTES == 16
-#define NATIVE(op) X86(_mm, op)
-#endif
-
 INLINE vec load_upto(const void *from, ck_int count) {
     return count >= LANES ? load(from) : load_part(from, count);
 }
@@ -47,11 +38,6 @@ INLINE unsigned lane_flags(mask where) {
     UNROLL for (int i = 0; i < LANES; i++) flags |= where[i] & (1u << i);
     return flags;
 #endif
-}
-
-INLINE mask is_nan(vec x) {
-    const vec same = x;
-    return x != same;
 }
 
 /* Where `next` takes the place of `best`. Integers count up from `lowest`, signed or not. */

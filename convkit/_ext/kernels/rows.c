@@ -306,6 +306,4 @@ static void spread(char *to, const char *from, const ck_pattern *pattern, ck_str
     else spread_runs(to, from, pattern, ONE, 1);
 }
 
-#define TABLE_(isa) ck_rows_##isa
-#define TABLE(isa) TABLE_(isa)
-const ck_rows TABLE(CK_ISA) = {copy, spread, finish, STREAMS};
+KERNEL_TABLE_UNTYPED(ck_rows) = {copy, spread, finish, STREAMS};

@@ -25,6 +25,16 @@
     CK_EACH_ISA(CK_DECLARE_3, name) \
     static const name *const name##_of[3][3] = {CK_EACH_ISA(CK_ENTRY_3, name)};
 
+/* The same, for kernels that are in `narrow_sources` too. */
+#define CK_DECLARE_5(name, isa) \
+    CK_DECLARE_3(name, isa) extern const name name##_##isa##_u16, name##_##isa##_u8;
+#define CK_ENTRY_5(name, isa)                                      \
+    {&name##_##isa##_f32, &name##_##isa##_f64, &name##_##isa##_i64, \
+     [CK_U16] = &name##_##isa##_u16, [CK_U8] = &name##_##isa##_u8},
+#define CK_NARROW_TABLES(name) \
+    CK_EACH_ISA(CK_DECLARE_5, name) \
+    static const name *const name##_of[3][10] = {CK_EACH_ISA(CK_ENTRY_5, name)};
+
 #include "product.h"
 CK_TYPED_TABLES(ck_products)
 #include "strips.h"
@@ -32,7 +42,7 @@ CK_TYPED_TABLES(ck_strips)
 #include "winograd.h"
 CK_TYPED_TABLES(ck_winograd)
 #include "move.h"
-CK_TYPED_TABLES(ck_movers)
+CK_NARROW_TABLES(ck_movers)
 #include "norm.h"
 CK_TYPED_TABLES(ck_norms)
 #include "panel.h"
@@ -45,5 +55,14 @@ CK_TYPED_TABLES(ck_overlap)
 
 #include "rows.h"
 CK_UNTYPED_TABLES(ck_rows)
+
+#include "cellwise.h"
+CK_NARROW_TABLES(ck_cellwise)
+#include "circuit.h"
+CK_NARROW_TABLES(ck_circuits)
+#include "histogram.h"
+CK_UNTYPED_TABLES(ck_histograms)
+#include "ranks.h"
+CK_UNTYPED_TABLES(ck_ranks)
 
 #endif

@@ -1,42 +1,8 @@
-/* The vector type that every typed kernel is written over.
- *
- * The build defines CK_ISA, CK_VECTOR_BYTES, CK_REGISTERS and one CK_TYPE_*. `num` is the
- * arithmetic type, and `vec` holds LANES of them. Nothing here needs aligned memory. */
+/* Shuffles, partial vectors and multiply-adds, for the types of 4 and 8 bytes. */
 #ifndef CK_VECTOR_H
 #define CK_VECTOR_H
 
-#include <string.h>
-
-#include "compiler.h"
-#include "types.h"
-
-#if defined(CK_TYPE_F32)
-typedef float num;
-typedef int32_t bits;
-#define NUM_BYTES 4
-#define NUM_CODE CK_F32
-#define NUM_NAME f32
-#define X86(prefix, op) prefix##_##op##_ps
-#elif defined(CK_TYPE_F64)
-typedef double num;
-typedef int64_t bits;
-#define NUM_BYTES 8
-#define NUM_CODE CK_F64
-#define NUM_NAME f64
-#define X86(prefix, op) prefix##_##op##_pd
-#else
-typedef uint64_t num;
-typedef int64_t bits;
-#define NUM_BYTES 8
-#define NUM_CODE CK_I64
-#define NUM_NAME i64
-#endif
-
-#define LANES (CK_VECTOR_BYTES / NUM_BYTES)
-typedef num vec __attribute__((vector_size(CK_VECTOR_BYTES)));
-typedef bits mask __attribute__((vector_size(CK_VECTOR_BYTES)));
-typedef num loose_vec __attribute__((vector_size(CK_VECTOR_BYTES), aligned(1), may_alias));
-typedef num loose_num __attribute__((aligned(1), may_alias));
+#include "number.h"
 
 /* Without fused multiply-adds, wide register tiles gain little and are slow to compile. */
 #if defined(CK_TYPE_I64) || !(defined(__FMA__) || defined(__aarch64__))
@@ -48,14 +14,6 @@ typedef num loose_num __attribute__((aligned(1), may_alias));
 /* Each shape that has unrolled code of its own lengthens the build. Float32 has them all. The
  * other builds cut their work into fewer shapes, which changes the order of no sum. */
 #define EVERY_SHAPE (NUM_BYTES == 4 && !NARROW_TILES)
-
-#define JOIN_(a, b, c) a##_##b##_##c
-#define JOIN(a, b, c) JOIN_(a, b, c)
-/* Starts the definition of this build's table of kernels. */
-#define KERNEL_TABLE(name) const name JOIN(name, CK_ISA, NUM_NAME)
-
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 /* EACH_LANE(f, p) is f(0, p), f(1, p), ... */
 #define LANES_2(f, p, i) f((i), p), f((i + 1), p)
@@ -82,13 +40,7 @@ typedef num loose_num __attribute__((aligned(1), may_alias));
 #define LANE_PLUS(i, p) (i + p)
 
 INLINE vec splat(num value) { return (vec){EACH_LANE(LANE_SAME, value)}; }
-INLINE vec load(const void *from) { return *(const loose_vec *)from; }
-INLINE void store(void *to, vec value) { *(loose_vec *)to = value; }
 INLINE mask first_lanes(ck_int count) { return (mask){EACH_LANE(LANE_PLUS, 0)} < (bits)count; }
-INLINE vec keep(mask where, vec value) { return (vec)(where & (mask)value); }
-INLINE vec pick(mask where, vec yes, vec no) {
-    return (vec)((where & (mask)yes) | (~where & (mask)no));
-}
 
 /* Stops the compiler from repeating a load in each instruction that uses the value. */
 INLINE vec in_register(vec value) {

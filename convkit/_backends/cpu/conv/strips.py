@@ -1,11 +1,13 @@
 """Direct convolution one filter at a time, for depthwise layers and single planes."""
 
 import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._args.dtypes import NDArray
+from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import costs, direct, layout
 from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, BoxAxis
 from convkit._backends.cpu.conv.method import Matrices, Plan
@@ -15,7 +17,24 @@ from convkit._config import chosen_threads
 from convkit._ext.conv.direct import Direct
 from convkit._ext.core.arrange import arrange
 
-_BAND = 9  # rows that the kernel holds in registers
+BAND = 9  # rows that the kernel holds in registers
+
+
+def list_strips(
+    chains: Iterable[Sequence[int]], offsets: Sequence[int], weight_step: int, strip_taps: int
+) -> list[int]:
+    """The list of kernels/strips.h, from chains of terms that lie one row apart."""
+    table: list[int] = []
+    summed = 0
+    for chain in chains:
+        most = layout.even_block(len(chain), strip_taps)
+        for strip in (chain[at : at + most] for at in range(0, len(chain), most)):
+            if summed and summed + len(strip) > machine.current.partial_terms:
+                table.append(0)
+                summed = 0
+            table += (len(strip), offsets[strip[0]], *(t * weight_step for t in strip))
+            summed += len(strip)
+    return [*table, 0, 0]
 
 
 class _StripMethod(direct.DirectMethod):
@@ -41,21 +60,12 @@ class _StripMethod(direct.DirectMethod):
         return found
 
     def strips(self, placed: list[BoxAxis], weight_step: int) -> NDArray:
-        """The list of kernels/strips.h. Its order follows from the taps alone, not from the box."""
+        """Their order follows from the taps alone, not from the box."""
         offsets = layout.term_offsets(placed).tolist()
         terms = np.moveaxis(np.arange(self.terms).reshape(self.taps), self.chained, -1)
-        table: list[int] = []
-        summed = 0
-        for row in terms.reshape(-1, self.taps[self.chained]).tolist():
-            for chain in (row[start :: self.period] for start in range(self.period)):
-                most = layout.even_block(len(chain), self.strip_taps)
-                for strip in (chain[at : at + most] for at in range(0, len(chain), most)):
-                    if summed and summed + len(strip) > self.machine.partial_terms:
-                        table.append(0)
-                        summed = 0
-                    table += (len(strip), offsets[strip[0]], *(t * weight_step for t in strip))
-                    summed += len(strip)
-        return np.array([*table, 0, 0], np.intp)
+        rows = terms.reshape(-1, self.taps[self.chained]).tolist()
+        chains = (row[start :: self.period] for row in rows for start in range(self.period))
+        return np.array(list_strips(chains, offsets, weight_step, self.strip_taps), np.intp)
 
     def task(self, box: Shape) -> tuple[float, float]:
         cells = self.staged_axes(box)
@@ -63,7 +73,7 @@ class _StripMethod(direct.DirectMethod):
         vectors, filters = ceil_div(columns, self.lanes), box[-1]
         if self.kernel == direct.FOLDED_STRIPS:
             rows, vectors = vectors, 1
-        band = rows / ceil_div(rows, _BAND)
+        band = rows / ceil_div(rows, BAND)
         loads = (band + 2 * self.strip - 1) * 0.7
         strip = max(self.strip * max(band * FMA, FMA_LATENCY), loads) + 3
         column = self.terms / self.strip * strip + band + 15
@@ -113,7 +123,7 @@ class Strips(_StripMethod):
         super().__init__(problem, prepared)
         inner = direct.inner_axes(problem, self.lanes)
         row = inner[-1] - 1
-        long = math.prod(self.sizes[a] for a in inner) >= 4 * _BAND * self.lanes
+        long = math.prod(self.sizes[a] for a in inner) >= 4 * BAND * self.lanes
         if row < BODY or (long and (self.taps[row] == 1 or self.sizes[row] < 4)):
             self.kernel = direct.FOLDED_STRIPS
             self.assign(inner, ())

@@ -1,0 +1,105 @@
+#include "cellwise.h"
+
+#include <math.h>
+
+#include "joins.h"
+
+#define EACH_CELL for (ck_int i = 0; i < count; i++)
+
+#if FLOATS
+
+#ifdef CK_TYPE_F32
+#define MATH(name) name##f
+#define LEAST_WHOLE 0x1p23f /* no float from here on has a fraction */
+#else
+#define MATH(name) name
+#define LEAST_WHOLE 0x1p52
+#endif
+
+/* Powers between these can be added up without overflow, and lose no digits to underflow. */
+#define LEAST_POWER 1e-290
+#define MOST_POWER 1e290
+
+/* The compiler vectorises these loops. */
+static int apply(int action, char *given, ck_int count, ck_int other, const double constants[3]) {
+    num *restrict cells = (num *)given, *restrict tags = (num *)(given + other);
+    num *restrict squares = (num *)(given + 2 * other);
+    const num a = (num)constants[0], b = (num)constants[1], c = (num)constants[2];
+    bits found = 0;
+    switch (action) {
+    case CK_FIND_LARGE:
+        EACH_CELL found |= -(bits)((MATH(fabs)(cells[i]) > a) & (MATH(fabs)(cells[i]) < INFINITY));
+        break;
+    case CK_FIND_NAN: EACH_CELL found |= -(bits)(cells[i] != cells[i]); break;
+    case CK_MULTIPLY: EACH_CELL cells[i] *= a; break;
+    case CK_DIVIDE: EACH_CELL cells[i] /= a; break;
+    case CK_TAG: EACH_CELL tags[i] = a; break;
+    case CK_TAG_NAN:
+        EACH_CELL tags[i] = cells[i] == cells[i] ? a : b;
+        EACH_CELL cells[i] = cells[i] == cells[i] ? cells[i] : c;
+        break;
+    case CK_NO_SQUARES: EACH_CELL squares[i] = cells[i] * 0 * cells[i]; break;
+    case CK_POWER:
+        EACH_CELL {
+            const num size = MATH(fabs)(cells[i]);
+            cells[i] = a == 1 ? size : a == 2 ? size * size : MATH(pow)(size, a);
+            found |= size > 0 && size < INFINITY && !(cells[i] > LEAST_POWER && cells[i] < MOST_POWER);
+        }
+        break;
+    case CK_SQUARE: EACH_CELL cells[i] *= cells[i]; break;
+    case CK_ROOT:
+        if (a == 2) EACH_CELL cells[i] = MATH(sqrt)(cells[i]);
+        else if (a != 1) EACH_CELL cells[i] = MATH(pow)(cells[i], 1 / a);
+        break;
+    case CK_BY_TAG: EACH_CELL cells[i] /= tags[i] + (tags[i] < 1); break;
+    case CK_ONLY_NAN:
+        EACH_CELL cells[i] = (tags[i] != 0) & (MATH(fabs)(tags[i]) < (num)0.5) ? NAN : cells[i];
+        break;
+    case CK_VARIANCE:
+        EACH_CELL cells[i] = tags[i] - a;
+        EACH_CELL cells[i] = squares[i] / (cells[i] > 0 ? cells[i] : NAN);
+        break;
+    case CK_SPOIL: EACH_CELL cells[i] = tags[i] != tags[i] ? NAN : cells[i]; break;
+    }
+    return found != 0;
+}
+
+INLINE int any_lane(mask where) {
+    bits found = 0;
+    UNROLL for (int i = 0; i < LANES; i++) found |= where[i];
+    return found != 0;
+}
+
+/* The last vector overlaps the one before. */
+static int survey(char *largest, const char *cells, ck_int count) {
+    if (count < LANES) {
+        vec few = {0}, most = {0};
+        memcpy(&few, cells, count * NUM_BYTES), memcpy(&most, largest, count * NUM_BYTES);
+        const int found = survey((char *)&most, (const char *)&few, LANES);
+        memcpy(largest, &most, count * NUM_BYTES);
+        return found;
+    }
+    const vec zero = {0};
+    mask negative = {0}, fraction = {0};
+    for (ck_int done = 0; done < count; done += LANES) {
+        const ck_int at = MIN(done, count - LANES) * NUM_BYTES;
+        const vec cell = load(cells + at), size = (vec)((mask)cell & ~(mask)-zero);
+        negative |= cell < zero;
+        fraction |= (size < LEAST_WHOLE) & (size + LEAST_WHOLE - LEAST_WHOLE != size);
+        store(largest + at, joined((partial){load(largest + at)}, (partial){size}, CK_JOIN_MAX).value);
+    }
+    return any_lane(negative) + 2 * any_lane(fraction);
+}
+
+#else
+
+static int apply(int action, char *cells, ck_int count, ck_int other, const double constants[3]) {
+    EACH_CELL ((num *)cells)[i] ^= (num)1 << (8 * NUM_BYTES - 1);
+    return 0;
+}
+
+#define survey NULL
+
+#endif
+
+KERNEL_TABLE(ck_cellwise) = {apply, survey};
