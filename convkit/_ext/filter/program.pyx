@@ -199,7 +199,7 @@ cdef bint run_row(const Place* place, const Step* step, char* to, char* source) 
         ahead[0] = ahead[1] = ck_ahead(NULL, NULL, 0)
         strips = ck_plane(
             source, place.job.weights + step.other, NULL, to, table + 3, table[0], table[1],
-            table[2], table[2], ahead,
+            table[2], table[2], &ahead[0],
         )
         strip_kernels(type).shared(&strips)
     elif step.kind == SCAN:

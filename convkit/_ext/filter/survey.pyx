@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 
+from convkit._ext.core.counting cimport ceil_div
 from convkit._ext.core.runtime cimport cellwise_kernels
 from convkit._ext.core.staging cimport cell_code
 
@@ -15,7 +16,7 @@ def survey(cnp.ndarray cells not None, Py_ssize_t group):
     first axis; whether any cell is negative; and whether any has a fraction."""
     cdef Py_ssize_t row, rows = len(cells), count = cells.size // rows
     cdef Py_ssize_t size = cells.itemsize
-    cdef cnp.ndarray largest = np.zeros((-(-rows // group), *np.shape(cells)[1:]), cells.dtype)
+    cdef cnp.ndarray largest = np.zeros((ceil_div(rows, group), *np.shape(cells)[1:]), cells.dtype)
     cdef int found = 0, type = cell_code(cells.dtype)
     cdef char* to = cnp.PyArray_BYTES(largest)
     cdef char* source = cnp.PyArray_BYTES(cells)
