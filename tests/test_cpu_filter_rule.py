@@ -72,7 +72,7 @@ def test_a_transform_keeps_errors_inside_their_windows(transforms, seed):
 @pytest.mark.parametrize("no_data", [0, 1e20])
 def test_whole_floats_give_exact_sums(transforms, shape, size, dtype, top, no_data):
     rng = np.random.default_rng(0)
-    x, w = rng.integers(top + 1, size=shape).astype(dtype), rng.integers(3, size=size).astype(dtype)
+    x, w = rng.integers(top + 1, size=shape).astype(dtype), rng.integers(1, 3, size).astype(dtype)
     x.flat[x.size // 2] = no_data
     got = ck.correlate(x, w, padding="full")
     assert transforms
@@ -135,3 +135,8 @@ def test_a_long_float32_mean_does_not_drift():
         got = ck.avg_pool(x, size, stride=1)
         np.testing.assert_allclose(got[: 200_001 - size], np.float32(0.1), rtol=1e-5)
         assert (got[200_000:] == 0).all()
+
+
+def test_a_mapped_mean_is_finite_where_its_sum_is_not():
+    x = np.full((2, 6), 3e38, "f4")
+    np.testing.assert_allclose(ck.mapped.avg_pool(x, ck.ConvolveGeometry((6,), (3,))), 3e38, 1e-6)

@@ -1,6 +1,10 @@
 """How sums become a result. `_ext/core/finish.pxd` carries it out."""
 
-from convkit._args.dtypes import DType
+from collections.abc import Callable
+
+import numpy as np
+
+from convkit._args.dtypes import DType, NDArray, real_dtype
 from convkit._backends.cpu.numbers import code_of
 from convkit._ext.core.cache import Cached
 from convkit._ext.core.staging import cell_code
@@ -27,3 +31,20 @@ def plan_finish(arithmetic: DType, result: DType, saturate: bool = False) -> dic
 def is_plain(arithmetic: DType, result: DType) -> bool:
     """Whether the result's cells can hold the sums while they are added up."""
     return code_of(result, arithmetic) == cell_code(arithmetic)
+
+
+def mend_means(y: NDArray, x: NDArray, average: Callable[[NDArray, NDArray], object]) -> None:
+    """Make again, from a copy of x that is scaled down, the means in y whose sums overflowed.
+
+    `average(x, y)` writes means.
+    """
+    if x.dtype.kind not in "fc" or x.itemsize == 2 or np.isfinite(y).all():
+        return
+    scaled, means = x.astype(y.dtype, order="C"), np.empty_like(y)
+    # By parts, since a complex product would spread an infinity.
+    real = real_dtype(scaled.dtype)
+    with np.errstate(all="ignore"):
+        scaled.view(real)[...] *= 2.0**-64
+        average(scaled, means)
+        parts = y.view(real)
+        np.multiply(means.view(real), 2.0**64, out=parts, where=~np.isfinite(parts))

@@ -29,6 +29,11 @@ from convkit._ext.pool.worker cimport (
 
 cnp.import_array()
 
+cdef extern from "<fenv.h>" nogil:
+    int FE_OVERFLOW
+    int fetestexcept(int flags)
+    int feclearexcept(int flags)
+
 cdef struct PoolJob:
     const Pool* pool
     const char* source
@@ -36,6 +41,15 @@ cdef struct PoolJob:
     char* indices   # int64, laid out as a dense target is
     char* partials  # a slot for each slice of each box
     Py_ssize_t tasks
+    bint overflowed
+
+
+cdef inline bint take_overflow() noexcept nogil:
+    """Whether any of this thread's arithmetic has overflowed since it last asked."""
+    if not fetestexcept(FE_OVERFLOW):
+        return False
+    feclearexcept(FE_OVERFLOW)
+    return True
 
 
 cdef void store_indices(const PoolJob* job, Worker* worker, const Box* box) noexcept nogil:
@@ -99,9 +113,10 @@ cdef void write_box(const PoolJob* job, Worker* worker, Py_ssize_t number) noexc
 
 
 cdef void box_task(void* given, Py_ssize_t task, char* scratch) noexcept nogil:
-    cdef const PoolJob* job = <PoolJob*>given
+    cdef PoolJob* job = <PoolJob*>given
     cdef Py_ssize_t boxes = job.pool.boxes, number
     cdef Worker worker
+    take_overflow()
     start_worker(&worker, job.pool, job.source, scratch)
     for number in range(
         share_start(boxes, job.tasks, task), share_start(boxes, job.tasks, task + 1)
@@ -109,17 +124,22 @@ cdef void box_task(void* given, Py_ssize_t task, char* scratch) noexcept nogil:
         if interrupted():
             return
         write_box(job, &worker, number)
+    if take_overflow():
+        job.overflowed = True
 
 
 cdef void slice_task(void* given, Py_ssize_t task, char* scratch) noexcept nogil:
-    cdef const PoolJob* job = <PoolJob*>given
+    cdef PoolJob* job = <PoolJob*>given
     cdef const Pool* pool = job.pool
     cdef Py_ssize_t slices = pool.options.slices
     cdef Worker worker
     cdef Box box
+    take_overflow()
     start_worker(&worker, pool, job.source, scratch)
     find_box(pool.cuts, pool.ndim, task // slices, &box)
     reduce_slice(&worker, &box, task % slices, slot(pool, job.partials, task))
+    if take_overflow():
+        job.overflowed = True
 
 
 cdef class PoolPlan:
@@ -157,11 +177,12 @@ cdef class PoolPlan:
         return self.pool.scratch_bytes
 
     def run(self, cnp.ndarray source, cnp.ndarray target, cnp.ndarray indices, int threads):
+        """Returns whether a sum may have overflowed."""
         cdef const Pool* pool = &self.pool
         cdef Py_ssize_t slots = pool.boxes * pool.options.slices
         cdef Team team = team_for(threads, pool.options.cycles)
         cdef PoolJob job = PoolJob(
-            pool, cnp.PyArray_BYTES(source), cnp.PyArray_BYTES(target), NULL, NULL, 0
+            pool, cnp.PyArray_BYTES(source), cnp.PyArray_BYTES(target), NULL, NULL, 0, False
         )
         if indices is not None:
             job.indices = cnp.PyArray_BYTES(indices)
@@ -176,3 +197,4 @@ cdef class PoolPlan:
             run_tasks(box_task, &job, job.tasks, team, pool.scratch_bytes)
         finally:
             free(job.partials)
+        return job.overflowed

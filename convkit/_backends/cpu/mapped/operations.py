@@ -12,6 +12,7 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias
 import numpy as np
 
 from convkit._args.dtypes import DType, NDArray, accumulator, real_dtype
+from convkit._backends.cpu.finish import mend_means
 from convkit._backends.cpu.mapped.plan import MappedPlan, Result, make_plan
 from convkit._backends.cpu.memory import empty
 from convkit._backends.cpu.numbers import FLOAT32, FLOAT64, INT64
@@ -156,8 +157,13 @@ def mapped_max_pool(spec: MappedSpec, x: NDArray) -> NDArray:
 
 @_entry_point
 def mapped_avg_pool(spec: MappedSpec, x: NDArray) -> NDArray:
-    average = _plan(spec, "outputs").driver.average
-    return _linear(spec, average, _sum_type(spec), x, spec.count_include_pad)
+    def means(cells: NDArray) -> NDArray:
+        average = _plan(spec, "outputs").driver.average
+        return _linear(spec, average, _sum_type(spec), cells, spec.count_include_pad)
+
+    y = means(x)
+    mend_means(y, x, lambda cells, result: np.copyto(result, means(cells)))
+    return y
 
 
 @_entry_point

@@ -8,6 +8,7 @@ import numpy as np
 
 from convkit._args.basic import Array
 from convkit._args.dtypes import NDArray
+from convkit._backends.cpu.finish import mend_means
 from convkit._backends.cpu.memory import dense_steps, empty
 from convkit._backends.cpu.numbers import FLOAT64, INT64, ordering_type, summing_type
 from convkit._backends.cpu.pool.axes import index_weights, lay_out
@@ -78,30 +79,30 @@ def _plan_norm(spec: PoolSpec, x: NDArray) -> PoolPlan:
     )
 
 
-def _pool(
+def _run(
     spec: _Spec,
     x: NDArray,
     planner: Callable[[_Spec, NDArray], PoolPlan],
-    out: NDArray | None,
+    result: NDArray,
     indices: NDArray | None = None,
-) -> NDArray:
-    result = empty(spec.shape, spec.dtype) if out is None else out
-    if result.size:
-        if has_many_axes(spec):
-            x = np.ascontiguousarray(x)
-        key = (planner, x.strides, x.dtype)
-        plan = spec.plans.get(key) or spec.plans.put(key, planner(spec, x))
-        plan.run(x, result, indices, chosen_threads.get())
-    return result
+) -> bool:
+    """Returns whether a sum may have overflowed."""
+    if not result.size:
+        return False
+    if has_many_axes(spec):
+        x = np.ascontiguousarray(x)
+    key = (planner, x.strides, x.dtype)
+    plan = spec.plans.get(key) or spec.plans.put(key, planner(spec, x))
+    return plan.run(x, result, indices, chosen_threads.get())
 
 
 def _extreme(
     spec: _Spec, x: NDArray, planner: Callable[[_Spec, NDArray], PoolPlan], out: NDArray | None
 ) -> Array:
-    if not spec.indices:
-        return _pool(spec, x, planner, out)
-    indices = empty(spec.shape, INT64)
-    return _pool(spec, x, planner, out, indices), indices
+    y = empty(spec.shape, spec.dtype) if out is None else out
+    indices = empty(spec.shape, INT64) if spec.indices else None
+    _run(spec, x, planner, y, indices)
+    return (y, indices) if spec.indices else y
 
 
 def max_pool(spec: PoolSpec | AdaptiveSpec, x: NDArray, out: NDArray | None = None) -> Array:
@@ -113,11 +114,16 @@ def min_pool(spec: PoolSpec, x: NDArray, out: NDArray | None = None) -> Array:
 
 
 def avg_pool(spec: PoolSpec | AdaptiveSpec, x: NDArray, out: NDArray | None = None) -> NDArray:
-    return _pool(spec, x, _plan_average, out)
+    y = empty(spec.shape, spec.dtype) if out is None else out
+    if _run(spec, x, _plan_average, y):
+        mend_means(y, x, lambda cells, means: _run(spec, cells, _plan_average, means))
+    return y
 
 
 def lp_pool(spec: PoolSpec, x: NDArray, out: NDArray | None = None) -> NDArray:
-    return _pool(spec, x, _plan_norm, out)
+    y = empty(spec.shape, spec.dtype) if out is None else out
+    _run(spec, x, _plan_norm, y)
+    return y
 
 
 adaptive_max_pool, adaptive_avg_pool = max_pool, avg_pool
