@@ -122,6 +122,7 @@ class Pass(NamedTuple):
     axes: Sequence[int]
     write: Callable[[View, View, int], None]
     by_rows: bool = False  # its results depend on where a run starts
+    across_rows: bool = False  # it gains from runs that span its last two axes
 
 
 class Stream(Writer):
@@ -143,7 +144,7 @@ class Stream(Writer):
         """The layout of a pass's result, and the first axis of its runs."""
         shape = [n - self.axes[a].halo * (a in p.axes) for a, n in enumerate(source.shape)]
         made = source._replace(shape=tuple(shape))
-        lead = max(p.axes, default=self.stream)
+        lead = min(p.axes[-1 - p.across_rows :], default=self.stream)
         while lead > self.stream and not p.by_rows and source.steps[lead - 1] < LONG_ROW:
             # Short rows run into each other, unless that would mostly compute their halos.
             if math.prod(source.shape[lead:]) > 3 * math.prod(shape[lead:]):

@@ -100,7 +100,7 @@ def _weighted_pass(s: Stream, axes: Sequence[int], taps: NDArray, first_weight: 
         table = s.numbers((ceil_div(run, step), width // s.size, step, *strips))
         s.for_rows(Step(Kind.STRIPS, table=table, other=first_weight * s.size), to, source, lead)
 
-    return Pass(axes, write)
+    return Pass(axes, write, across_rows=True)
 
 
 class Method:
