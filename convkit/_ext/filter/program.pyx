@@ -80,7 +80,8 @@ cdef struct Place:
     Py_ssize_t count[MAX_AXES]
 
 
-cdef void find_place(Place* place, Py_ssize_t number) noexcept nogil:
+cdef bint find_place(Place* place, Py_ssize_t number) noexcept nogil:
+    """False if the box is empty, as the last of a phase can be."""
     cdef const Filter* f = place.job.filter
     cdef int a, at, ndim = f.source.ndim, stream = f.options.stream
     cdef const Cut* cut = &f.cuts[ndim - 1]
@@ -91,6 +92,7 @@ cdef void find_place(Place* place, Py_ssize_t number) noexcept nogil:
     for a in range(ndim):
         at = ndim - 1 if a == stream else a - (a > stream)
         place.start[a], place.count[a] = box.start[at], box.count[at]
+    return box.cells > 0
 
 
 cdef void staged_ranges(const Place* place, const Py_ssize_t* view, Range* ranges) noexcept nogil:
@@ -277,7 +279,8 @@ cdef void box_task(void* given, Py_ssize_t task, char* scratch) noexcept nogil:
     for number in range(first, share_start(f.boxes, job.tasks, task + 1)):
         if job.stopped or interrupted():
             return
-        find_place(&place, number)
+        if not find_place(&place, number):
+            continue
         if (
             options.carries
             and number > first

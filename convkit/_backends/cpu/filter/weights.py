@@ -72,10 +72,11 @@ def _term_parts(terms: Terms) -> tuple[Terms, Terms]:
         real: list[list[NDArray]] = [[]]
         imaginary: list[list[NDArray]] = []
         for line in term:
-            turned = [[*t, -line.imag] for t in imaginary], [[*t, line.imag] for t in real]
-            real, imaginary = ([[*t, line.real] for t in part] for part in (real, imaginary))
+            made = [[[*t, line.real] for t in part] for part in (real, imaginary)]
             if line.dtype.kind == "c":
-                real, imaginary = real + turned[0], imaginary + turned[1]
+                made[0] += [[*t, -line.imag] for t in imaginary]
+                made[1] += [[*t, line.imag] for t in real]
+            real, imaginary = made
         parts[0].extend(real)
         parts[1].extend(imaginary)
     return parts[0], parts[1]
@@ -91,5 +92,6 @@ def of_kernel(kernel: NDArray, sparse: bool, factor: bool) -> list[Weights]:
     lines = outer_factors(kernel) if factor else None
     if kernel.dtype.kind != "c":
         return [Weights(kernel, lines and [lines], sparse)]
-    parts = _term_parts([lines]) if lines and not sparse else (None, None)
+    # The lines of a complex kernel are not whole when it is, and their parts hide its zeros.
+    parts = _term_parts([lines]) if lines and not (sparse or is_whole(kernel)) else (None, None)
     return [Weights(*pair, sparse) for pair in zip((kernel.real, kernel.imag), parts)]
