@@ -96,6 +96,8 @@ def _quantile(spec: PoolSpec, axes: list[FilterAxis], x: NDArray, order: Order) 
 
 def _plan(operation: Operation, spec: PoolSpec, x: NDArray) -> _Runner | None:
     """None if no program serves the call."""
+    if spec.count_include_pad and spec.skip_nan:  # Padding would count, and yet be no number.
+        return None
     modes = ("constant",) * spec.geometry.ndim if spec.count_include_pad else spec.modes
     axes = lay_out(spec, modes, x.strides, dense_steps(spec.shape, spec.dtype.itemsize))
     if is_sparse(axes, 8, machine.current.scratch) or not reductions.cell_count(spec):

@@ -168,6 +168,8 @@ class Stream(Writer):
 
         `prepare(view, first)` adds what is done to slabs as soon as they are staged.
         """
+        if len(terms) > 1 and not any(terms):
+            return self.fill_rings([[]], prepare) * len(terms)
         rings = []
         for passes in terms:
             ring = self.staged
