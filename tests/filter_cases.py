@@ -45,7 +45,9 @@ def filter_case(rng, most_taps=10**9):
         most_taps //= k
         s, d = (1, 1) if usual else (one_of(rng, 1, 1, 2, 3, k), one_of(rng, 1, 1, 2, 3))
         span = d * (k - 1) + 1
-        low, high = one_of(rng, (span // 2, (span - 1) // 2), rng.integers(-2, span + 2, 2).tolist())
+        low, high = one_of(
+            rng, (span // 2, (span - 1) // 2), rng.integers(-2, span + 2, 2).tolist()
+        )
         least = max(span - low - high, 1 - min(low, 0) - min(high, 0))
         rows.append((least + int(rng.integers(longest)), k, s, d, (low, high)))
     shape = [(axis, row[0]) for axis, row in enumerate(rows)]

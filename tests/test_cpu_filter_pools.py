@@ -30,7 +30,11 @@ def pool_call(rng, box=False, most_taps=400):
     options = {**case.window, "ceil_mode": rng.random() < 0.3, "skip_nan": rng.random() < 0.3}
     if rng.integers(3):
         options.update(padding_mode=some_modes(rng, case), fill_value=int(rng.integers(2)))
-    return case.shape, case.kernel if box or rng.integers(2) else footprint(rng, case.kernel), options
+    return (
+        case.shape,
+        case.kernel if box or rng.integers(2) else footprint(rng, case.kernel),
+        options,
+    )
 
 
 def other_type(rng, dtype):
@@ -76,7 +80,10 @@ def test_means_variances_and_norms_are_the_references(instruction_set, seed):
     x = spoiled(rng, noise(rng, shape, one_of(rng, *COMMON_DTYPES)))
     options.update(
         {
-            "avg_pool": {"divisor": one_of(rng, None, None, 3), "count_include_pad": rng.random() < 0.3},
+            "avg_pool": {
+                "divisor": one_of(rng, None, None, 3),
+                "count_include_pad": rng.random() < 0.3,
+            },
             "var_pool": {"ddof": one_of(rng, 0, 1, 3)},
             "lp_pool": {"p": one_of(rng, 1, 2, 3, 0.5)},
         }[name]

@@ -118,7 +118,9 @@ def test_a_variance_is_accurate_on_a_large_offset_and_zero_on_equal_cells(size):
 
 
 @pytest.mark.parametrize(("dtype", "huge"), [("f4", 3e38), ("f8", 1.7e308), ("c8", 3e38 - 3e38j)])
-@pytest.mark.parametrize(("size", "stride"), [((2, 2), 2), ((3, 3), 1), ((41, 41), 1), ((120, 130), 1)])
+@pytest.mark.parametrize(
+    ("size", "stride"), [((2, 2), 2), ((3, 3), 1), ((41, 41), 1), ((120, 130), 1)]
+)
 @pytest.mark.parametrize("mode", [None, "edge"])
 def test_a_mean_is_finite_where_its_sum_is_not(dtype, huge, size, stride, mode):
     x = np.full((2, 120, 130), huge, dtype)

@@ -90,7 +90,9 @@ def test_wide_integers_wrap_or_saturate_exactly(instruction_set, algorithm, seed
     rng = np.random.default_rng(seed)
     dtype, limit = one_of(rng, *INTEGER_DTYPES[1:]), one_of(rng, 2, 2, 3000)
     kind = "u8" if dtype == "u8" else "i8"
-    shape, ours, twin = filter_call(rng, algorithm, lambda size: small_integers(rng, size, kind, limit))
+    shape, ours, twin = filter_call(
+        rng, algorithm, lambda size: small_integers(rng, size, kind, limit)
+    )
     x = noise(rng, shape, dtype)
     options = one_of(rng, {}, {"saturate": True, "dtype": one_of(rng, None, *INTEGER_DTYPES[1:])})
     assert_same(ours(x, **options), twin(x, **options))
@@ -101,7 +103,9 @@ def test_wide_integers_wrap_or_saturate_exactly(instruction_set, algorithm, seed
 @given(seed=seeds)
 def test_saturated_fractions_are_rounded_once(instruction_set, algorithm, seed):
     rng = np.random.default_rng(seed)
-    shape, ours, twin = filter_call(rng, algorithm, lambda size: (rng.random(size) * 3 - 0.3) / np.prod(size))
+    shape, ours, twin = filter_call(
+        rng, algorithm, lambda size: (rng.random(size) * 3 - 0.3) / np.prod(size)
+    )
     x = spoiled(rng, noise(rng, shape, one_of(rng, "u1", "u1", "u2", "i1", "i2", "i4", "f4")))
     dtype = one_of(rng, *INTEGER_DTYPES[1:5], *[x.dtype] * 4 * (x.dtype.kind != "f"))
     got, limits = ours(x, saturate=True, dtype=dtype), np.iinfo(dtype)
