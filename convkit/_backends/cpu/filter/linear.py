@@ -149,7 +149,8 @@ def _filter(
 def correlate(spec: FilterSpec, x: NDArray, w: NDArray, out: NDArray | None = None) -> NDArray:
     layer, named = spec.as_conv(), spec.algorithm
     few = named == "direct" or w.size <= _FEW_TAPS or w.size * math.prod(spec.shape) < _FEW_PRODUCTS
-    few = few and named in ("auto", "direct") and not machine.current.method
+    forced = machine.current.method
+    few = (forced != "programs" if forced else few) and named in ("auto", "direct")
     interleaved = spec.geometry.kernel_size[-1] == 1 and x.size > _FEW_PRODUCTS // _FEW_TAPS
     if not (layer and few) or interleaved:
         factor = named == "separable" or (named == "auto" and not few)
