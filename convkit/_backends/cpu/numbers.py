@@ -24,16 +24,17 @@ class Order(NamedTuple):
 
     cells: DType
     arithmetic: DType
-    flips: bool  # the highest bit, to turn signed order into unsigned, or the reverse
+    flips: bool  # the highest bit of `cells`, to turn signed order into unsigned, or the reverse
 
     def staged(self, value: NDArray) -> NDArray:
         """A value of `cells`, as it lies in scratch before any flip."""
-        return np.asarray(value, self.cells).astype(self.arithmetic)
+        cell = np.asarray(value, self.cells)
+        return (cell.view(f"u{cell.itemsize}") if self.flips else cell).astype(self.arithmetic)
 
 
 def order_of(x: DType, cells: DType, result: DType) -> Order | None:
     """For an `x` that is converted to `cells`. None if no arithmetic type serves."""
-    if cells.kind != "f" and cells.itemsize <= 2 and x.newbyteorder("=") == cells == result:
+    if cells.kind != "f" and cells.itemsize <= 4 and x.newbyteorder("=") == cells == result:
         return Order(cells, np.dtype(f"u{cells.itemsize}"), cells.kind == "i")
     if cells == np.uint64:
         return Order(cells, INT64, True) if result == cells else None

@@ -14,7 +14,8 @@ from convkit._ext.core.runtime cimport (
 )
 from convkit._ext.core.scratch cimport claim
 from convkit._ext.kernels.product cimport ck_product, ck_products
-from convkit._ext.kernels.strips cimport ck_ahead, ck_plane, ck_strips
+from convkit._ext.kernels.types cimport ck_ahead
+from convkit._ext.kernels.strips cimport ck_plane, ck_strips
 
 from time import perf_counter
 

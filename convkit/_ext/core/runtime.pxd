@@ -58,7 +58,7 @@ ctypedef int (*python_fn)(void* data) noexcept
 cdef void with_python(python_fn function, void* data) noexcept nogil
 
 # Kernel tables of the current instruction set. `type` is CK_F32, CK_F64 or CK_I64; for
-# movers, circuits and cellwise kernels it may be CK_U16 or CK_U8 too.
+# movers, circuits and cellwise kernels it may be CK_U32, CK_U16 or CK_U8 too.
 cdef const ck_products* products(int type) noexcept nogil
 cdef const ck_strips* strip_kernels(int type) noexcept nogil
 cdef const ck_winograd* winograd_kernels(int type) noexcept nogil

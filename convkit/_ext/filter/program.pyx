@@ -25,7 +25,8 @@ from convkit._ext.core.staging cimport MAX_AXES, Range, Source, Span, fill_box, 
 from convkit._ext.kernels.circuit cimport ck_scan
 from convkit._ext.kernels.histogram cimport ck_histogram
 from convkit._ext.kernels.ranks cimport ck_walk
-from convkit._ext.kernels.strips cimport ck_ahead, ck_plane
+from convkit._ext.kernels.strips cimport ck_plane
+from convkit._ext.kernels.types cimport ck_ahead
 
 from traceback import clear_frames
 
@@ -50,8 +51,8 @@ cdef struct FilterOptions:
     Finish finish
     Py_ssize_t planes, plane_bytes    # scratch is so many copies of one layout
     Py_ssize_t carry, body, steps     # where those parts of the program start, and its length
-    Py_ssize_t most_tasks, fill
-    bint carries, clears
+    Py_ssize_t most_tasks, fill, vector
+    bint carries, clears, prefetches
     double cycles
 
 cdef struct Filter:
@@ -72,12 +73,18 @@ cdef struct FilterJob:
     Py_ssize_t tasks
     bint stopped  # by a report, or by an exception in the callback
 
+# The rows of an array that are still to be fetched, after the one that a `ck_ahead` is in.
+cdef struct Rows:
+    Py_ssize_t left, length, step
+
 # One thread's box.
 cdef struct Place:
     FilterJob* job
     char* scratch
     Py_ssize_t start[MAX_AXES]
     Py_ssize_t count[MAX_AXES]
+    ck_ahead ahead[2]  # the next cells to stage, and the results
+    Rows rows[2]
 
 
 cdef bint find_place(Place* place, Py_ssize_t number) noexcept nogil:
@@ -167,6 +174,62 @@ cdef void finish(const Place* place, const Step* step) noexcept nogil:
     finish_box(&f.options.finish, corner, place.scratch + step.source, spans, f.source.ndim)
 
 
+cdef void look_ahead(Place* place, int side, const char* corner, const Span* spans) noexcept nogil:
+    """Have kernels fetch a box of x or of the result: its adjacent cells, on one more axis."""
+    cdef const Filter* f = place.job.filter
+    cdef Py_ssize_t length = spans[f.source.ndim - 1].array_step
+    cdef int a = f.source.ndim - 1
+    place.ahead[side].at = place.ahead[side].end = NULL
+    place.rows[side].left = 0
+    if not (f.options.prefetches and 0 < length <= 8):
+        return
+    while a >= 0 and spans[a].array_step == length:
+        length *= spans[a].count
+        a -= 1
+    place.ahead[side] = ck_ahead(corner, corner + length, f.options.vector)
+    if a >= 0:
+        place.rows[side] = Rows(spans[a].count - 1, length, spans[a].array_step)
+
+
+cdef inline void next_rows(Place* place) noexcept nogil:
+    cdef int side
+    for side in range(2):
+        if place.ahead[side].at >= place.ahead[side].end and place.rows[side].left > 0:
+            place.rows[side].left -= 1
+            place.ahead[side].end += place.rows[side].step
+            place.ahead[side].at = place.ahead[side].end - place.rows[side].length
+
+
+cdef void stage_band(Place* place, const Step* step) noexcept nogil:
+    """Stage a view, and look ahead to as many slabs after it."""
+    cdef const Filter* f = place.job.filter
+    cdef const char* corner = place.job.x
+    cdef Range ranges[MAX_AXES]
+    cdef Span spans[MAX_AXES]
+    cdef Py_ssize_t first
+    cdef int a
+    staged_ranges(place, f.table + step.table, ranges)
+    stage(&f.source, corner, ranges, place.scratch + step.to)
+    ranges[f.options.stream].start += ranges[f.options.stream].count
+    for a in range(f.source.ndim):
+        first = min(max(ranges[a].start, 0), f.axes[a].size)
+        spans[a].count = max(min(ranges[a].start + ranges[a].count, f.axes[a].size) - first, 0)
+        spans[a].array_step = f.axes[a].x_step * ranges[a].stride
+        corner += first * f.axes[a].x_step
+    look_ahead(place, 0, corner, spans)
+
+
+cdef void expect_results(Place* place) noexcept nogil:
+    cdef const Filter* f = place.job.filter
+    cdef const char* corner = place.job.y
+    cdef Span spans[MAX_AXES]
+    cdef int a
+    for a in range(f.source.ndim):
+        spans[a] = Span(place.count[a], f.axes[a].y_step * f.axes[a].spread, 0)
+        corner += place.start[a] * f.axes[a].y_step
+    look_ahead(place, 1, corner, spans)
+
+
 cdef int call_back(void* given) noexcept:
     cdef Place* place = <Place*>given
     cdef const Filter* f = place.job.filter
@@ -183,25 +246,28 @@ cdef int call_back(void* given) noexcept:
     return 0
 
 
-cdef bint run_row(const Place* place, const Step* step, char* to, char* source) noexcept nogil:
+cdef bint run_row(Place* place, const Step* step, char* to, char* source) noexcept nogil:
     """Returns what a cellwise action reports."""
     cdef const Filter* f = place.job.filter
     cdef const Py_ssize_t* table = f.table + step.table
     cdef Py_ssize_t done = 0, plane = f.options.plane_bytes
     cdef int type = f.options.type
-    cdef char* bases[3]
-    cdef ck_ahead ahead[2]
+    cdef char* bases[4]
     cdef ck_plane strips
     if step.kind == CIRCUIT:
+        bases[2], bases[3] = place.scratch, <char*>place.job.weights
         while done < step.length:
-            bases[0], bases[1], bases[2] = source + done, to + done, place.scratch
-            circuits(type).run(table, bases, min(step.other, step.length - done), step.variant, plane)
+            bases[0], bases[1] = source + done, to + done
+            next_rows(place)
+            circuits(type).run(
+                table, bases, min(step.other, step.length - done), step.variant, plane, place.ahead
+            )
             done += step.other
     elif step.kind == STRIPS:
-        ahead[0] = ahead[1] = ck_ahead(NULL, NULL, 0)
+        next_rows(place)
         strips = ck_plane(
             source, place.job.weights + step.other, NULL, to, table + 3, table[0], table[1],
-            table[2], table[2], &ahead[0],
+            table[2], table[2], &place.ahead[0],
         )
         strip_kernels(type).shared(&strips)
     elif step.kind == SCAN:
@@ -223,7 +289,6 @@ cdef void run_steps(Place* place, Py_ssize_t at, Py_ssize_t end) noexcept nogil:
     cdef FilterJob* job = place.job
     cdef const Filter* f = job.filter
     cdef const Step* step
-    cdef Range ranges[MAX_AXES]
     cdef Py_ssize_t first[MAX_AXES]
     cdef Py_ssize_t stop[MAX_AXES]
     cdef Py_ssize_t row
@@ -235,8 +300,7 @@ cdef void run_steps(Place* place, Py_ssize_t at, Py_ssize_t end) noexcept nogil:
         if step.kind == STAGE:
             if interrupted():
                 return
-            staged_ranges(place, f.table + step.table, ranges)
-            stage(&f.source, job.x, ranges, scratch + step.to)
+            stage_band(place, step)
         elif step.kind == BLANK:
             blank(place, step)
         elif step.kind == FINISH:
@@ -271,6 +335,7 @@ cdef void box_task(void* given, Py_ssize_t task, char* scratch) noexcept nogil:
     cdef Py_ssize_t number, first = share_start(f.boxes, job.tasks, task)
     cdef Py_ssize_t* cleared = <Py_ssize_t*>scratch
     cdef Place place
+    memset(&place, 0, sizeof(place))
     place.job, place.scratch = job, scratch
     # Kernels run over the gaps between rows, where old bytes could be slow subnormal numbers.
     if options.clears and cleared[0] != <Py_ssize_t>f:
@@ -281,6 +346,7 @@ cdef void box_task(void* given, Py_ssize_t task, char* scratch) noexcept nogil:
             return
         if not find_place(&place, number):
             continue
+        expect_results(&place)
         if (
             options.carries
             and number > first

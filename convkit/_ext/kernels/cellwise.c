@@ -93,8 +93,43 @@ static int survey(char *largest, const char *cells, ck_int count) {
 
 #else
 
-static int apply(int action, char *cells, ck_int count, ck_int other, const double constants[3]) {
-    EACH_CELL ((num *)cells)[i] ^= (num)1 << (8 * NUM_BYTES - 1);
+#if NUM_BYTES == 2 || NUM_BYTES == 4
+
+/* The upper half of each product. */
+INLINE vec high_products(vec a, vec b) {
+#if defined(NARROW) && NUM_BYTES == 2
+    return NARROW(mulhi, a, b);
+#elif defined(NARROW)
+    typedef uint64_t pairs __attribute__((vector_size(CK_VECTOR_BYTES)));
+    const vec odd = (vec)((pairs)a >> 32);
+    return (vec)((pairs)NARROW(mul, a, b) >> 32 | ((pairs)NARROW(mul, odd, b) & 0xffffffff00000000));
+#else
+    UNROLL for (int i = 0; i < LANES; i++) a[i] = (num)((uint64_t)a[i] * b[i] >> 8 * NUM_BYTES);
+    return a;
+#endif
+}
+
+/* The reciprocal is rounded up, by too little to reach the next quotient. */
+static void divide(num *cells, ck_int count, num by) {
+    const int shift = 63 - __builtin_clzll((uint64_t)by - 1);
+    const num reciprocal = (num)((((uint64_t)1 << (8 * NUM_BYTES + shift)) - 1) / by + 1);
+    for (ck_int i = 0; i < count; i += LANES) {
+        const vec raised = load(cells + i) + (num)(by / 2);
+        vec quotient = high_products(raised, (vec){0} + reciprocal) >> shift;
+        if (by % 2 == 0) quotient -= keep(quotient * by == raised, quotient & 1);
+        store(cells + i, quotient);
+    }
+}
+
+#endif
+
+static int apply(int action, char *given, ck_int count, ck_int other, const double constants[3]) {
+    num *cells = (num *)given;
+    const num a = (num)constants[0];
+    if (action == CK_FLIP) EACH_CELL cells[i] ^= a;
+#if NUM_BYTES == 2 || NUM_BYTES == 4
+    if (action == CK_QUOTIENT) divide(cells, count, a);
+#endif
     return 0;
 }
 

@@ -5,9 +5,11 @@
 #include "types.h"
 
 /* `a`, `b` and `c` are the constants. A cell's `tag` lies at the offset `other`, and its `squares`
- * twice as far. Integers have only the first of these, and floats the rest. */
+ * twice as far. Integers have only the first two of these, and floats the rest. */
 enum {
-    CK_FLIP,       /* the highest bit, which turns signed order into unsigned, or back */
+    CK_FLIP,       /* the bit of value a; the highest turns signed order into unsigned, or back */
+    CK_QUOTIENT,   /* by a > 1, ties to even, of whole vectors of 16 or 32 bits. The cell plus a / 2
+                    * must lack the highest bit. */
     CK_FIND_LARGE, /* reports a finite cell of a magnitude above a */
     CK_FIND_NAN,   /* reports a NaN */
     CK_MULTIPLY,   /* by a */

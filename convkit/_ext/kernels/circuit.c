@@ -1,15 +1,21 @@
 #include "circuit.h"
 
 #include "joins.h"
+#if FLOATS
+#include "vector.h"
+#endif
 
 #define V CK_VECTOR_BYTES
 #define OPERAND(code) (bases[(code) & 3] + ((code) >> 2))
+/* The last base is memory to fetch. */
+#define FETCH(at) __builtin_prefetch(ahead + (at), 0, 2)
+#define AHEAD const char *const ahead = bases[4]
 
 /* Calls function(..., join) with a constant for each join that this type has. */
 #define FOR_JOIN(function, ...)                                            \
     if (join == CK_JOIN_MAX) function(__VA_ARGS__, CK_JOIN_MAX);           \
     else if (join == CK_JOIN_MIN) function(__VA_ARGS__, CK_JOIN_MIN);      \
-    else if (NUM_BYTES >= 4 && join == CK_JOIN_SUM) function(__VA_ARGS__, CK_JOIN_SUM); \
+    else if (NUM_BYTES > 1 && join == CK_JOIN_SUM) function(__VA_ARGS__, CK_JOIN_SUM); \
     else if (NUM_CODE == CK_F64) function(__VA_ARGS__, CK_JOIN_MOMENTS)
 
 /* Enough vectors side by side to hide the wait for each join, and few enough for the registers. */
@@ -29,7 +35,9 @@ INLINE partial tap(const ck_int *cell, char *const *bases, ck_int at, ck_int pla
 
 INLINE void join_vectors(char *to, const ck_int *cells, ck_int n, char *const *bases, ck_int at,
                          ck_int plane, const int vectors, const int lifted, const int join) {
+    AHEAD;
     partial totals[4];
+    EACH_VECTOR FETCH(at + v * V);
     EACH_VECTOR totals[v] = tap(cells, bases, at + v * V, plane, lifted, join);
     for (ck_int i = 1; i < n; i++) {
         cells += 1 + lifted;
@@ -42,9 +50,11 @@ INLINE void join_vectors(char *to, const ck_int *cells, ck_int n, char *const *b
 /* A few cells keep their addresses in registers. */
 INLINE void join_few(char *to, const ck_int *cells, const int n, char *const *bases,
                      ck_int length, const int join) {
+    AHEAD;
     const char *from[5];
     UNROLL for (int i = 0; i < n; i++) from[i] = OPERAND(cells[i]);
     for (ck_int at = 0; at < length; at += V) {
+        FETCH(at);
         partial total = load_partial(from[0] + at, 0, join);
         UNROLL for (int i = 1; i < n; i++)
             total = joined(total, load_partial(from[i] + at, 0, join), join);
@@ -100,10 +110,12 @@ INLINE void sort_wires(vec *wires, const int n) {
 
 INLINE void order_gate(const ck_int *operands, const int n, char *const *bases, ck_int length,
                        const int merges) {
+    AHEAD;
     char *to[CK_MOST_MERGED], *from[CK_MOST_MERGED];
     UNROLL for (int i = 0; i < n; i++) to[i] = OPERAND(operands[i]), from[i] = OPERAND(operands[n + i]);
     for (ck_int at = 0; at < length; at += V) {
         vec wires[CK_MOST_MERGED];
+        FETCH(at);
         UNROLL for (int i = 0; i < n; i++) wires[i] = load(from[i] + at);
         if (merges) merge_wires(wires, (n + 1) / 2, n / 2);
         else sort_wires(wires, n);
@@ -113,7 +125,9 @@ INLINE void order_gate(const ck_int *operands, const int n, char *const *bases, 
 
 INLINE void select_vectors(char *to, const ck_int *pairs, ck_int n, char *const *bases, ck_int at,
                            const int vectors) {
+    AHEAD;
     vec least[8];
+    EACH_VECTOR FETCH(at + v * V);
 #define PAIR(v) greater(load(OPERAND(pairs[0]) + at + v * V), load(OPERAND(pairs[1]) + at + v * V))
     EACH_VECTOR least[v] = PAIR(v);
     for (ck_int i = 1; i < n; i++) {
@@ -123,11 +137,62 @@ INLINE void select_vectors(char *to, const ck_int *pairs, ck_int n, char *const 
     EACH_VECTOR store(to + at + v * V, least[v]);
 }
 
-static void run(const ck_int *gate, char *const given[3], ck_int bytes, int join, ck_int plane) {
-    char *const bases[3] = {given[0], given[1], given[2]};
+INLINE vec middle(vec a, vec b, vec c) {
+    return greater(lesser(a, b), lesser(greater(a, b), c));
+}
+
+APART void middle_gate(const ck_int *operands, char *const *bases, ck_int length) {
+    AHEAD;
+    char *to = OPERAND(operands[0]), *from[9];
+    UNROLL for (int i = 0; i < 9; i++) from[i] = OPERAND(operands[1 + i]);
+    for (ck_int at = 0; at < length; at += V) {
+#define CELL(i) load(from[i] + at)
+        FETCH(at);
+        store(to + at, middle(greater(greater(CELL(0), CELL(3)), CELL(6)),
+                              middle(CELL(1), CELL(4), CELL(7)),
+                              lesser(lesser(CELL(2), CELL(5)), CELL(8))));
+    }
+}
+
+#if FLOATS
+/* Addresses and weights all stay in registers. */
+INLINE void weigh_few(const ck_int *operands, const int n, char *const *bases, ck_int length) {
+    AHEAD;
+    char *to = OPERAND(operands[0]), *from[CK_MOST_WEIGHED];
+    vec weights[CK_MOST_WEIGHED];
+    UNROLL for (int i = 0; i < n; i++) {
+        from[i] = OPERAND(operands[1 + i]);
+        weights[i] = splat(((const loose_num *)OPERAND(operands[1 + n]))[i]);
+    }
+    for (ck_int at = 0; at < length; at += V) {
+        vec sums[2] = {{0}};
+        FETCH(at);
+        UNROLL for (int i = 0; i < n; i++)
+            sums[n > 7 && i % 2] = muladd(CELL(i), weights[i], sums[n > 7 && i % 2]);
+        store(to + at, n > 7 ? sums[0] + sums[1] : sums[0]);
+    }
+}
+#endif
+
+APART void weigh_gate(const ck_int *operands, ck_int n, char *const *bases, ck_int length) {
+#if FLOATS
+#define WEIGH_CASE(count) case count: weigh_few(operands, count, bases, length); break;
+    switch (n) {
+        WEIGH_CASE(1) WEIGH_CASE(2) WEIGH_CASE(3) WEIGH_CASE(4) WEIGH_CASE(5) WEIGH_CASE(6)
+        WEIGH_CASE(7) WEIGH_CASE(8) WEIGH_CASE(9)
+    }
+#endif
+}
+
+static void run(const ck_int *gate, char *const given[4], ck_int bytes, int join, ck_int plane,
+                ck_ahead ahead[2]) {
+    char *bases[5] = {given[0], given[1], given[2], given[3]};
     while (*gate != CK_GATE_END) {
         const ck_int length = bytes + gate[1], n = gate[2], *operands = gate + 3;
+        ck_ahead *const next = ahead + (ahead->at >= ahead->end);
         ck_int at = 0;
+        bases[4] = next->at < next->end ? (char *)next->at : bases[0];
+        if (next->at < next->end) next->at += length;
 #define ORDER_CASE(count, merges) case count: order_gate(operands, count, bases, length, merges); break;
         switch (*gate) {
         case CK_GATE_JOIN:
@@ -153,6 +218,14 @@ static void run(const ck_int *gate, char *const given[3], ck_int bytes, int join
                 ORDER_CASE(11, 1) ORDER_CASE(12, 1)
             }
             gate = operands + 2 * n;
+            break;
+        case CK_GATE_MIDDLE:
+            middle_gate(operands, bases, length);
+            gate = operands + 1 + n;
+            break;
+        case CK_GATE_WEIGH:
+            weigh_gate(operands, n, bases, length);
+            gate = operands + 2 + n;
             break;
         default:
             for (; at + 7 * V < length; at += 8 * V)

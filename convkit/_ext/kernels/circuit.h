@@ -7,7 +7,7 @@
 
 #include "types.h"
 
-/* Sums are for types of 4 and 8 bytes, and moments for float64. A NaN wins a maximum or a minimum. */
+/* Bytes have no sums, and only float64 has moments. A NaN wins a maximum or a minimum. */
 enum { CK_JOIN_MAX, CK_JOIN_MIN, CK_JOIN_SUM, CK_JOIN_MOMENTS };
 
 /* A circuit is a list of gates: each has its kind, the bytes that it makes beyond the length of
@@ -21,8 +21,11 @@ enum {
     CK_GATE_MERGE,  /* the same, up to CK_MOST_MERGED, if the first (n + 1) / 2 and the rest are
                      * each in order */
     CK_GATE_SELECT, /* 1 result of n pairs: the least of their greater cells */
+    CK_GATE_MIDDLE, /* 1 result of 9 cells: their median, if each three are in order */
+    CK_GATE_WEIGH,  /* 1 result of n floats, up to CK_MOST_WEIGHED: their sum of products with the
+                     * weights at one more operand */
 };
-enum { CK_MOST_SORTED = 9, CK_MOST_MERGED = 12 };
+enum { CK_MOST_SORTED = 9, CK_MOST_MERGED = 12, CK_MOST_WEIGHED = 9 };
 
 /* Row r of `to` joins rows r to r + taps - 1 of `from`, at a cost that does not follow `taps`.
  * Rows are `step` apart on both sides, and at least a vector wide. Only they are written. */
@@ -31,7 +34,10 @@ typedef struct {
 } ck_scan;
 
 typedef struct {
-    void (*run)(const ck_int *gates, char *const bases[3], ck_int length, int join, ck_int plane);
+    /* Each gate fetches a vector of `ahead` for each that it makes, from the first of the two that
+     * has any left. */
+    void (*run)(const ck_int *gates, char *const bases[4], ck_int length, int join, ck_int plane,
+                ck_ahead ahead[2]);
     void (*scan)(char *to, const char *from, const ck_scan *, int join, ck_int plane);
 } ck_circuits;
 

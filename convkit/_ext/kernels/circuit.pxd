@@ -1,4 +1,4 @@
-from convkit._ext.kernels.types cimport ck_int
+from convkit._ext.kernels.types cimport ck_ahead, ck_int
 
 
 cdef extern from "kernels/circuit.h" nogil:
@@ -6,5 +6,5 @@ cdef extern from "kernels/circuit.h" nogil:
         pass
 
     ctypedef struct ck_circuits:
-        void (*run)(const ck_int*, char**, ck_int, int, ck_int) noexcept nogil
+        void (*run)(const ck_int*, char**, ck_int, int, ck_int, ck_ahead*) noexcept nogil
         void (*scan)(char*, const char*, const ck_scan*, int, ck_int) noexcept nogil

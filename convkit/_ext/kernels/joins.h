@@ -12,9 +12,10 @@
 #endif
 
 /* `lesser` and `greater` may give either operand if one is NaN. 64-bit integers are signed. */
-#if NUM_BYTES < 4 && defined(__AVX512F__)
+#define UNSIGNED (!FLOATS && NUM_BYTES < 8)
+#if UNSIGNED && defined(__AVX512F__)
 #define NARROW(op, a, b) (vec) JOIN_INTRINSIC(_mm512, op, NUM_NAME)((__m512i)a, (__m512i)b)
-#elif NUM_BYTES < 4 && defined(__AVX2__) && CK_VECTOR_BYTES == 32
+#elif UNSIGNED && defined(__AVX2__) && CK_VECTOR_BYTES == 32
 #define NARROW(op, a, b) (vec) JOIN_INTRINSIC(_mm256, op, NUM_NAME)((__m256i)a, (__m256i)b)
 #elif NUM_BYTES == 1 && defined(__SSE2__) && CK_VECTOR_BYTES == 16
 #define NARROW(op, a, b) (vec) JOIN_INTRINSIC(_mm, op, NUM_NAME)((__m128i)a, (__m128i)b)

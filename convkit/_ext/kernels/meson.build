@@ -43,7 +43,7 @@ typed_sources = [
   'cellwise.c',
 ]
 
-# Built for 8 and 16 bits too, whose cells are only moved and compared.
+# Built for unsigned types of 8 to 32 bits too, whose cells are only compared and added.
 narrow_sources = [
   'circuit.c',
   'cellwise.c',
@@ -80,7 +80,7 @@ foreach name, isa : instruction_sets
   ]
   kernel_libraries += static_library(
     name, untyped_sources, c_args: flags, gnu_symbol_visibility: 'hidden')
-  foreach type : ['F32', 'F64', 'I64', 'U16', 'U8']
+  foreach type : ['F32', 'F64', 'I64', 'U32', 'U16', 'U8']
     kernel_libraries += static_library(
       name + '_' + type, type.startswith('U') ? narrow_sources : typed_sources,
       c_args: flags + ['-DCK_TYPE_' + type], gnu_symbol_visibility: 'hidden')

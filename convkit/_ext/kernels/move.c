@@ -176,6 +176,22 @@ static const int sizes[] = {4, 8, 8, 8, 4, 4, 2, 2, 1, 1, 1, 2};
 #define VECTOR_HALVES 1
 #endif
 
+/* How many unsigned cells it has loaded. Compilers would widen them in two steps. */
+INLINE ck_int load_widened(num *to, const char *from, ck_int step, ck_int count, const int size) {
+    ck_int i = 0;
+#if defined(CK_TYPE_F32) && defined(__AVX2__) && CK_VECTOR_BYTES == 32
+    for (; step == size && i + 4 * LANES <= count; i += 4 * LANES) {
+        UNROLL for (int k = 0; k < 4; k++) {
+            const void *at = from + (i + k * LANES) * size;
+            store(to + i + k * LANES,
+                  _mm256_cvtepi32_ps(size == 1 ? _mm256_cvtepu8_epi32(_mm_loadl_epi64(at))
+                                               : _mm256_cvtepu16_epi32(_mm_loadu_si128(at))));
+        }
+    }
+#endif
+    return i;
+}
+
 static void load_row(num *restrict to, const char *restrict from, ck_int step, ck_int count,
                      int code) {
     ck_int i = 0;
@@ -195,9 +211,13 @@ static void load_row(num *restrict to, const char *restrict from, ck_int step, c
     case CK_I32: LOAD_AS(int32_t, cell)
     case CK_U32: LOAD_AS(uint32_t, cell)
     case CK_I16: LOAD_AS(int16_t, cell)
-    case CK_U16: LOAD_AS(uint16_t, cell)
+    case CK_U16:
+        i = load_widened(to, from, step, count, 2);
+        LOAD_AS(uint16_t, cell)
     case CK_I8: LOAD_AS(int8_t, cell)
-    case CK_U8: LOAD_AS(uint8_t, cell)
+    case CK_U8:
+        i = load_widened(to, from, step, count, 1);
+        LOAD_AS(uint8_t, cell)
     case CK_BOOL: LOAD_AS(uint8_t, cell != 0)
     }
 }

@@ -1,35 +1,49 @@
-/* Movers for cells of 8 and 16 bits, which keep their bits: the array's cells are as wide. */
+/* Movers for the unsigned types. They keep a cell's bits: the array's cells are as wide, or else
+ * narrower ones that gain zeros as they are loaded and lose their high bits as they are stored. */
 #include "move.h"
 #include "number.h"
 
-INLINE void copy_row(char *restrict to, ck_int to_step, const char *restrict from,
-                     ck_int from_step, ck_int count, int swapped) {
-    const ck_int last = (count - LANES) * NUM_BYTES;
-    if (swapped) {
-        for (ck_int i = 0; i < count; i++)
-            ((loose_num *)to)[i] = __builtin_bswap16(*(const loose_num *)(from + i * from_step));
-    } else if (to_step == NUM_BYTES && from_step == NUM_BYTES && last >= 0) {
-        UNROLL_BY_4 for (ck_int at = 0; at < last; at += CK_VECTOR_BYTES)
-            store(to + at, load(from + at));
-        store(to + last, load(from + last));
-    } else {
-        for (ck_int i = 0; i < count; i++)
-            *(loose_num *)(to + i * to_step) = *(const loose_num *)(from + i * from_step);
+INLINE int size_of(int code) {
+    return code == CK_U32 || code == CK_I32 ? 4 : code == CK_U16 || code == CK_I16 ? 2 : 1;
+}
+
+#define SAME(cell) (cell)
+/* The first loop is the one that vectorises. */
+#define MOVE(to_type, to_step, from_type, from_step, change)                                   \
+    EACH_ROW_OF(b) {                                                                           \
+        typedef to_type loose_to __attribute__((aligned(1), may_alias));                       \
+        typedef from_type loose_from __attribute__((aligned(1), may_alias));                   \
+        char *restrict row = ROW_OF(to, b.to_step);                                            \
+        const char *restrict source = ROW_OF(from, b.from_step);                               \
+        ck_int i = 0;                                                                          \
+        if (b.to_step[2] == sizeof(to_type) && b.from_step[2] == sizeof(from_type))            \
+            for (; i < b.count[2]; i++)                                                        \
+                ((loose_to *)row)[i] = (to_type)change(((const loose_from *)source)[i]);       \
+        for (; i < b.count[2]; i++)                                                            \
+            *(loose_to *)(row + i * b.to_step[2]) =                                            \
+                (to_type)change(*(const loose_from *)(source + i * b.from_step[2]));           \
     }
+#define LOAD(type, change) MOVE(num, scratch_step, type, array_step, change)
+#define STORE(type) MOVE(type, array_step, num, scratch_step, SAME)
+
+static void load_block(char *to, const char *from, const ck_block *block, int code) {
+    const int size = MIN(size_of(code & ~CK_SWAPPED), NUM_BYTES), swapped = code & CK_SWAPPED;
+    ck_block b = *block;
+    b.scratch_step[2] = NUM_BYTES;
+    if (size == 1) LOAD(uint8_t, SAME)
+    else if (size == 2 && swapped) LOAD(uint16_t, __builtin_bswap16)
+    else if (size == 2) LOAD(uint16_t, SAME)
+    else if (swapped) LOAD(uint32_t, __builtin_bswap32)
+    else LOAD(uint32_t, SAME)
 }
 
-static void load_block(char *scratch, const char *array, const ck_block *block, int code) {
-    const ck_block b = *block;
-    EACH_ROW_OF(b)
-    copy_row(ROW_OF(scratch, b.scratch_step), NUM_BYTES, ROW_OF(array, b.array_step),
-             b.array_step[2], b.count[2], NUM_BYTES > 1 && (code & CK_SWAPPED));
-}
-
-static void store_block(char *array, const char *scratch, const ck_block *block, int code) {
-    const ck_block b = *block;
-    EACH_ROW_OF(b)
-    copy_row(ROW_OF(array, b.array_step), b.array_step[2], ROW_OF(scratch, b.scratch_step),
-             NUM_BYTES, b.count[2], 0);
+static void store_block(char *to, const char *from, const ck_block *block, int code) {
+    const int size = MIN(size_of(code), NUM_BYTES);
+    ck_block b = *block;
+    b.scratch_step[2] = NUM_BYTES;
+    if (size == 1) STORE(uint8_t)
+    else if (size == 2) STORE(uint16_t)
+    else STORE(uint32_t)
 }
 
 static void fill_block(char *scratch, const void *value, const ck_block *block) {

@@ -36,6 +36,12 @@ typedef int16_t bits;
 #define NUM_BYTES 2
 #define NUM_CODE CK_U16
 #define NUM_NAME u16
+#elif defined(CK_TYPE_U32)
+typedef uint32_t num;
+typedef int32_t bits;
+#define NUM_BYTES 4
+#define NUM_CODE CK_U32
+#define NUM_NAME u32
 #else
 typedef uint64_t num;
 typedef int64_t bits;

@@ -16,6 +16,7 @@ enum { MOST_DIGIT_BITS = 11, FEW_ITEMS = 24, GROUP_WORDS = 32 };
     switch (code) {                                         \
     case CK_U8: function(__VA_ARGS__, CK_U8); break;        \
     case CK_U16: function(__VA_ARGS__, CK_U16); break;      \
+    case CK_U32: function(__VA_ARGS__, CK_U32); break;      \
     case CK_F32: function(__VA_ARGS__, CK_F32); break;      \
     case CK_F64: function(__VA_ARGS__, CK_F64); break;      \
     default: function(__VA_ARGS__, CK_I64);                 \
@@ -25,6 +26,7 @@ enum { MOST_DIGIT_BITS = 11, FEW_ITEMS = 24, GROUP_WORDS = 32 };
 INLINE uint64_t key_of(const char *cells, ck_int i, const int code) {
     if (code == CK_U8) return ((const uint8_t *)cells)[i];
     if (code == CK_U16) return ((const uint16_t *)cells)[i];
+    if (code == CK_U32) return ((const uint32_t *)cells)[i];
     if (code == CK_F32) {
         const uint32_t word = ((const uint32_t *)cells)[i];
         return word << 1 > 0xff000000u ? NAN_KEY : word ^ (-(word >> 31) | 1u << 31);
@@ -197,7 +199,7 @@ INLINE void copy_cell(char *to, const void *from, int size) {
 INLINE void walk(char *to, const char *from, const ck_walk *plan, const ranked *box, window w,
                  int (*interrupted)(void), const int careful) {
     const int last = (int)plan->ndim - 1, code = (int)plan->code;
-    const int size = code == CK_U8 ? 1 : code == CK_U16 ? 2 : code == CK_F32 ? 4 : 8;
+    const int size = code == CK_U8 ? 1 : code == CK_U16 ? 2 : code == CK_F32 || code == CK_U32 ? 4 : 8;
     const uint32_t numbers = (uint32_t)box->numbers, *corner = box->ranks;
     const item *const sorted = box->items;
     const uint64_t nan = code == CK_F32 ? 0x7fc00000 : (uint64_t)0x7ff8 << 48;

@@ -7,13 +7,6 @@
 
 #include "types.h"
 
-/* Memory that the next box will need. A kernel fetches `bytes` more of it for each vector of
- * results, because so little arithmetic would otherwise leave the processor waiting. */
-typedef struct {
-    const char *at, *end;
-    ck_int bytes;
-} ck_ahead;
-
 /* `strips` lists, for each strip: its number of taps, the offset of its first tap in x, and the
  * offset of each tap's weight. A 0 ends a partial sum, and a second 0 ends the list. Offsets
  * and steps are in bytes. Whole vectors of x are read, but only `columns` cells are written. */

@@ -1,12 +1,7 @@
-from convkit._ext.kernels.types cimport ck_int
+from convkit._ext.kernels.types cimport ck_ahead, ck_int
 
 
 cdef extern from "kernels/strips.h" nogil:
-    ctypedef struct ck_ahead:
-        const char* at
-        const char* end
-        ck_int bytes
-
     ctypedef struct ck_plane:
         const char* x
         const char* w

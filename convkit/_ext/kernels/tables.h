@@ -26,14 +26,15 @@
     static const name *const name##_of[3][3] = {CK_EACH_ISA(CK_ENTRY_3, name)};
 
 /* The same, for kernels that are in `narrow_sources` too. */
-#define CK_DECLARE_5(name, isa) \
-    CK_DECLARE_3(name, isa) extern const name name##_##isa##_u16, name##_##isa##_u8;
-#define CK_ENTRY_5(name, isa)                                      \
+#define CK_DECLARE_6(name, isa) \
+    CK_DECLARE_3(name, isa)     \
+    extern const name name##_##isa##_u32, name##_##isa##_u16, name##_##isa##_u8;
+#define CK_ENTRY_6(name, isa)                                      \
     {&name##_##isa##_f32, &name##_##isa##_f64, &name##_##isa##_i64, \
-     [CK_U16] = &name##_##isa##_u16, [CK_U8] = &name##_##isa##_u8},
+     [CK_U32] = &name##_##isa##_u32, [CK_U16] = &name##_##isa##_u16, [CK_U8] = &name##_##isa##_u8},
 #define CK_NARROW_TABLES(name) \
-    CK_EACH_ISA(CK_DECLARE_5, name) \
-    static const name *const name##_of[3][10] = {CK_EACH_ISA(CK_ENTRY_5, name)};
+    CK_EACH_ISA(CK_DECLARE_6, name) \
+    static const name *const name##_of[3][10] = {CK_EACH_ISA(CK_ENTRY_6, name)};
 
 #include "product.h"
 CK_TYPED_TABLES(ck_products)

@@ -40,8 +40,8 @@ def run_circuit(
     s: Stream, join: int, gates: Iterable[int], to: View, source: View, lead: int, chunk: int = 0
 ) -> None:
     """Make `to`, at most `chunk` bytes of a run at a time."""
-    length = to.reach(lead) + s.size
-    chunk = round_up(ceil_div(length, ceil_div(length, chunk or length)), s.vector)
+    length, chunk = to.reach(lead) + s.size, chunk or machine.current.l1 // 4
+    chunk = round_up(ceil_div(length, ceil_div(length, chunk)), s.vector)
     table = s.numbers((*gates, Gate.END))
     step = Step(Kind.CIRCUIT, length=length, table=table, variant=join, other=chunk)
     s.for_rows(step, to, source, lead, _planes(s, join))

@@ -72,7 +72,7 @@ class _Builder:
         key = kind, tuple(_Wire(value, at - shift) for value, at in wires)
         if key not in self.gates:
             first = self.values
-            self.values += 1 if kind == Gate.SELECT else len(wires)
+            self.values += len(wires) if kind in (Gate.SORT, Gate.MERGE) else 1
             self.gates[key] = _Gate(*key, range(first, self.values))
         return [_Wire(value, shift) for value in self.gates[key].outputs]
 
@@ -100,6 +100,8 @@ class _Builder:
         """The cells of `columns` that have the ranks `low` to `high`."""
         if len(columns) == 1:
             return self.sort(columns[0])[low : high + 1]
+        if low == high == 4 and list(map(len, columns)) == [3, 3, 3]:
+            return self.gate(Gate.MIDDLE, [wire for c in columns for wire in self.sort(c)])
         cut = 1 << (len(columns) - 1).bit_length() - 1
         total, lists, dropped = sum(map(len, columns)), [], 0
         for part in columns[:cut], columns[cut:]:

@@ -10,10 +10,11 @@ import numpy as np
 
 from convkit._args.basic import Shape, round_up
 from convkit._args.dtypes import DType, NDArray
+from convkit._backends.cpu import machine
 from convkit._backends.cpu.filter.axes import FilterAxis
 from convkit._backends.cpu.finish import plan_finish
 from convkit._backends.cpu.machine import CACHE_LINE
-from convkit._backends.cpu.numbers import code_of
+from convkit._backends.cpu.numbers import Order, code_of
 from convkit._ext.conv.layout import kernel_widths
 from convkit._ext.core.staging import cell_code
 from convkit._ext.filter.program import Program
@@ -43,14 +44,14 @@ class Kind(enum.IntEnum):
 
 # As in _ext/kernels/circuit.h and cellwise.h.
 Join = enum.IntEnum("Join", "MAX MIN SUM MOMENTS", start=0)
-Gate = enum.IntEnum("Gate", "END JOIN LIFT SORT MERGE SELECT", start=0)
+Gate = enum.IntEnum("Gate", "END JOIN LIFT SORT MERGE SELECT MIDDLE WEIGH", start=0)
 Action = enum.IntEnum(
     "Action",
-    "FLIP FIND_LARGE FIND_NAN MULTIPLY DIVIDE TAG TAG_NAN NO_SQUARES POWER SQUARE ROOT BY_TAG "
+    "FLIP QUOTIENT FIND_LARGE FIND_NAN MULTIPLY DIVIDE TAG TAG_NAN NO_SQUARES POWER SQUARE ROOT BY_TAG "
     "ONLY_NAN VARIANCE SPOIL",
     start=0,
 )
-SOURCE, TARGET, TEMPORARY = range(3)  # the bases of a gate's operands
+SOURCE, TARGET, TEMPORARY, WEIGHTS = range(4)  # the bases of a gate's operands
 
 
 def operand(base: int, offset: int) -> int:
@@ -180,6 +181,10 @@ class Writer:
         step = step._replace(to=view.offset, other=0 if other is None else other - view.offset)
         self.add(step, other_plane=other is None)
 
+    def flip(self, view: View, order: Order) -> None:
+        if order.flips:
+            self.cellwise(Action.FLIP, view, 2 ** (8 * order.cells.itemsize - 1))
+
     def examine(self, action: int, view: View, *constants: float) -> None:
         """An action that reports, and so must keep to the cells."""
         lead, count = len(view.shape), 1
@@ -215,12 +220,13 @@ class Writer:
         plane, other_plane = np.array(self._planes, np.intp).T
         steps[:, 1:3] += plane_bytes * plane[:, None]
         steps[:, Step._fields.index("other")] += plane_bytes * other_plane
+        cells = math.prod(a.size for a in self.axes)
         carry, body = self.marks or (0, 0)
         options = {
             "type": cell_code(self.dtype),
             "x_code": code_of(x, self.dtype),
             "stream": self.stream,
-            "finish": plan_finish(self.dtype, y, saturate),
+            "finish": plan_finish(self.dtype, y, saturate and self.dtype.kind != "u"),
             "planes": self.planes,
             "plane_bytes": plane_bytes,
             "carry": carry,
@@ -230,6 +236,8 @@ class Writer:
             "fill": self.numbers([bits_of(fill, self.dtype)]),
             "carries": body > carry,
             "clears": False,
+            "prefetches": cells * x.itemsize > machine.current.prefetch_bytes,
+            "vector": self.vector,
             "cycles": cycles,
             **options,
         }

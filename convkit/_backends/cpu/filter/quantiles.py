@@ -60,10 +60,6 @@ class Quantile:
         self.taps = int(self.footprint.sum())
         self.rank = min(math.floor(spec.q * self.taps), self.taps - 1)
 
-    def flip(self, writer: Writer, view: View) -> None:
-        if self.order.flips:
-            writer.cellwise(Action.FLIP, view)
-
     def finished(self, writer: Writer) -> Program:
         assert self.spec.fill is not None
         fill = self.order.staged(self.spec.fill)
@@ -96,7 +92,7 @@ class ByNetwork(Quantile):
             Needs(dtype.itemsize, cycles, False, halo_cost=3 / self.network.cycles),
         )
         (ring,) = s.fill_rings(
-            [[]], (lambda view, _: self.flip(s, view)) if self.order.flips else None
+            [[]], (lambda view, _: s.flip(view, self.order)) if self.order.flips else None
         )
         may_hold_nan = self.order.cells.kind == "f"
         if may_hold_nan and self.spec.skip_nan:
@@ -108,7 +104,7 @@ class ByNetwork(Quantile):
             largest = s.apply(footprint_pass(s, Join.MAX, self.footprint), ring)
             s.cellwise(Action.SPOIL, view, other=largest.offset)
             s.steps[mark - 1] = s.steps[mark - 1]._replace(skip=len(s.steps) - mark)
-        self.flip(s, view)
+        s.flip(view, self.order)
         s.finish_dense(view)
         return self.finished(s)
 
@@ -147,14 +143,14 @@ class ByHistogram(Quantile):
         staged = _dense_view(w, self.staged)
         made = _dense_view(w, [a.dense(n) for a, n in zip(self.axes, self.box)])
         w.stage(staged)
-        self.flip(w, staged)
+        w.flip(staged, self.order)
         rows, columns = self.axes[-2:]
         layers = range(0, self.layers * math.prod(self.staged[-2:]), math.prod(self.staged[-2:]))
         sizes = (*made.shape[-2:], staged.steps[-2], made.steps[-2], rows.taps, columns.taps)
         table = w.numbers((*sizes, self.rank, self.layers, *layers))
         spare = w.claim(self.staged[-1] * _COLUMN_BYTES)
         w.add(Step(Kind.HISTOGRAM, made.offset, staged.offset, table=table, other=spare))
-        self.flip(w, made)
+        w.flip(made, self.order)
         steps = tuple(step * a.stride for step, a in zip(made.steps, self.axes))
         w.finish(View(made.offset, self.box, steps))
         return self.finished(w)
@@ -216,7 +212,7 @@ class ByWalk(Quantile):
         w = Writer(self.axes, self.box, len(self.axes) - 1, dtype)
         staged, made = _dense_view(w, self._staged(self.box)), _dense_view(w, self.box)
         w.stage(staged)
-        self.flip(w, staged)
+        w.flip(staged, self.order)
         steps = np.array(staged.steps) // w.size
         gaps = steps * [a.gap for a in self.axes]
         offsets, axes = [np.argwhere(self.footprint) @ gaps], np.zeros((12, 4), int)
@@ -232,7 +228,7 @@ class ByWalk(Quantile):
         spare = w.claim(math.prod(staged.shape) * _RANK_BYTES + _RANK_SPARE)
         view = w.described(staged)
         w.add(Step(Kind.RANKS, made.offset, staged.offset, view, table=table, other=spare))
-        self.flip(w, made)
+        w.flip(made, self.order)
         w.finish(made)
         return self.finished(w)
 

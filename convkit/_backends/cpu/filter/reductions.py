@@ -22,9 +22,8 @@ from convkit._ext.filter.program import Program
 _TRACE = 1e-30
 # Added in a row, more terms than this could round too much in float32.
 _LONGEST_FLOAT32_SUM = 512
-# Whole float32 sums up to these can be divided by their count, or multiplied by the reciprocal of
-# an odd one, and still round to the right integer.
-_EXACT_QUOTIENT, _EXACT_PRODUCT = 1 << 23, 1 << 21
+# Whole float32 sums up to this can be divided by their count, and still round to the right integer.
+_EXACT_QUOTIENT = 1 << 23
 
 
 def has_gaps(axes: Sequence[FilterAxis]) -> bool:
@@ -95,30 +94,46 @@ def plan_extreme(
             s.cellwise(Action.TAG_NAN, view, sign, sign * _TRACE, float(identity))
         if gaps:
             s.blank(view, first, [identity, 0][: s.planes])
-        if order.flips:
-            s.cellwise(Action.FLIP, view)
+        s.flip(view, order)
 
     def settle(s: Stream, view: View) -> None:
         if spec.skip_nan:
             s.cellwise(Action.ONLY_NAN, view)
-        if order.flips:
-            s.cellwise(Action.FLIP, view)
+        s.flip(view, order)
 
     join, types = Join.MIN if smallest else Join.MAX, (x, dtype, spec.dtype)
     return _program(spec, axes, types, order.staged(fill), join, 1 + spec.skip_nan, prepare, settle)
 
 
-def _largest_sum(spec: PoolSpec, x: DType, fill: NDArray) -> float:
-    """For whole numbers; otherwise infinite."""
-    if x.kind == "f" or not float(fill).is_integer():
-        return math.inf
-    return max(1 << 8 * x.itemsize, abs(float(fill))) * cell_count(spec)
+def _plan_whole_mean(
+    spec: PoolSpec, axes: Sequence[FilterAxis], x: DType, fill: NDArray
+) -> Program | None:
+    """A mean from and to integers of 8 or 16 bits, in unsigned ones. None if they cannot serve."""
+    cells, count = spec.dtype, cell_count(spec)
+    if not spec.saturate or x.newbyteorder("=") != cells or x.itemsize > 2 or count < 2:
+        return None
+    limits, bound = np.iinfo(cells), count << 8 * x.itemsize
+    held = limits.min <= fill <= limits.max and float(fill).is_integer()
+    if not held or spec.divisor or has_gaps(axes) or bound > 1 << 31:
+        return None
+    # Signed cells are raised by half their range, which is even, and so moves no tie.
+    order = Order(cells, np.dtype(np.uint16 if bound <= 1 << 15 else np.uint32), cells.kind == "i")
+
+    def settle(s: Stream, view: View) -> None:
+        s.cellwise(Action.QUOTIENT, view, count)
+        s.flip(view, order)
+
+    types, fill = (x, order.arithmetic, cells), order.staged(fill.astype(cells))
+    return _program(
+        spec, axes, types, fill, Join.SUM, 1, lambda s, view, _: s.flip(view, order), settle
+    )
 
 
 def _mean_type(spec: PoolSpec, axes: Sequence[FilterAxis], x: DType, fill: NDArray) -> DType:
     if spec.saturate:
-        exact = _largest_sum(spec, x, fill) <= _EXACT_QUOTIENT and spec.divisor is None
-        return FLOAT32 if exact else FLOAT64
+        whole = x.kind != "f" and float(fill).is_integer() and spec.divisor is None
+        bound = max(1 << 8 * x.itemsize, abs(float(fill))) * cell_count(spec)
+        return FLOAT32 if whole and bound <= _EXACT_QUOTIENT else FLOAT64
     if spec.footprint is not None:
         terms = joins.footprint_loads(spec.footprint, Join.SUM)
     else:  # The innermost axis is added up in groups.
@@ -131,6 +146,8 @@ def plan_mean(
     spec: PoolSpec, axes: Sequence[FilterAxis], x: DType, y: DType, fill: NDArray, wide: bool
 ) -> Program:
     """Unless it is `wide`, the program stops at a cell so large that a sum could overflow."""
+    if whole := _plan_whole_mean(spec, axes, x, fill):
+        return whole
     count, gaps = cell_count(spec), has_gaps(axes)
     dtype = FLOAT64 if wide else _mean_type(spec, axes, x, fill)
     tagged = spec.skip_nan or (gaps and spec.divisor is None)
@@ -152,13 +169,6 @@ def plan_mean(
     def settle(s: Stream, view: View) -> None:
         if tagged and spec.divisor is None:
             s.cellwise(Action.BY_TAG, view)
-        elif (
-            count % 2
-            and _largest_sum(spec, x, fill) <= _EXACT_PRODUCT
-            and spec.saturate
-            and dtype == FLOAT32
-        ):
-            s.cellwise(Action.MULTIPLY, view, 1 / count)
         else:
             s.cellwise(Action.DIVIDE, view, spec.divisor or count)
         if scale != 1:

@@ -14,7 +14,7 @@ from convkit._args.basic import Shape, ceil_div
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv.layout import even_block
 from convkit._backends.cpu.filter.axes import FilterAxis, result_count
-from convkit._backends.cpu.filter.program import LONG_ROW, Kind, Step, View, Writer
+from convkit._backends.cpu.filter.program import LONG_ROW, Kind, Step, View, Writer, vector_bytes
 from convkit._ext.filter.program import Program
 
 _WINDOW_COPIES = 8  # scratch may pass its limit by so many copies of a window
@@ -79,6 +79,8 @@ def choose_boxes(axes: Sequence[FilterAxis], needs: Needs) -> Boxes:
     window = math.prod(a.halo + 1 for a in axes) * needs.cell_bytes * needs.rings
     limit = m.scratch + _WINDOW_COPIES * window
     cycles = needs.cycles * result_count(axes)
+    # What each doubling of scratch past the cache costs; less, the more is done with each cell.
+    spill = m.spill / max(needs.cycles * vector_bytes() / needs.cell_bytes / 20, 1)
     best = None
     for tile in _tiles(inner, needs.cell_bytes):
         dense = [a.dense(n) for a, n in zip(inner, tile)]
@@ -101,11 +103,11 @@ def choose_boxes(axes: Sequence[FilterAxis], needs: Needs) -> Boxes:
             if needs.unit > along.halo > 0:  # A scan's last block may be short.
                 windows = min(windows, even_block(along.length, windows + needs.unit // 2))
             height = along.dense(windows)
-            scratch = (needs.rings * (height + along.halo) + 2 * height) * kept
+            scratch = (needs.rings * (height + along.halo) + height * (1 if inner else 4)) * kept
             scratch += 3 * min(band, height + along.halo) * staged
             boxes = columns * ceil_div(along.length, windows)
             cost = waste + needs.halo_cost * along.halo / height
-            cost *= 1 + 0.25 * (scratch > m.l2 * 3 // 4) + 0.25 * (scratch > m.l3 // 4)
+            cost *= 1 + spill * max(math.log2(2 * scratch / m.l2), 0)
             cost *= 1 + (0.5 / boxes if cycles > 2 * m.thread_cycles else 0)
             cost *= max(scratch / limit, 1) ** 8 * max(cycles / boxes / m.longest_box_cycles, 1)
             if best is None or cost < best[0]:

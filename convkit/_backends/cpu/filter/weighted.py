@@ -21,7 +21,9 @@ from convkit._backends.cpu.filter.joins import join_gate, run_circuit, tap_steps
 from convkit._backends.cpu.filter.program import (
     SOURCE,
     TARGET,
+    WEIGHTS,
     Action,
+    Gate,
     Join,
     Kind,
     Step,
@@ -38,6 +40,7 @@ from convkit._ext.core.staging import cell_code
 from convkit._ext.filter.program import Program
 
 _WIDEST_ROW = 16  # vectors, when a run is folded into rows so that taps lie one row apart
+_FEW_TERMS = 9  # that one gate weighs, as in _ext/kernels/circuit.h; strips suit more
 _PASS_CYCLES = 3  # for each vector, to load it and store it
 
 
@@ -77,6 +80,15 @@ def _weighted_pass(s: Stream, axes: Sequence[int], taps: NDArray, first_weight: 
     def write(to: View, source: View, lead: int) -> None:
         pitches, run = tap_steps(s, source).tolist(), to.reach(lead) + s.size
 
+        offsets = (taps @ pitches).tolist()
+        if len(taps) <= _FEW_TERMS and s.dtype != INT64:
+            cells = [operand(SOURCE, offset) for offset in offsets]
+            gate = (Gate.WEIGH, 0, len(cells), operand(TARGET, 0), *cells)
+            run_circuit(
+                s, Join.SUM, (*gate, operand(WEIGHTS, first_weight * s.size)), to, source, lead
+            )
+            return
+
         def sharing(a: int) -> float:
             """How many taps and rows of results a loaded vector serves."""
             step = row_step(pitches[a])
@@ -86,7 +98,6 @@ def _weighted_pass(s: Stream, axes: Sequence[int], taps: NDArray, first_weight: 
         step = width = s.vector if axis is None else row_step(pitches[axis])
         if axis == lead and step == source.steps[lead]:  # The gaps between rows are left out.
             width = to.reach(lead + 1) + s.size
-        offsets = (taps @ pitches).tolist()
         columns = collections.defaultdict(list)
         for term, offset in sorted(enumerate(offsets), key=lambda pair: pair[1]):
             chains = columns[offset % step]
