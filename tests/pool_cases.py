@@ -56,6 +56,7 @@ def boxes_of(size):
     if size is None:
         return contextlib.nullcontext()
     return planning(
+        method="kernels",
         small_pool_bytes=size // 4,
         pool_chunk_bytes=size // 4,
         large_pool_bytes=size // 2,

@@ -142,3 +142,8 @@ def test_a_long_float32_mean_does_not_drift():
 def test_a_mapped_mean_is_finite_where_its_sum_is_not():
     x = np.full((2, 6), 3e38, "f4")
     np.testing.assert_allclose(ck.mapped.avg_pool(x, ck.ConvolveGeometry((6,), (3,))), 3e38, 1e-6)
+
+
+def test_no_separable_pass_overflows_where_the_sum_does_not():
+    x, w = np.full((300, 300), -3.4e38, "f4"), np.full((21, 21), 1 / 450, "f4")
+    np.testing.assert_allclose(ck.correlate(x, w, algorithm="separable"), -3.4e38 * 0.98, 1e-5)

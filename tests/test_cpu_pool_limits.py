@@ -11,6 +11,7 @@ from strategies import LAYOUTS, assert_same, normal, small_integers
 import convkit as ck
 from convkit import reference
 from convkit._backends.cpu import memory
+from convkit._backends.cpu.filter import pools
 from convkit._backends.cpu.pool import forward, gradients
 
 every_set = pytest.mark.usefixtures("instruction_set")
@@ -235,6 +236,7 @@ class _Planned(Exception):
 )
 def test_scratch_stays_under_the_limit(shape, kernel, window, dtype, layout, monkeypatch):
     """Plans for arrays too large to allocate, which are never run."""
+    monkeypatch.setattr(pools, "_suits_programs", lambda *_: False)  # They have their own test.
 
     def stopping(planner):
         def stop(*arguments, **options):

@@ -29,8 +29,14 @@ def mapped(name, *operands):
 HUGE = 10**13
 ENDLESS = {
     "direct": lambda: ck.conv(ones(1, 64, 3000, 3000), ones(4, 64, 200, 200)),
-    "one plane": lambda: ck.correlate(ones(20_000, 20_000), ones(2000, 2000), stride=4),
-    "int64": lambda: ck.correlate(np.full(2 * 10**6, 2**60), np.arange(10**6)),
+    "one plane": lambda: ck.correlate(
+        ones(20_000, 20_000), ones(2000, 2000), stride=4, algorithm="direct"
+    ),
+    "int64": lambda: ck.correlate(np.full(2 * 10**6, 2**60), np.arange(10**6), algorithm="direct"),
+    "fft": lambda: ck.correlate(ones(HUGE), ones(10**4), stride=10**5, algorithm="fft"),
+    "separable": lambda: ck.correlate_separable(ones(10**6, 10**6), ones(2, 999), stride=999),
+    "variance": lambda: ck.var_pool(ones(10**6, 10**6), (999, 999)),
+    "median": lambda: ck.median_pool(ones(10**6, 10**6), (999, 999)),
     "transposed": lambda: ck.conv_transpose(ones(1, 64, 2000, 2000), ones(64, 4, 200, 200)),
     "weights": lambda: ck.conv_grad_weight(ones(1, 1, HUGE), ones(1, 1, HUGE + 2), (3,)),
     "winograd weights": lambda: ck.conv_grad_weight(

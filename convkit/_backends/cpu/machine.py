@@ -85,7 +85,8 @@ class Machine:
     # glibc recycles smaller blocks itself, and a larger one is too much to keep.
     leased_bytes: range = range(32 << 20, 256 << 20)
 
-    # Use this method, or this many Winograd points on each axis, in place of the cheapest.
+    # Use this method, or this many Winograd points on each axis, in place of the cheapest. Pools
+    # and filters that either would serve take "programs", and under any other name the kernels.
     method: str | None = None
     points: int | None = None
 

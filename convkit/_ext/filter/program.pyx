@@ -102,28 +102,29 @@ cdef bint find_place(Place* place, Py_ssize_t number) noexcept nogil:
     return box.cells > 0
 
 
-cdef void staged_ranges(const Place* place, const Py_ssize_t* view, Range* ranges) noexcept nogil:
-    """A view lists its first position along the stream, and each axis's count and step."""
+cdef void staged_ranges(const Place* place, const Step* step, Range* ranges) noexcept nogil:
+    """The step's view lists each axis's count and step."""
     cdef const Filter* f = place.job.filter
+    cdef const Py_ssize_t* view = f.table + step.table
     cdef const FilterAxis* axis
     cdef int a
     for a in range(f.source.ndim):
         axis = &f.axes[a]
         ranges[a] = Range(
-            axis.origin + place.start[a] * axis.stride, axis.spread, view[1 + 2 * a], view[2 + 2 * a]
+            axis.origin + place.start[a] * axis.stride, axis.spread, view[2 * a], view[2 * a + 1]
         )
-    ranges[f.options.stream].start += view[0] * ranges[f.options.stream].stride
+    ranges[f.options.stream].start += step.variant * ranges[f.options.stream].stride
 
 
 cdef void find_cells(
-    const Place* place, const Py_ssize_t* view, Py_ssize_t* first, Py_ssize_t* stop
+    const Place* place, const Step* step, Py_ssize_t* first, Py_ssize_t* stop
 ) noexcept nogil:
-    """The part of a view that holds cells."""
+    """The part of the step's view that holds cells."""
     cdef const Filter* f = place.job.filter
     cdef Range ranges[MAX_AXES]
     cdef Range* r
     cdef int a
-    staged_ranges(place, view, ranges)
+    staged_ranges(place, step, ranges)
     for a in range(f.source.ndim):
         r = &ranges[a]
         first[a] = min(ceil_div(f.axes[a].cells_from - r.start, r.stride), r.count)
@@ -138,20 +139,20 @@ cdef void blank(const Place* place, const Step* step) noexcept nogil:
     cdef Span spans[MAX_AXES]
     cdef char* corner = place.scratch + step.to
     cdef int a, ndim = f.source.ndim
-    find_cells(place, view, first, stop)
+    find_cells(place, step, first, stop)
     for a in range(ndim):
-        spans[a] = Span(view[1 + 2 * a], 0, view[2 + 2 * a])
+        spans[a] = Span(view[2 * a], 0, view[2 * a + 1])
     for a in range(ndim):
         spans[a].count = first[a]
         if spans[a].count:
             fill_box(f.source.move, corner, f.table + step.other, spans, ndim)
-        spans[a].count = view[1 + 2 * a] - stop[a]
+        spans[a].count = view[2 * a] - stop[a]
         if spans[a].count:
             fill_box(
                 f.source.move, corner + stop[a] * spans[a].scratch_step, f.table + step.other,
                 spans, ndim,
             )
-        spans[a].count = view[1 + 2 * a]
+        spans[a].count = view[2 * a]
 
 
 cdef void finish(const Place* place, const Step* step) noexcept nogil:
@@ -163,10 +164,10 @@ cdef void finish(const Place* place, const Step* step) noexcept nogil:
     cdef Py_ssize_t first
     cdef int a
     for a in range(f.source.ndim):
-        first = view[0] if a == f.options.stream else 0
+        first = step.variant if a == f.options.stream else 0
         spans[a] = Span(
-            min(view[1 + 2 * a], place.count[a] - first), f.axes[a].y_step * f.axes[a].spread,
-            view[2 + 2 * a],
+            min(view[2 * a], place.count[a] - first), f.axes[a].y_step * f.axes[a].spread,
+            view[2 * a + 1],
         )
         if spans[a].count <= 0:
             return
@@ -208,7 +209,7 @@ cdef void stage_band(Place* place, const Step* step) noexcept nogil:
     cdef Span spans[MAX_AXES]
     cdef Py_ssize_t first
     cdef int a
-    staged_ranges(place, f.table + step.table, ranges)
+    staged_ranges(place, step, ranges)
     stage(&f.source, corner, ranges, place.scratch + step.to)
     ranges[f.options.stream].start += ranges[f.options.stream].count
     for a in range(f.source.ndim):
@@ -306,9 +307,9 @@ cdef void run_steps(Place* place, Py_ssize_t at, Py_ssize_t end) noexcept nogil:
         elif step.kind == FINISH:
             finish(place, step)
         elif step.kind == RANKS:
-            find_cells(place, f.table + step.length, first, stop)
+            find_cells(place, step, first, stop)
             rank_kernels().select(
-                scratch + step.to, scratch + step.source, <const ck_walk*>(f.table + step.table),
+                scratch + step.to, scratch + step.source, <const ck_walk*>(f.table + step.length),
                 first, stop, scratch + step.other, interrupted,
             )
             if interrupted():

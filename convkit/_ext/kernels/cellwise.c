@@ -38,7 +38,10 @@ static int apply(int action, char *given, ck_int count, ck_int other, const doub
         EACH_CELL tags[i] = cells[i] == cells[i] ? a : b;
         EACH_CELL cells[i] = cells[i] == cells[i] ? cells[i] : c;
         break;
-    case CK_NO_SQUARES: EACH_CELL squares[i] = cells[i] * 0 * cells[i]; break;
+    case CK_NO_SQUARES:
+        EACH_CELL squares[i] = cells[i] * 0 * cells[i];
+        memset(given + 3 * other, 0, count * NUM_BYTES);
+        break;
     case CK_POWER:
         EACH_CELL {
             const num size = MATH(fabs)(cells[i]);

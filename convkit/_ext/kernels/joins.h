@@ -40,20 +40,22 @@
 INLINE vec lesser(vec a, vec b) { return EXTREME(min, <, a, b); }
 INLINE vec greater(vec a, vec b) { return EXTREME(max, >, a, b); }
 
-/* A vector of partial results. Only CK_JOIN_MOMENTS has a count and a sum of squares, which lie
- * one and two planes after the mean. */
+/* A vector of partial results. Under CK_JOIN_MOMENTS the value is one of the cells, and three
+ * more planes hold their count, their squares about their mean, and that mean less the value. So
+ * an offset that all the cells share costs no digits. */
 typedef struct {
-    vec value, count, squares;
+    vec value, count, squares, excess;
 } partial;
 
 INLINE partial load_partial(const char *from, ck_int plane, const int join) {
     if (join != CK_JOIN_MOMENTS) return (partial){load(from)};
-    return (partial){load(from), load(from + plane), load(from + 2 * plane)};
+    return (partial){load(from), load(from + plane), load(from + 2 * plane), load(from + 3 * plane)};
 }
 
 INLINE void store_partial(char *to, partial p, ck_int plane, const int join) {
     store(to, p.value);
-    if (join == CK_JOIN_MOMENTS) store(to + plane, p.count), store(to + 2 * plane, p.squares);
+    if (join != CK_JOIN_MOMENTS) return;
+    store(to + plane, p.count), store(to + 2 * plane, p.squares), store(to + 3 * plane, p.excess);
 }
 
 INLINE partial joined(partial a, partial b, const int join) {
@@ -63,11 +65,12 @@ INLINE partial joined(partial a, partial b, const int join) {
         const vec best = join == CK_JOIN_MAX ? greater(b.value, a.value) : lesser(b.value, a.value);
         return (partial){FLOATS ? (vec)((mask)best | is_nan(b.value)) : best};
     }
-    /* Equal means leave no gap, so equal cells have no variance at all. Nor can a gap to the mean
-     * of no cells overflow, since it is first multiplied by 0. */
-    const vec count = a.count + b.count, gap = b.value - a.value;
-    const vec move = gap * (b.count / greater(count, (vec){0} + 1));
-    return (partial){a.value + move, count, a.squares + b.squares + gap * (move * a.count)};
+    /* Equal cells leave no gap, and so have no variance at all. Nor can a gap to the mean of no
+     * cells overflow, since it is first multiplied by 0. */
+    const vec zero = {0}, count = a.count + b.count, value = pick(a.count > zero, a.value, b.value);
+    const vec gap = (b.value - value + b.excess) - a.excess;
+    const vec move = gap * (b.count / greater(count, zero + 1));
+    return (partial){value, count, a.squares + (b.squares + gap * (move * a.count)), a.excess + move};
 }
 
 #endif

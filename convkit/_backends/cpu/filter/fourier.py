@@ -71,6 +71,7 @@ def _cuts(axes: Sequence[FilterAxis], dtype: DType) -> Iterator[_Cut]:
         chain = 1
         if len(sliding) == 1:
             chain = min(wanted // math.prod(planes), ceil_div(sliding[0].length, windows[0]))
+            chain -= chain % _ROWS * (chain > _ROWS)
         box = (*planes, windows[0] * chain, *windows[1:])
         boxes = math.prod(a.spread * ceil_div(a.length, n) for a, n in zip(axes, box))
         rows = chain * math.prod(planes)

@@ -10,13 +10,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from convkit._args.dtypes import DType, NDArray
+from convkit._args.dtypes import DType, NDArray, real_dtype
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import operands
 from convkit._backends.cpu.conv.forward import conv, flipped
 from convkit._backends.cpu.filter import weights as forms
 from convkit._backends.cpu.filter.axes import few_axes, is_sparse, lay_out, result_count
 from convkit._backends.cpu.filter.fourier import Fourier
+from convkit._backends.cpu.filter.sharing import frozen, shared_plan
 from convkit._backends.cpu.filter.weighted import Direct, Linear, Method, Separable
 from convkit._backends.cpu.filter.weights import Weights
 from convkit._backends.cpu.memory import dense_steps, empty
@@ -38,16 +39,19 @@ _known = Cache(128)
 
 
 def _remembered(
-    arrays: Sequence[NDArray | None], options: object, make: Callable[..., list[Weights]]
+    make: Callable[..., list[Weights]], arrays: Sequence[NDArray | None], *options: bool
 ) -> list[Weights]:
-    given = [array for array in arrays if array is not None]
-    if sum(array.nbytes for array in given) > _KEPT_BYTES:
-        return make(*arrays)
-    key = (options, *(a if a is None else (a.dtype, a.shape, a.tobytes()) for a in arrays))
-    return _known.get(key) or _known.put(key, make(*(a if a is None else a.copy() for a in arrays)))
+    if sum(array.nbytes for array in arrays if array is not None) > _KEPT_BYTES:
+        return make(arrays, *options)
+    key = (options, *map(frozen, arrays))
+    return _known.get(key) or _known.put(
+        key, make([a if a is None else a.copy() for a in arrays], *options)
+    )
 
 
-def _arithmetic(spec: FilterSpec, x: NDArray, weights: Weights, fill: NDArray) -> DType | None:
+def _arithmetic(
+    spec: FilterSpec, x: NDArray, weights: Weights, fill: NDArray | int
+) -> DType | None:
     """None if a saturated sum could pass 63 bits."""
     if spec.fill.dtype.kind in "iu":
         dtype = operands.integer_arithmetic(x, weights.total, fill=abs(int(fill)))
@@ -56,9 +60,8 @@ def _arithmetic(spec: FilterSpec, x: NDArray, weights: Weights, fill: NDArray) -
         )
         return None if wraps and spec.saturate else dtype
     if not spec.saturate:
-        sizes = spec.geometry.kernel_size
-        direct = math.prod(sizes) if spec.algorithm == "direct" and not weights.terms else 1
-        return operands.float_arithmetic(spec.fill.dtype, direct)
+        direct = not weights.terms and (spec.algorithm == "direct" or not weights.finite)
+        return operands.float_arithmetic(spec.fill.dtype, weights.kernel.size if direct else 1)
     if spec.dtype.itemsize > 2 or x.itemsize > (4 if x.dtype.kind == "f" else 2):
         return FLOAT64
     largest = max(
@@ -91,59 +94,75 @@ def _choose(spec: FilterSpec, problem: Linear, weights: Weights, by_conv: bool) 
 
 
 def _method(
-    spec: FilterSpec, x: NDArray, y: DType, weights: Weights, fill: NDArray, by_conv: bool
+    spec: FilterSpec, x: NDArray, weights: Weights, fill: NDArray, by_conv: bool
 ) -> Method | None:
-    fill = fill if "constant" in spec.modes else np.zeros_like(fill)
-    dtype = _arithmetic(spec, x, weights, fill)
-    key = (x.strides, x.dtype, dtype, fill.tobytes(), weights.structure, by_conv)
-    method = spec.plans.get(key)
-    if method is None and dtype is not None:
+    """For a real x. Its result is the call's, or one part of that."""
+    dtype = _arithmetic(spec, x, weights, fill if "constant" in spec.modes else 0)
+    if dtype is None:
+        return None
+
+    def choose() -> Method | None:
         axes = lay_out(spec, spec.modes, x.strides, dense_steps(spec.shape, spec.dtype.itemsize))
-        problem = Linear(axes, x.dtype, dtype, y, fill, spec.saturate, spec.norm)
-        method = spec.plans.put(key, _choose(spec, problem, weights, by_conv) or False)
-    return method or None
+        value = fill if "constant" in spec.modes else np.zeros_like(fill)
+        y = real_dtype(spec.dtype)
+        problem = Linear(axes, x.dtype, dtype, y, value, spec.saturate, spec.norm)
+        return _choose(spec, problem, weights, by_conv)
+
+    return shared_plan(
+        spec, (x.strides, x.dtype, dtype, fill.tobytes(), weights.structure, by_conv), choose
+    )
+
+
+def _run(method: Method, x: NDArray, y: NDArray, weights: Weights) -> NDArray:
+    if weights.sparse and not weights.total:
+        y[...] = 0
+    else:
+        method.run(x, y, weights, chosen_threads.get())
+    return y
+
+
+def _by_parts(
+    spec: FilterSpec, x: NDArray, weights: list[Weights], by_conv: bool, out: NDArray | None
+) -> NDArray | None:
+    """A complex sum from real ones. If both operands are complex, that takes a temporary result."""
+    parts = [(x.real, spec.fill.real)]
+    if x.dtype.kind == "c" or spec.fill.imag:
+        zeros = np.broadcast_to(np.zeros((), x.dtype), x.shape)
+        parts.append((x.imag if x.dtype.kind == "c" else zeros, spec.fill.imag))
+    jobs = [
+        (method, cells, w, i + j)
+        for i, (cells, fill) in enumerate(parts)
+        for j, w in enumerate(weights)
+        if (method := _method(spec, cells, w, fill, by_conv))
+    ]
+    if len(jobs) < len(parts) * len(weights):
+        return None
+    y = empty(spec.shape, spec.dtype) if out is None else out
+    more = empty(spec.shape, spec.dtype) if len(jobs) == 4 else y
+    for target, (method, cells, w, turns) in zip((y, y, more, more), jobs):
+        _run(method, cells, target.imag if turns == 1 else target.real, w)
+    if more is not y:
+        with np.errstate(all="ignore"):
+            y.real -= more.real
+            y.imag += more.imag
+    elif len(jobs) == 1:
+        y.imag = 0
+    return y
 
 
 def _filter(
     spec: FilterSpec, x: NDArray, weights: list[Weights], by_conv: bool, out: NDArray | None
 ) -> NDArray | None:
-    """None, with nothing written, if no program is to serve the call.
-
-    A complex sum is made of real ones, and those that meet in a part need a temporary result.
-    """
-    if not x.size or (spec.norm and spec.dtype.kind == "c"):
+    """None, with nothing written, if no program is to serve the call."""
+    if not x.size:
         return None
     x = few_axes(x)
-    parts = [(x, spec.fill)]
     if spec.dtype.kind == "c":
-        parts = [(x.real, spec.fill.real)]
-        if x.dtype.kind == "c" or spec.fill.imag:
-            zeros = np.broadcast_to(np.zeros((), x.dtype), x.shape)
-            parts.append((x.imag if x.dtype.kind == "c" else zeros, spec.fill.imag))
-    real = np.empty(0, spec.dtype).real.dtype
-    jobs = [
-        (i + j, cells, w, _method(spec, cells, real, w, fill, by_conv))
-        for i, (cells, fill) in enumerate(parts)
-        for j, w in enumerate(weights)
-    ]
-    if any(job[-1] is None for job in jobs):
-        return None
-    y = empty(spec.shape, spec.dtype) if out is None else out
-    more = empty(spec.shape, spec.dtype) if len(jobs) == 4 else y
-    for number, (turns, cells, w, method) in enumerate(jobs):
-        target = more if number > 1 else y
-        target = target.imag if turns == 1 else target.real
-        if w.sparse and not w.total:
-            target[...] = 0
-        elif method:
-            method.run(cells, target, w, chosen_threads.get())
-    if more is not y:
-        with np.errstate(all="ignore"):
-            y.real -= more.real
-            y.imag += more.imag
-    elif len(jobs) == 1 and spec.dtype.kind == "c":
-        y.imag = 0
-    return y
+        return None if spec.norm else _by_parts(spec, x, weights, by_conv, out)
+    method = _method(spec, x, weights[0], spec.fill, by_conv)
+    return method and _run(
+        method, x, empty(spec.shape, spec.dtype) if out is None else out, *weights
+    )
 
 
 def correlate(spec: FilterSpec, x: NDArray, w: NDArray, out: NDArray | None = None) -> NDArray:
@@ -154,11 +173,8 @@ def correlate(spec: FilterSpec, x: NDArray, w: NDArray, out: NDArray | None = No
     interleaved = spec.geometry.kernel_size[-1] == 1 and x.size > _FEW_PRODUCTS // _FEW_TAPS
     if not (layer and few) or interleaved:
         factor = named == "separable" or (named == "auto" and not few)
-        weights = _remembered(
-            [flipped(w, w.ndim) if spec.flip else w],
-            (spec.sparse, factor),
-            lambda kernel: forms.of_kernel(kernel, spec.sparse, factor),
-        )
+        kernel, integers = flipped(w, w.ndim) if spec.flip else w, spec.fill.dtype.kind in "iu"
+        weights = _remembered(forms.of_kernel, [kernel], integers, spec.sparse, factor)
         if (y := _filter(spec, x, weights, layer is not None, out)) is not None:
             return y
     if layer:
@@ -166,16 +182,11 @@ def correlate(spec: FilterSpec, x: NDArray, w: NDArray, out: NDArray | None = No
     return run_portable(NumpyLibrary, CORRELATE, spec, x, w, out=out)
 
 
-def _of_rows(*kernels: NDArray | None) -> list[Weights]:
-    count = max(len(kernel) for kernel in kernels if kernel is not None)
-    one = np.ones(1, bool)
-    return forms.of_terms([[one if k is None else k[t] for k in kernels] for t in range(count)])
-
-
 def correlate_separable(
     spec: FilterSpec, x: NDArray, *kernels: NDArray | None, out: NDArray | None = None
 ) -> NDArray:
-    y = _filter(spec, x, _remembered(kernels, None, _of_rows), False, out)
+    weights = _remembered(forms.of_rows, kernels, spec.fill.dtype.kind in "iu")
+    y = _filter(spec, x, weights, False, out)
     if y is None:
         return run_portable(NumpyLibrary, CORRELATE_SEPARABLE, spec, x, *kernels, out=out)
     return y

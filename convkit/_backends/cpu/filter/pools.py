@@ -5,6 +5,7 @@ cost the same at any size, and have every option. The portable code takes what i
 either: windows that span mostly padding or gaps, and most options on complex numbers.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -16,6 +17,7 @@ from convkit._backends.cpu import machine
 from convkit._backends.cpu.filter import reductions
 from convkit._backends.cpu.filter.axes import FilterAxis, few_axes, is_sparse, lay_out
 from convkit._backends.cpu.filter.quantiles import plan_quantile
+from convkit._backends.cpu.filter.sharing import shared_plan
 from convkit._backends.cpu.memory import dense_steps, empty
 from convkit._backends.cpu.numbers import Order, order_of
 from convkit._backends.cpu.pool import forward
@@ -41,14 +43,16 @@ _Runner = Callable[[NDArray, NDArray], bool]
 # The kernels of `pool` keep a plain call unless each cell lies in more windows than this, added
 # over the axes; or, for cells of 8 or 16 bits, unless they skip no window.
 _MOST_OVERLAP = 14
+_MOST_SLIDING = 4  # axes; on more, a box that fits is mostly halo
 _LEAST_RESULTS = 1 << 12  # fewer do not repay the writing of a program
 
 
 def _suits_programs(operation: Operation, spec: PoolSpec, x: NDArray) -> bool:
-    if not spec.plain or machine.current.method == "programs":
+    forced, axes = machine.current.method, spec.geometry._axes
+    if not spec.plain or forced == "programs":
         return not spec.indices
-    axes = spec.geometry._axes
-    if spec.indices or math.prod(spec.shape) < _LEAST_RESULTS:
+    many_axes = sum(a.kernel > 1 for a in axes) > _MOST_SLIDING
+    if forced or spec.indices or many_axes or math.prod(spec.shape) < _LEAST_RESULTS:
         return False
     if operation.exact and x.itemsize <= 2 and x.dtype.kind != "f":
         return sum(a.stride for a in axes) == len(axes) or _overlap(spec) > _MOST_OVERLAP
@@ -67,9 +71,9 @@ def _running(program: Program) -> _Runner:
 
 def _mean(spec: PoolSpec, axes: list[FilterAxis], x: NDArray, fill: NDArray) -> _Runner:
     def part(cells: NDArray, result: NDArray, value: NDArray) -> _Runner:
-        arguments = (spec, axes, cells.dtype, result.dtype, value)
-        usual = _running(reductions.plan_mean(*arguments, wide=False))
-        return lambda x, y: usual(x, y) or _running(reductions.plan_mean(*arguments, True))(x, y)
+        plan = functools.partial(reductions.plan_mean, spec, axes, cells.dtype, result.dtype, value)
+        usual, wide = _running(plan(wide=False)), functools.cache(lambda: _running(plan(wide=True)))
+        return lambda x, y: usual(x, y) or wide()(x, y)
 
     result = np.empty(0, spec.dtype)
     if x.dtype.kind != "c":
@@ -96,6 +100,9 @@ def _quantile(spec: PoolSpec, axes: list[FilterAxis], x: NDArray, order: Order) 
 
 def _plan(operation: Operation, spec: PoolSpec, x: NDArray) -> _Runner | None:
     """None if no program serves the call."""
+    if not x.size or 0 in spec.shape or not _suits_programs(operation, spec, x):
+        return None
+    x = few_axes(x)
     if spec.count_include_pad and spec.skip_nan:  # Padding would count, and yet be no number.
         return None
     modes = ("constant",) * spec.geometry.ndim if spec.count_include_pad else spec.modes
@@ -120,6 +127,8 @@ def _plan(operation: Operation, spec: PoolSpec, x: NDArray) -> _Runner | None:
         return None
     if operation is QUANTILE_POOL:
         return _quantile(spec, axes, x, order)
+    if order.cells.kind == "i" and spec.dtype == np.uint64 and reductions.has_gaps(axes):
+        return None  # The minimum of no cells is more than they can hold.
     return _running(reductions.plan_extreme(spec, axes, x.dtype, order, operation is MIN_POOL))
 
 
@@ -155,11 +164,9 @@ def _pool(operation: Operation) -> Callable[..., Array]:
     plain = getattr(forward, operation.name, None)
 
     def pool(spec: PoolSpec, x: NDArray, out: NDArray | None = None) -> Array:
-        key = (operation, x.strides, x.dtype)
-        found = spec.plans.get(key)
-        if found is None:
-            suits = x.size and 0 not in spec.shape and _suits_programs(operation, spec, x)
-            found = spec.plans.put(key, suits and _plan(operation, spec, few_axes(x)) or False)
+        found = shared_plan(
+            spec, (operation, x.strides, x.dtype), lambda: _plan(operation, spec, x)
+        )
         if found:
             y = empty(spec.shape, spec.dtype) if out is None else out
             if found(few_axes(x), y):

@@ -27,9 +27,9 @@ class Kind(enum.IntEnum):
     """A step. `to`, `source` and `other` are offsets in scratch, and `table` is an index of the
     program's numbers. From COPY to HISTOGRAM, a step is repeated for each of its rows."""
 
-    STAGE = 0  # the view at `table`, from x
+    STAGE = 0  # the view at `table`, which starts `variant` along the stream, from x
     BLANK = 1  # its positions that are no cell, with the number at the index `other`
-    FINISH = 2  # the view at `table`, into the result
+    FINISH = 2  # such a view, into the result
     COPY = 3  # `length` bytes
     CIRCUIT = 4  # the gates at `table` with the join `variant`, on `length` bytes, `other` a time
     SCAN = 5  # the `ck_scan` at `table`, with the join `variant`
@@ -38,7 +38,7 @@ class Kind(enum.IntEnum):
     # with none to skip stops the call.
     CELLWISE = 7
     HISTOGRAM = 8  # the `ck_histogram` at `table`, with its own scratch at `other`
-    RANKS = 9  # the same for a `ck_walk`, over the view at the index `length`
+    RANKS = 9  # the same for the `ck_walk` at the index `length`, over the view at `table`
     CALL = 10  # Python
 
 
@@ -152,9 +152,9 @@ class Writer:
             self._numbers += key
         return self._known[key]
 
-    def described(self, view: View, first: int = 0) -> int:
-        """A view in the table. It starts at the position or window `first` of the stream."""
-        return self.numbers((first, *itertools.chain(*zip(view.shape, view.steps))))
+    def described(self, view: View) -> int:
+        """A view in the table."""
+        return self.numbers(itertools.chain(*zip(view.shape, view.steps)))
 
     def add(self, step: Step, plane: int = 0, *, other_plane: bool = False) -> None:
         """With `other_plane`, the step's `other` is the distance to the next plane."""
@@ -197,19 +197,46 @@ class Writer:
         return Step(Kind.CELLWISE, length=count, table=table, variant=action)
 
     def stage(self, view: View, first: int = 0) -> None:
-        self.add(Step(Kind.STAGE, view.offset, table=self.described(view, first)))
+        """The view starts at the box's position `first` on the stream."""
+        self.add(Step(Kind.STAGE, view.offset, table=self.described(view), variant=first))
 
     def blank(self, view: View, first: int, values: Sequence[Any]) -> None:
         """Give the positions that are no cell a value for each plane."""
+        step = Step(Kind.BLANK, view.offset, table=self.described(view), variant=first)
         for plane, value in enumerate(values):
-            other = self.numbers([bits_of(value, self.dtype)])
-            self.add(
-                Step(Kind.BLANK, view.offset, table=self.described(view, first), other=other), plane
-            )
+            self.add(step._replace(other=self.numbers([bits_of(value, self.dtype)])), plane)
 
     def finish(self, view: View, first: int = 0) -> None:
-        """Store a view that has a place for every window."""
-        self.add(Step(Kind.FINISH, source=view.offset, table=self.described(view, first)))
+        """Store a view whose first window is the box's window `first` on the stream."""
+        self.add(Step(Kind.FINISH, source=view.offset, table=self.described(view), variant=first))
+
+    def repeat(self, steps: range, moved: Sequence[View], shifts: Iterable[int]) -> None:
+        """Add some `steps` again for each of `shifts`: so much further along the stream, in x, in
+        the result and in the `moved` views."""
+        spans = [
+            (range(view.offset, view.offset + view.reach() + 1), view.steps[self.stream])
+            for view in moved
+        ]
+        rates = [
+            (
+                *(sum(step * (at in span) for span, step in spans) for at in self.steps[i][1:3]),
+                self.steps[i].kind in (Kind.STAGE, Kind.BLANK, Kind.FINISH),
+            )
+            for i in steps
+        ]
+        for shift in shifts:
+            self._planes += self._planes[steps.start : steps.stop]
+            self.steps += [
+                Step(
+                    s[0],
+                    s.to + shift * to,
+                    s.source + shift * source,
+                    *s[3:8],
+                    s.variant + shift * placed,
+                    *s[9:],
+                )
+                for s, (to, source, placed) in zip(self.steps[steps.start : steps.stop], rates)
+            ]
 
     def program(
         self, x: DType, y: DType, fill: NDArray, cycles: float, saturate: bool, **options: Any

@@ -227,7 +227,7 @@ class ByWalk(Quantile):
         table = w.numbers((*header, *np.concatenate([axes.ravel(), *offsets]).tolist()))
         spare = w.claim(math.prod(staged.shape) * _RANK_BYTES + _RANK_SPARE)
         view = w.described(staged)
-        w.add(Step(Kind.RANKS, made.offset, staged.offset, view, table=table, other=spare))
+        w.add(Step(Kind.RANKS, made.offset, staged.offset, table, table=view, other=spare))
         w.flip(made, self.order)
         w.finish(made)
         return self.finished(w)

@@ -76,8 +76,7 @@ def _program(
         inner, last = [], joins.footprint_pass(s, join, footprint, heights)
     (view,) = s.fill_rings([inner], lambda view, first: prepare(s, view, first))
     view = s.apply(last, view) if last else view
-    settle(s, view)
-    s.finish_dense(view)
+    s.finish_dense(view, lambda part: settle(s, part))
     return s.program(x, y, fill, cycles * dense_count(axes), spec.saturate)
 
 
@@ -180,19 +179,19 @@ def plan_mean(
 
 
 def plan_variance(spec: PoolSpec, axes: Sequence[FilterAxis], x: DType, fill: NDArray) -> Program:
-    """The planes hold means, counts, and sums of squares about the means."""
+    """`_ext/kernels/joins.h` says what the planes hold."""
     gaps = has_gaps(axes)
 
     def prepare(s: Stream, view: View, first: int) -> None:
         s.cellwise(Action.TAG_NAN if spec.skip_nan else Action.TAG, view, 1, 0, 0)
         s.cellwise(Action.NO_SQUARES, view)
         if gaps:
-            s.blank(view, first, [0, 0, 0])
+            s.blank(view, first, [0] * s.planes)
 
     def settle(s: Stream, view: View) -> None:
         s.cellwise(Action.VARIANCE, view, spec.ddof)
 
-    return _program(spec, axes, (x, FLOAT64, spec.dtype), fill, Join.MOMENTS, 3, prepare, settle)
+    return _program(spec, axes, (x, FLOAT64, spec.dtype), fill, Join.MOMENTS, 4, prepare, settle)
 
 
 def plan_norm(spec: PoolSpec, axes: Sequence[FilterAxis], x: DType, fill: NDArray) -> Program:

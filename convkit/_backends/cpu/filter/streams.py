@@ -200,9 +200,8 @@ class Stream(Writer):
         slabs: range,
     ) -> None:
         direct = not any(terms)
-        band = len(slabs) if direct and not prepare else even_block(len(slabs), self.boxes.band)
-        for first in slabs[::band]:
-            count = min(band, slabs.stop - first)
+
+        def write(first: int, count: int) -> None:
             if direct:
                 staged = rings[0].part(self.stream, first, count)
             else:
@@ -211,25 +210,50 @@ class Stream(Writer):
             if prepare:
                 prepare(staged, first)
             for ring, passes in zip(rings, terms):
-                view = staged
+                view, place = staged, ring.part(self.stream, first, 0).offset
                 for p in passes:
-                    last = p is passes[-1]
-                    made = self.apply(
-                        p, view, ring.part(self.stream, first, 0).offset if last else None
-                    )
+                    made = self.apply(p, view, place if p is passes[-1] else None)
                     if view is not staged:
                         self.release(view.offset)
                     view = made
             if not direct:
                 self.release(staged.offset)
 
+        self._in_bands(
+            write, slabs, len(slabs) if direct and not prepare else self.boxes.band, rings
+        )
+
+    def _in_bands(
+        self, write: Callable[[int, int], None], slabs: range, most: int, moved: Sequence[View]
+    ) -> None:
+        """`write(first, count)` adds a band's steps. Equal bands repeat those of the first."""
+        band, start = even_block(len(slabs), most), len(self.steps)
+        whole, rest = divmod(len(slabs), band)
+        write(slabs.start, band)
+        self.repeat(range(start, len(self.steps)), moved, range(band, whole * band, band))
+        if rest:
+            write(slabs.stop - rest, rest)
+
     def program(self, *arguments: Any, **options: Any) -> Program:
         return super().program(*arguments, most_tasks=self.boxes.most_tasks, **options)
 
-    def finish_dense(self, view: View) -> None:
-        """Store a view that also has the windows that the strides skip."""
+    def finish_dense(self, view: View, settle: Callable[[View], None] | None = None) -> None:
+        """Store a view that also has the windows that the strides skip.
+
+        `settle(part)` adds what is first done to each part of it.
+        """
+        along, windows = self.axes[self.stream], self.box[self.stream]
         steps = tuple(step * a.stride for step, a in zip(view.steps, self.axes))
-        self.finish(View(view.offset, self.box, steps))
+        results = View(view.offset, self.box, steps)
+
+        def write(first: int, count: int) -> None:
+            if settle:
+                settle(view.part(self.stream, first * along.stride, along.dense(count)))
+            self.finish(results.part(self.stream, first, count), first)
+
+        # A quotient of integers would run on into the next band.
+        banded = settle and self.dtype.kind == "f"
+        self._in_bands(write, range(windows), self.boxes.band if banded else windows, [results])
 
     def inner_axes(self) -> list[int]:
         """Those after the stream that have more than one tap, last first."""

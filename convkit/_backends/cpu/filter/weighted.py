@@ -41,7 +41,7 @@ from convkit._ext.filter.program import Program
 
 _WIDEST_ROW = 16  # vectors, when a run is folded into rows so that taps lie one row apart
 _FEW_TERMS = 9  # that one gate weighs, as in _ext/kernels/circuit.h; strips suit more
-_PASS_CYCLES = 3  # for each vector, to load it and store it
+_PASS_CYCLES = 4  # for each vector, to load it and store it
 
 
 class Linear(NamedTuple):
@@ -57,7 +57,7 @@ class Linear(NamedTuple):
 
     def cycles(self, terms: int, passes: int) -> float:
         """For each window."""
-        each = FMA * (8 if self.arithmetic == INT64 else 1.15)
+        each = FMA * (8 if self.arithmetic == INT64 else 1.3)
         return (
             (terms * each + (passes + 2) * _PASS_CYCLES) * self.arithmetic.itemsize / vector_bytes()
         )

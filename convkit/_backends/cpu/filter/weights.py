@@ -15,10 +15,15 @@ Terms: TypeAlias = Sequence[Sequence[NDArray]]
 
 
 class Weights:
-    """A whole kernel, or its `terms`, or both. With `sparse`, zeros are outside the window."""
+    """A whole kernel, or its `terms`, or both.
 
-    def __init__(self, kernel: NDArray | None, terms: Terms | None, sparse: bool = False) -> None:
-        self._kernel, self.terms = kernel, terms
+    With `sparse`, zeros are outside the window. With `integers`, the sums are whole, and may wrap.
+    """
+
+    def __init__(
+        self, kernel: NDArray | None, terms: Terms | None, sparse: bool, integers: bool
+    ) -> None:
+        self._kernel, self.terms, self.integers = kernel, terms, integers
         parts = [kernel] if terms is None else [line for term in terms for line in term]
         self.finite = all(np.isfinite(part).all() for part in parts if part is not None)
         self.sparse = sparse and not self.kernel.all()
@@ -35,7 +40,8 @@ class Weights:
     def kernel(self) -> NDArray:
         if self._kernel is None:
             assert self.terms is not None
-            products = (functools.reduce(np.multiply.outer, map(_wide, t)) for t in self.terms)
+            terms = (_widened(term, self.integers) for term in self.terms)
+            products = (functools.reduce(np.multiply.outer, term) for term in terms)
             self._kernel = functools.reduce(np.add, products)
         return self._kernel
 
@@ -48,16 +54,24 @@ class Weights:
         single taps of the other axes."""
         assert self.terms is not None
         joined = []
-        for term in self.terms:
-            rest = [_wide(line) for place, line in enumerate(term) if place not in places]
-            joined.append(functools.reduce(np.multiply, rest, _wide(term[places[0]])))
-            joined += [term[place] for place in places[1:]]
+        for term in (_widened(term, self.integers) for term in self.terms):
+            rest = [line for place, line in enumerate(term) if place not in places]
+            first, *others = (term[place] for place in places)
+            first = functools.reduce(np.multiply, rest, first)
+            # The first line's pass comes last. The others are scaled, exactly, to add up to 1 or
+            # less, so that no pass overflows where the whole sum would not.
+            plain = dtype.kind != "f" or not self.finite or not 0 < self.total < 1e30
+            shifts = [
+                0 if plain else max(math.frexp(_total(line) * 0.999)[1], 0) for line in others
+            ]
+            joined.append(first * 2.0 ** sum(shifts) if any(shifts) else first)
+            joined += [line * 2.0**-n if n else line for line, n in zip(others, shifts)]
         return np.concatenate([line.astype(dtype) for line in joined])
 
 
-def _wide(line: NDArray) -> NDArray:
-    """In a type whose products are accurate, or wrap as integer sums do."""
-    return line.astype(np.int64 if line.dtype.kind in "biu" else np.result_type(line, np.float64))
+def _widened(term: Sequence[NDArray], integers: bool) -> list[NDArray]:
+    """As float64, whose products are accurate; or as int64, whose products wrap as sums do."""
+    return [line.astype(np.int64 if integers else np.float64) for line in term]
 
 
 def _total(weights: NDArray) -> float:
@@ -82,16 +96,21 @@ def _term_parts(terms: Terms) -> tuple[Terms, Terms]:
     return parts[0], parts[1]
 
 
-def of_terms(terms: Terms) -> list[Weights]:
-    """The real part, and then any imaginary one."""
-    return [Weights(None, part) for part in _term_parts(terms) if part]
+def of_rows(kernels: Sequence[NDArray | None], integers: bool) -> list[Weights]:
+    """The real part of a separable `FilterSpec`'s operands, and then any imaginary one."""
+    count, one = max(len(rows) for rows in kernels if rows is not None), np.ones(1, bool)
+    terms = [[one if rows is None else rows[t] for rows in kernels] for t in range(count)]
+    return [Weights(None, part, False, integers) for part in _term_parts(terms) if part]
 
 
-def of_kernel(kernel: NDArray, sparse: bool, factor: bool) -> list[Weights]:
-    """The same. With `factor`, it is looked at whether the kernel is an outer product."""
+def of_kernel(
+    kernels: Sequence[NDArray], integers: bool, sparse: bool, factor: bool
+) -> list[Weights]:
+    """The same for one whole kernel. With `factor`, an outer product is looked for."""
+    (kernel,) = kernels
     lines = outer_factors(kernel) if factor else None
     if kernel.dtype.kind != "c":
-        return [Weights(kernel, lines and [lines], sparse)]
+        return [Weights(kernel, lines and [lines], sparse, integers)]
     # The lines of a complex kernel are not whole when it is, and their parts hide its zeros.
     parts = _term_parts([lines]) if lines and not (sparse or is_whole(kernel)) else (None, None)
-    return [Weights(*pair, sparse) for pair in zip((kernel.real, kernel.imag), parts)]
+    return [Weights(*pair, sparse, False) for pair in zip((kernel.real, kernel.imag), parts)]
