@@ -21,6 +21,7 @@ _SIZES = [
     [(14, 9), (12, 4), (70, 4)],
     [(4, 2), (5, 3), (4, 2), (20, 3)],
 ]
+_MOST_TERMS = 1_500_000  # that the reference is asked to read
 
 
 class FilterCase(NamedTuple):
@@ -37,8 +38,18 @@ def one_of(rng, *options):
     return options[rng.integers(len(options))]
 
 
-def filter_case(rng, most_taps=10**9):
+def filter_case(rng, most_taps):
     """Mostly dense windows that keep the size, among batch axes and interleaved channels."""
+    while True:
+        case = _any_case(rng, most_taps)
+        padded = list(case.shape)
+        for axis, pads in zip(case.window["axes"], case.window["padding"]):
+            padded[axis] += sum(pads)
+        if math.prod(padded) * case.taps < _MOST_TERMS:
+            return case
+
+
+def _any_case(rng, most_taps):
     rows, usual = [], rng.random() < 0.5
     for longest, taps in one_of(rng, *_SIZES):
         k = min(one_of(rng, 1, 2, 3, 3, 5, *rng.integers(1, taps + 1, 6).tolist()), taps, most_taps)

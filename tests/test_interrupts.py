@@ -56,10 +56,10 @@ ENDLESS = {
 
 
 @contextlib.contextmanager
-def signalled(handler, seconds):
-    """Call `handler` after so much of the process's own time."""
+def signalled(handler, seconds, again=0):
+    """Call `handler` after so much of the process's own time, and then at the interval `again`."""
     previous = signal.signal(signal.SIGVTALRM, handler)
-    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, again)
     try:
         yield
     finally:
@@ -69,7 +69,8 @@ def signalled(handler, seconds):
 
 @contextlib.contextmanager
 def ctrl_c_after(seconds):
-    with pytest.raises(KeyboardInterrupt), signalled(signal.default_int_handler, seconds):
+    # Python drops an exception from a handler that runs within a callback of the garbage collector.
+    with pytest.raises(KeyboardInterrupt), signalled(signal.default_int_handler, seconds, 30):
         yield
 
 

@@ -13,18 +13,21 @@ _SATURATED = 32  # as in _ext/kernels/types.h
 
 
 @Cached
-def plan_finish(arithmetic: DType, result: DType, saturate: bool = False) -> dict[str, int]:
+def plan_finish(arithmetic: DType, result: DType) -> dict[str, int]:
     """For sums of one type, and a result of another; or of its parts, if it is complex."""
-    if saturate:
-        return {
-            "type": cell_code(arithmetic),
-            "code": cell_code(result) + _SATURATED,
-            "in_place": False,
-        }
     return {
         "type": cell_code(arithmetic),
         "code": code_of(result, arithmetic),
         "in_place": is_plain(arithmetic, result),
+    }
+
+
+def plan_saturation(arithmetic: DType, result: DType) -> dict[str, int]:
+    """The same, if sums are rounded to even and clipped to an integer type."""
+    return {
+        "type": cell_code(arithmetic),
+        "code": cell_code(result) + _SATURATED,
+        "in_place": False,
     }
 
 

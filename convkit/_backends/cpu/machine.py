@@ -66,7 +66,7 @@ class Machine:
     spill: float = 0.08  # of their time, for each doubling of scratch past half the second cache
     band_bytes: int = _L1 // 2  # staged at a time, so that the next pass finds them in the cache
     longest_box_cycles: float = 3e8  # so that Ctrl-C is seen in time
-    transform_cells: range = range(1 << 16, 900_000)  # of a box of FFT blocks, if the window allows
+    transform_cells: range = range(1 << 17, 900_000)  # of a box of FFT blocks, if the window allows
 
     # `pad` and `im2col`.
     copy_box_bytes: int = max(64 << 10, min(_L2 // 2, 256 << 10))  # to stay in the second cache

@@ -46,7 +46,8 @@ static int apply(int action, char *given, ck_int count, ck_int other, const doub
         EACH_CELL {
             const num size = MATH(fabs)(cells[i]);
             cells[i] = a == 1 ? size : a == 2 ? size * size : MATH(pow)(size, a);
-            found |= size > 0 && size < INFINITY && !(cells[i] > LEAST_POWER && cells[i] < MOST_POWER);
+            const int safe = cells[i] > LEAST_POWER && cells[i] < MOST_POWER;
+            found |= size > 0 && size < INFINITY && !safe;
         }
         break;
     case CK_SQUARE: EACH_CELL cells[i] *= cells[i]; break;
@@ -89,7 +90,8 @@ static int survey(char *largest, const char *cells, ck_int count) {
         const vec cell = load(cells + at), size = (vec)((mask)cell & ~(mask)-zero);
         negative |= cell < zero;
         fraction |= (size < LEAST_WHOLE) & (size + LEAST_WHOLE - LEAST_WHOLE != size);
-        store(largest + at, joined((partial){load(largest + at)}, (partial){size}, CK_JOIN_MAX).value);
+        const partial so_far = {load(largest + at)};
+        store(largest + at, joined(so_far, (partial){size}, CK_JOIN_MAX).value);
     }
     return any_lane(negative) + 2 * any_lane(fraction);
 }
@@ -98,14 +100,15 @@ static int survey(char *largest, const char *cells, ck_int count) {
 
 #if NUM_BYTES == 2 || NUM_BYTES == 4
 
-/* The upper half of each product. */
+/* The upper half of each product, for a `b` whose lanes are equal. */
 INLINE vec high_products(vec a, vec b) {
 #if defined(NARROW) && NUM_BYTES == 2
     return NARROW(mulhi, a, b);
 #elif defined(NARROW)
     typedef uint64_t pairs __attribute__((vector_size(CK_VECTOR_BYTES)));
     const vec odd = (vec)((pairs)a >> 32);
-    return (vec)((pairs)NARROW(mul, a, b) >> 32 | ((pairs)NARROW(mul, odd, b) & 0xffffffff00000000));
+    const pairs of_even = (pairs)NARROW(mul, a, b), of_odd = (pairs)NARROW(mul, odd, b);
+    return (vec)(of_even >> 32 | (of_odd & 0xffffffff00000000));
 #else
     UNROLL for (int i = 0; i < LANES; i++) a[i] = (num)((uint64_t)a[i] * b[i] >> 8 * NUM_BYTES);
     return a;

@@ -16,7 +16,7 @@ enum {
     CK_DIVIDE,     /* by a */
     CK_TAG,        /* the tag is a */
     CK_TAG_NAN,    /* the same, but a NaN gets the tag b, and becomes c */
-    CK_NO_SQUARES, /* the squares are 0, or NaN if the cell is not finite; the plane after them is 0 */
+    CK_NO_SQUARES, /* the squares are 0, or NaN for a cell that is not finite; the next plane 0 */
     CK_POWER,      /* the magnitude to the power a; reports one too near the type's limits */
     CK_SQUARE,
     CK_ROOT,       /* the a-th */

@@ -72,7 +72,8 @@ INLINE void join_gate(const ck_int *operands, ck_int n, char *const *bases, ck_i
     }
     for (; at + (ABREAST(join) - 1) * V < length; at += ABREAST(join) * V)
         join_vectors(to, operands + 1, n, bases, at, plane, ABREAST(join), lifted, join);
-    for (; at < length; at += V) join_vectors(to, operands + 1, n, bases, at, plane, 1, lifted, join);
+    for (; at < length; at += V)
+        join_vectors(to, operands + 1, n, bases, at, plane, 1, lifted, join);
 }
 
 INLINE void exchange(vec *low, vec *high) {
@@ -112,7 +113,8 @@ INLINE void order_gate(const ck_int *operands, const int n, char *const *bases, 
                        const int merges) {
     AHEAD;
     char *to[CK_MOST_MERGED], *from[CK_MOST_MERGED];
-    UNROLL for (int i = 0; i < n; i++) to[i] = OPERAND(operands[i]), from[i] = OPERAND(operands[n + i]);
+    UNROLL for (int i = 0; i < n; i++)
+        to[i] = OPERAND(operands[i]), from[i] = OPERAND(operands[n + i]);
     for (ck_int at = 0; at < length; at += V) {
         vec wires[CK_MOST_MERGED];
         FETCH(at);
@@ -193,15 +195,18 @@ static void run(const ck_int *gate, char *const given[4], ck_int bytes, int join
         ck_int at = 0;
         bases[4] = next->at < next->end ? (char *)next->at : bases[0];
         if (next->at < next->end) next->at += length;
-#define ORDER_CASE(count, merges) case count: order_gate(operands, count, bases, length, merges); break;
+#define ORDER_CASE(count, merges) \
+    case count: order_gate(operands, count, bases, length, merges); break;
         switch (*gate) {
         case CK_GATE_JOIN:
             FOR_JOIN(join_gate, operands, n, bases, length, plane, 0);
             gate = operands + 1 + n;
             break;
         case CK_GATE_LIFT:
-            if (FLOATS && join == CK_JOIN_MAX) join_gate(operands, n, bases, length, 0, 1, CK_JOIN_MAX);
-            else if (FLOATS) join_gate(operands, n, bases, length, 0, 1, CK_JOIN_MIN);
+            if (FLOATS && join == CK_JOIN_MAX)
+                join_gate(operands, n, bases, length, 0, 1, CK_JOIN_MAX);
+            else if (FLOATS)
+                join_gate(operands, n, bases, length, 0, 1, CK_JOIN_MIN);
             gate = operands + 1 + 2 * n;
             break;
         case CK_GATE_SORT:

@@ -12,7 +12,8 @@ enum { CK_JOIN_MAX, CK_JOIN_MIN, CK_JOIN_SUM, CK_JOIN_MOMENTS };
 
 /* A circuit is a list of gates: each has its kind, the bytes that it makes beyond the length of
  * the run, a count n, and then its operands, results first. An operand is four times an offset,
- * plus the index of its base. A result may be an operand that is read at or after it. */
+ * plus the index of its base: the source, the target, temporaries or weights.
+ * A result may be an operand that is read at or after it. */
 enum {
     CK_GATE_END,
     CK_GATE_JOIN,   /* 1 result of n cells */

@@ -76,7 +76,8 @@ static void select_cells(uint8_t *to, const uint8_t *from, const ck_histogram *h
             if (row < h->height) {
                 for (ck_int c = 0; c < count; c++) {
                     const unsigned cell = enters[c];
-                    BINS(c, COARSE) += one_cell[cell / 16], BINS(c, cell / 16) += one_cell[cell % 16];
+                    BINS(c, COARSE) += one_cell[cell / 16];
+                    BINS(c, cell / 16) += one_cell[cell % 16];
                 }
                 continue;
             }

@@ -49,7 +49,8 @@ typedef struct {
 
 INLINE partial load_partial(const char *from, ck_int plane, const int join) {
     if (join != CK_JOIN_MOMENTS) return (partial){load(from)};
-    return (partial){load(from), load(from + plane), load(from + 2 * plane), load(from + 3 * plane)};
+    return (partial){load(from), load(from + plane), load(from + 2 * plane),
+                     load(from + 3 * plane)};
 }
 
 INLINE void store_partial(char *to, partial p, ck_int plane, const int join) {
@@ -70,7 +71,8 @@ INLINE partial joined(partial a, partial b, const int join) {
     const vec zero = {0}, count = a.count + b.count, value = pick(a.count > zero, a.value, b.value);
     const vec gap = (b.value - value + b.excess) - a.excess;
     const vec move = gap * (b.count / greater(count, zero + 1));
-    return (partial){value, count, a.squares + (b.squares + gap * (move * a.count)), a.excess + move};
+    const vec squares = a.squares + (b.squares + gap * (move * a.count));
+    return (partial){value, count, squares, a.excess + move};
 }
 
 #endif

@@ -154,8 +154,6 @@ void copy(char *to, ck_int to_plane, const char *from, ck_int from_plane, ck_int
 
 #endif
 
-static const int sizes[] = {4, 8, 8, 8, 4, 4, 2, 2, 1, 1, 1, 2};
-
 /* The first loop is the one that vectorises. */
 #define LOAD_AS(type, expression)                                                       \
     {                                                                                   \
@@ -224,7 +222,7 @@ static void load_row(num *restrict to, const char *restrict from, ck_int step, c
 
 static void load_swapped_row(num *to, const char *from, ck_int step, ck_int count, int code) {
     enum { PIECE = 256 };
-    const int size = sizes[code];
+    const int size = cell_bytes(code);
     union {
         uint16_t two[PIECE];
         uint32_t four[PIECE];

@@ -3,10 +3,6 @@
 #include "move.h"
 #include "number.h"
 
-INLINE int size_of(int code) {
-    return code == CK_U32 || code == CK_I32 ? 4 : code == CK_U16 || code == CK_I16 ? 2 : 1;
-}
-
 #define SAME(cell) (cell)
 /* The first loop is the one that vectorises. */
 #define MOVE(to_type, to_step, from_type, from_step, change)                                   \
@@ -27,7 +23,7 @@ INLINE int size_of(int code) {
 #define STORE(type) MOVE(type, array_step, num, scratch_step, SAME)
 
 static void load_block(char *to, const char *from, const ck_block *block, int code) {
-    const int size = MIN(size_of(code & ~CK_SWAPPED), NUM_BYTES), swapped = code & CK_SWAPPED;
+    const int size = MIN(cell_bytes(code), NUM_BYTES), swapped = code & CK_SWAPPED;
     ck_block b = *block;
     b.scratch_step[2] = NUM_BYTES;
     if (size == 1) LOAD(uint8_t, SAME)
@@ -38,7 +34,7 @@ static void load_block(char *to, const char *from, const ck_block *block, int co
 }
 
 static void store_block(char *to, const char *from, const ck_block *block, int code) {
-    const int size = MIN(size_of(code), NUM_BYTES);
+    const int size = MIN(cell_bytes(code), NUM_BYTES);
     ck_block b = *block;
     b.scratch_step[2] = NUM_BYTES;
     if (size == 1) STORE(uint8_t)

@@ -56,7 +56,8 @@ static item *sort_items(item *items, item *spare, ck_int n, int bits, uint32_t *
     case count:                                                                \
         for (ck_int i = 0; i < n; i++) {                                       \
             uint32_t key = items[i] >> 32;                                     \
-            UNROLL for (int p = 0; p < count; p++, key >>= width) counts[p * bins + (key & low)]++; \
+            UNROLL for (int p = 0; p < count; p++, key >>= width)           \
+                counts[p * bins + (key & low)]++;                              \
         }                                                                      \
         break;
     switch (passes) { COUNT_CASE(1) COUNT_CASE(2) COUNT_CASE(3) COUNT_CASE(4) }
@@ -66,7 +67,8 @@ static item *sort_items(item *items, item *spare, ck_int n, int bits, uint32_t *
             counts[bin] = total, total += count;
         }
         const int shift = 32 + p * width;
-        UNROLL_BY_4 for (ck_int i = 0; i < n; i++) spare[counts[items[i] >> shift & low]++] = items[i];
+        UNROLL_BY_4 for (ck_int i = 0; i < n; i++)
+            spare[counts[items[i] >> shift & low]++] = items[i];
         item *const sorted = spare;
         spare = items, items = sorted;
     }
@@ -93,7 +95,8 @@ INLINE void list_numbers(ranked *box, const char *from, const ck_walk *w, const 
     for (ck_int row = 0; row < box->cells; row += length) {
         int inside = 1;
         for (int a = 0; a < last; a++) inside &= first[a] <= index[a] && index[a] < stop[a];
-        const ck_int start = row + (inside ? first[last] : 0), end = row + (inside ? stop[last] : 0);
+        const ck_int start = row + (inside ? first[last] : 0);
+        const ck_int end = row + (inside ? stop[last] : 0);
         for (ck_int i = row; i < start; i++) box->ranks[i] = none;
         for (ck_int i = end; i < row + length; i++) box->ranks[i] = none;
         for (ck_int i = start; i < end; i++) {
@@ -156,18 +159,22 @@ INLINE void change(window *w, uint32_t rank, const int by, uint32_t numbers, con
     w->count += by * (rank < numbers), w->nans += by * (rank > numbers);
 }
 
+/* The first of a word's bytes, each below 128, that is more than `n`. */
+#define FIRST_ABOVE(sums, n) \
+    (__builtin_ctzll(((sums | 0x80 * ones) - (n + 1) * ones) & 0x80 * ones) / 8)
+
 /* The position of the set bit that has `n` set bits below it. */
 INLINE unsigned nth_bit(uint64_t word, unsigned n) {
     const uint64_t ones = 0x0101010101010101;
     uint64_t sums = word - (word >> 1 & 0x55 * ones);
     sums = (sums & 0x33 * ones) + (sums >> 2 & 0x33 * ones);
     sums = ((sums + (sums >> 4)) & 0x0f * ones) * ones;
-    const unsigned shift = __builtin_ctzll(((sums | 0x80 * ones) - (n + 1) * ones) & 0x80 * ones) - 7;
+    const unsigned shift = 8 * FIRST_ABOVE(sums, n);
     n -= (sums << 8 >> shift) & 0xff;
     /* The same again, with a byte for each bit of the byte that was found. */
     const uint64_t spread = (word >> shift & 0xff) * ones & 0x8040201008040201;
     sums = ((spread + 0x7f * ones) >> 7 & ones) * ones;
-    return shift + __builtin_ctzll(((sums | 0x80 * ones) - (n + 1) * ones) & 0x80 * ones) / 8;
+    return shift + FIRST_ABOVE(sums, n);
 }
 
 INLINE ck_int nth_rank(window *w, ck_int n, const int careful) {
@@ -199,7 +206,7 @@ INLINE void copy_cell(char *to, const void *from, int size) {
 INLINE void walk(char *to, const char *from, const ck_walk *plan, const ranked *box, window w,
                  int (*interrupted)(void), const int careful) {
     const int last = (int)plan->ndim - 1, code = (int)plan->code;
-    const int size = code == CK_U8 ? 1 : code == CK_U16 ? 2 : code == CK_F32 || code == CK_U32 ? 4 : 8;
+    const int size = cell_bytes(code);
     const uint32_t numbers = (uint32_t)box->numbers, *corner = box->ranks;
     const item *const sorted = box->items;
     const uint64_t nan = code == CK_F32 ? 0x7fc00000 : (uint64_t)0x7ff8 << 48;
@@ -210,12 +217,14 @@ INLINE void walk(char *to, const char *from, const ck_walk *plan, const ranked *
         left[a] = plan->axes[a].windows - 1, way[a] = 1;
         to_step[last - a] = a ? to_step[last - a + 1] * plan->axes[last - a + 1].windows : size;
     }
-    for (ck_int i = 0; i < plan->taps; i++) change(&w, corner[plan->offsets[i]], 1, numbers, careful);
+    for (ck_int i = 0; i < plan->taps; i++)
+        change(&w, corner[plan->offsets[i]], 1, numbers, careful);
     for (;;) {
         if (careful && (w.nans || !w.count)) {
             copy_cell(to, w.nans ? &nan : &plan->nothing, size);
         } else {
-            const ck_int rank = nth_rank(&w, careful ? rank_among(w.count, plan->q) : usual, careful);
+            const ck_int n = careful ? rank_among(w.count, plan->q) : usual;
+            const ck_int rank = nth_rank(&w, n, careful);
             copy_cell(to, from + (ck_int)INDEX(sorted[rank]) * size, size);
         }
         int a = last;

@@ -98,7 +98,7 @@ def lay_out(
                     origin=-a.low,
                     low=a.low,
                     high=a.high,
-                    mode=modes and modes[place] or None,
+                    mode=modes[place] if modes else None,
                 )
         if axis.place is None:
             if size == 1:

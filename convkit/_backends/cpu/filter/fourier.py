@@ -25,7 +25,7 @@ _ROWS = 4  # that NumPy transforms side by side
 _CANDIDATES = 200  # shapes of block that are compared
 # Cycles: for each float32 cell and axis, there and back; to plan a length, for each of its cells;
 # and in Python, for each box.
-_AXIS_CYCLES, _PLAN_CYCLES, _BOX_CYCLES = 11, 10, 300e3
+_AXIS_CYCLES, _PLAN_CYCLES, _BOX_CYCLES = 11, 10, 500e3
 
 
 @functools.cache
@@ -35,14 +35,19 @@ def _quick_lengths() -> NDArray:
     return np.unique([n << shift for n in odd for shift in range(1, 48)])
 
 
-def _lengths(axis: FilterAxis, most: int) -> list[int]:
+def _lengths(axis: FilterAxis, most: int, rank: int) -> list[int]:
     """Up to `most` lengths of block, each the least that covers the axis in some number."""
     quick = _quick_lengths()
     counts = np.unique(np.geomspace(1, axis.length, 48).astype(int))
     needed = axis.dense(ceil_div(axis.length, counts)) + axis.halo  # type: ignore[arg-type]
     lengths = np.unique(quick[np.searchsorted(quick, needed)])
-    # The best lie between about twice the kernel and sixteen times.
-    distance = np.abs(np.log(lengths / (axis.halo * (4 if most < 20 else 8) + 16)))
+    # The best are a few times the kernel, and make a box that repays a call to Python.
+    usual = (
+        12 * axis.halo + 2000
+        if rank == 1
+        else 2 * axis.halo + machine.current.transform_cells.start ** (1 / rank)
+    )
+    distance = np.abs(np.log(lengths / usual))
     return lengths[np.argsort(distance)[:most]].tolist()
 
 
@@ -58,8 +63,8 @@ def _cuts(axes: Sequence[FilterAxis], dtype: DType) -> Iterator[_Cut]:
     batch = axes[: len(axes) - len(sliding)]
     scale = 1 if dtype == FLOAT32 else 2
     limit = max(m.transform_cells.stop // scale, math.prod(2 * a.halo + 2 for a in sliding))
-    most = max(round(_CANDIDATES ** (1 / len(sliding))), 2)
-    for lengths in itertools.product(*(_lengths(a, most) for a in sliding)):
+    most = max(int(_CANDIDATES ** (1 / len(sliding))), 1)
+    for lengths in itertools.product(*(_lengths(a, most, len(sliding)) for a in sliding)):
         cells = math.prod(lengths)
         windows = [ceil_div(n - a.halo, a.stride) for a, n in zip(sliding, lengths)]
         # Small blocks are taken many at a time: of a batch axis, or else along a signal.

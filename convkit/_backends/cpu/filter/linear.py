@@ -160,9 +160,9 @@ def _filter(
     if spec.dtype.kind == "c":
         return None if spec.norm else _by_parts(spec, x, weights, by_conv, out)
     method = _method(spec, x, weights[0], spec.fill, by_conv)
-    return method and _run(
-        method, x, empty(spec.shape, spec.dtype) if out is None else out, *weights
-    )
+    if method is None:
+        return None
+    return _run(method, x, empty(spec.shape, spec.dtype) if out is None else out, weights[0])
 
 
 def correlate(spec: FilterSpec, x: NDArray, w: NDArray, out: NDArray | None = None) -> NDArray:

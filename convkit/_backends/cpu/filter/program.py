@@ -12,7 +12,7 @@ from convkit._args.basic import Shape, round_up
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.filter.axes import FilterAxis
-from convkit._backends.cpu.finish import plan_finish
+from convkit._backends.cpu.finish import plan_finish, plan_saturation
 from convkit._backends.cpu.machine import CACHE_LINE
 from convkit._backends.cpu.numbers import Order, code_of
 from convkit._ext.conv.layout import kernel_widths
@@ -47,8 +47,8 @@ Join = enum.IntEnum("Join", "MAX MIN SUM MOMENTS", start=0)
 Gate = enum.IntEnum("Gate", "END JOIN LIFT SORT MERGE SELECT MIDDLE WEIGH", start=0)
 Action = enum.IntEnum(
     "Action",
-    "FLIP QUOTIENT FIND_LARGE FIND_NAN MULTIPLY DIVIDE TAG TAG_NAN NO_SQUARES POWER SQUARE ROOT BY_TAG "
-    "ONLY_NAN VARIANCE SPOIL",
+    "FLIP QUOTIENT FIND_LARGE FIND_NAN MULTIPLY DIVIDE TAG TAG_NAN NO_SQUARES POWER SQUARE ROOT "
+    "BY_TAG ONLY_NAN VARIANCE SPOIL",
     start=0,
 )
 SOURCE, TARGET, TEMPORARY, WEIGHTS = range(4)  # the bases of a gate's operands
@@ -170,13 +170,13 @@ class Writer:
         loops = _joined(zip(to.shape[:lead], to.steps, source.steps)) or [(1, 0, 0)]
         *outer, (rows, to_row, source_row) = loops
         for plane, (to_at, source_at) in itertools.product(range(planes), _offsets(outer)):
-            at = {"to": to.offset + to_at, "source": source.offset + source_at}
-            self.add(step._replace(rows=rows, to_row=to_row, source_row=source_row, **at), plane)
+            step = step._replace(to=to.offset + to_at, source=source.offset + source_at)
+            self.add(step._replace(rows=rows, to_row=to_row, source_row=source_row), plane)
 
     def cellwise(
         self, action: int, view: View, *constants: float, other: int | None = None
     ) -> None:
-        """An action that may touch the gaps between rows. Tags are in the next plane, or `other`."""
+        """An action that may touch the gaps between rows. Tags lie a plane on, or at `other`."""
         step = self._action(action, view.reach() // self.size + 1, constants)
         step = step._replace(to=view.offset, other=0 if other is None else other - view.offset)
         self.add(step, other_plane=other is None)
@@ -248,12 +248,14 @@ class Writer:
         steps[:, 1:3] += plane_bytes * plane[:, None]
         steps[:, Step._fields.index("other")] += plane_bytes * other_plane
         cells = math.prod(a.size for a in self.axes)
+        # Unsigned arithmetic is chosen only where the result holds every value.
+        finish = plan_saturation if saturate and self.dtype.kind != "u" else plan_finish
         carry, body = self.marks or (0, 0)
         options = {
             "type": cell_code(self.dtype),
             "x_code": code_of(x, self.dtype),
             "stream": self.stream,
-            "finish": plan_finish(self.dtype, y, saturate and self.dtype.kind != "u"),
+            "finish": finish(self.dtype, y),
             "planes": self.planes,
             "plane_bytes": plane_bytes,
             "carry": carry,

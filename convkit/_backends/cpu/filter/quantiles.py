@@ -222,7 +222,7 @@ class ByWalk(Quantile):
             offsets += [dropped[:edge] @ gaps, taken[:edge] @ gaps + pitch]
         nothing = np.array(np.nan if self.spec.dtype.kind == "f" else 0).astype(dtype)
         sign = self.order.flips << 8 * dtype.itemsize - 1
-        header = (len(self.axes), cell_code(dtype), self.spec.skip_nan, self.taps)
+        header: Shape = (len(self.axes), cell_code(dtype), self.spec.skip_nan, self.taps)
         header += (bits_of(self.spec.q), bits_of(nothing, dtype) - sign)
         table = w.numbers((*header, *np.concatenate([axes.ravel(), *offsets]).tolist()))
         spare = w.claim(math.prod(staged.shape) * _RANK_BYTES + _RANK_SPARE)

@@ -5,7 +5,7 @@ Every transform is scaled ("ortho"), since NumPy would run an unscaled one in fl
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -70,7 +70,7 @@ class Transform:
         spectrum *= self.spectrum(cells.dtype)
         for axis in range(-rank, -1):  # The rest of each axis has wrapped around, and is dropped.
             np.fft.ifft(spectrum, axis=axis, norm="ortho", out=spectrum)
-            kept = (..., slice(windows[axis]), *[slice(None)] * (-1 - axis))
+            kept: Any = (..., slice(windows[axis]), *[slice(None)] * (-1 - axis))
             spectrum, blocks = spectrum[kept], blocks[kept]
         if chain == 1:
             np.fft.irfft(spectrum, lengths[-1], norm="ortho", out=blocks)

@@ -98,7 +98,7 @@ def _weighted_pass(s: Stream, axes: Sequence[int], taps: NDArray, first_weight: 
         step = width = s.vector if axis is None else row_step(pitches[axis])
         if axis == lead and step == source.steps[lead]:  # The gaps between rows are left out.
             width = to.reach(lead + 1) + s.size
-        columns = collections.defaultdict(list)
+        columns: dict[int, list[list[int]]] = collections.defaultdict(list)
         for term, offset in sorted(enumerate(offsets), key=lambda pair: pair[1]):
             chains = columns[offset % step]
             if not chains or offsets[chains[-1][-1]] != offset - step:
@@ -176,7 +176,7 @@ class Direct(Method):
         s = self.stream(separable=False)
         sliding = [a for a, axis in enumerate(self.axes) if axis.halo]
         whole = _weighted_pass(s, sliding, np.argwhere(self._taps(weights)), 0)
-        return self.finished(s, s.apply(whole, *s.fill_rings([[]])))
+        return self.finished(s, s.apply(whole, s.fill_rings([[]])[0]))
 
 
 class Separable(Method):

@@ -110,7 +110,7 @@ def of_kernel(
     (kernel,) = kernels
     lines = outer_factors(kernel) if factor else None
     if kernel.dtype.kind != "c":
-        return [Weights(kernel, lines and [lines], sparse, integers)]
+        return [Weights(kernel, [lines] if lines else None, sparse, integers)]
     # The lines of a complex kernel are not whole when it is, and their parts hide its zeros.
     parts = _term_parts([lines]) if lines and not (sparse or is_whole(kernel)) else (None, None)
     return [Weights(*pair, sparse, False) for pair in zip((kernel.real, kernel.imag), parts)]
