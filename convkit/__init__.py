@@ -1,4 +1,4 @@
-"""Geometry, padding, im2col, convolution and pooling, in any number of dimensions."""
+"""Geometry, padding, im2col, convolution, filters and pooling, in any number of dimensions."""
 
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
