@@ -120,3 +120,11 @@ def test_equal_calls_with_specs_of_their_own_share_a_program(monkeypatch):
     first, second = (ck.ndimage.grey_dilation(x, structure=heights) for _ in range(2))
     np.testing.assert_array_equal(first, second)
     assert written == [1]
+
+
+@pytest.mark.parametrize("name", ["maximum", "mean", "variance", "median", "separable"])
+def test_a_window_far_longer_than_its_axis_stages_no_more_than_that(planned, name):
+    depth = 1 if name in ("variance", "median") else 3
+    x = unallocated((depth, 500, 500), "f4")
+    writer, _ = planned(FILTERS[name], x, (201, 5, 5))
+    assert math.prod(axis.taps for axis in writer.axes) <= 2 * depth * 25

@@ -114,3 +114,22 @@ def test_saturated_fractions_are_rounded_once(instruction_set, algorithm, seed):
     largest = np.abs(x[np.isfinite(x)].astype("f8")).max(initial=1)
     slack = TOLERANCE[4] * twin(np.full(shape, largest), absolute=True).max()
     np.testing.assert_allclose(got, np.nan_to_num(exact), rtol=0, atol=0.5 + slack)
+
+
+@pytest.mark.parametrize("shape", [(9, 20, 20, 20), (40, 64, 32), (5, 6, 7, 30, 9)])
+def test_a_dense_kernel_on_short_rows_of_large_slabs(shape):
+    rng = np.random.default_rng(0)
+    x, w = noise(rng, shape, "u2"), small_integers(rng, (3,) * len(shape), "i1")
+    options = {"padding": "same", "padding_mode": "reflect", "dtype": "i4", "saturate": True}
+    assert_same(ck.correlate(x, w, **options), reference.correlate(x, w, **options))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize("is_outer", [False, True])
+@pytest.mark.parametrize("algorithm", ["auto", "fft"])
+def test_a_narrow_kernel_costs_a_wide_result_no_digits(dtype, is_outer, algorithm):
+    rng = np.random.default_rng(0)
+    x, line = rng.random((300, 300)), (30 * rng.random(41)).astype(dtype)
+    w = np.outer(line, line) if is_outer else (1000 * rng.random((41, 41))).astype(dtype)
+    want = ck.correlate(x, w.astype("f8"), algorithm="direct")
+    np.testing.assert_allclose(ck.correlate(x, w, algorithm=algorithm), want, rtol=1e-13)

@@ -393,13 +393,14 @@ cdef class Program:
     def run(self, cnp.ndarray x, cnp.ndarray y, int threads, cnp.ndarray weights=None, call=None):
         """Returns False if a step's report stopped it.
 
-        At a CALL step, `call` gets the scratch, and the box's number of windows on each axis.
+        Weights are read from the table, if none are given. At a CALL step, `call` gets the
+        scratch, and the box's number of windows on each axis.
         """
         cdef const Filter* f = &self.filter
         cdef Team team = team_for(threads, f.options.cycles)
         cdef list callback = [call]
         cdef FilterJob job = FilterJob(
-            f, cnp.PyArray_BYTES(x), NULL, cnp.PyArray_BYTES(y), <void*>callback, 0, False
+            f, cnp.PyArray_BYTES(x), <char*>f.table, cnp.PyArray_BYTES(y), <void*>callback, 0, False
         )
         if weights is not None:
             job.weights = cnp.PyArray_BYTES(weights)

@@ -9,6 +9,7 @@ import numpy as np
 from convkit._args.basic import MAX_SIZE, Shape, ceil_div
 from convkit._args.dtypes import NDArray
 from convkit._args.padding import MODES
+from convkit._backends.cpu.filter.folding import Fold, find_fold
 from convkit._backends.specs import WindowSpec
 
 _MOST_AXES = 12  # as in _ext/core/staging.pxd
@@ -32,6 +33,7 @@ class FilterAxis(NamedTuple):
     high: int = 0
     mode: str | None = "constant"  # under None, padding is no cell
     spread: int = 1  # a box takes windows and positions so far apart
+    fold: Fold | None = None  # how the kernel's taps became `taps`
 
     @property
     def gap(self) -> int:
@@ -65,6 +67,17 @@ class FilterAxis(NamedTuple):
         first = max(ceil_div(self.cells.start - self.origin, self.stride), 0)
         room = self.cells.stop - self.origin - (self.taps - 1) * self.dilation
         return range(first, min(ceil_div(room, self.stride), self.windows))
+
+    def folded(self) -> "FilterAxis":
+        """With fewer taps, if the window is far longer than the axis."""
+        starts = range(self.origin, self.origin + self.dense(self.windows), self.stride)
+        overhangs = starts[-1] + self.taps > self.size + self.high
+        if self.dilation > 1 or min(self.low, self.high) < 0 or overhangs:
+            return self
+        fold = find_fold(self.size, self.taps, starts, self.mode)
+        if fold is None:
+            return self
+        return self._replace(taps=fold.kept, origin=self.origin + fold.first, fold=fold)
 
     def describe(self, box: int) -> dict[str, int]:
         """For `_ext/filter/program.pyx`."""
@@ -141,6 +154,9 @@ def is_sparse(axes: Sequence[FilterAxis], size: int, scratch: int) -> bool:
 
 def window_of(axes: Sequence[FilterAxis], taps: NDArray) -> NDArray:
     """An array with the kernel's shape, with an axis for each of `axes` instead."""
+    for a in axes:
+        if a.fold and a.place is not None:
+            taps = a.fold.applied(taps, a.place)
     places = [a.place for a in axes if a.place is not None]
     order = places + [place for place in range(taps.ndim) if place not in places]
     return taps.transpose(order).reshape([a.taps for a in axes])

@@ -11,7 +11,7 @@ import numpy as np
 from convkit._args.basic import Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu import machine
-from convkit._backends.cpu.filter.axes import FilterAxis, sliding_last, window_of
+from convkit._backends.cpu.filter.axes import FilterAxis, sliding_last
 from convkit._backends.cpu.filter.program import Kind, Step, View, Writer
 from convkit._backends.cpu.filter.transforms import Blocks, Transform
 from convkit._backends.cpu.filter.weighted import Linear, Method
@@ -110,14 +110,14 @@ class Fourier(Method):
 
     def _dilated(self, taps: NDArray) -> NDArray:
         sliding = self.axes[self.first :]
-        taps = window_of(self.axes, taps).reshape([a.taps for a in sliding])
+        taps = taps.reshape([a.taps for a in sliding])
         dilated = np.zeros([a.halo + 1 for a in sliding], taps.dtype)
         dilated[tuple(slice(None, None, a.gap) for a in sliding)] = taps
         return dilated
 
     def run(self, x: NDArray, y: NDArray, weights: Weights, threads: int) -> None:
         self._program = self._program or self.write(weights)
-        dtype, kernel = self.problem.arithmetic, weights.kernel
+        dtype, kernel = self.problem.arithmetic, weights.window(self.axes)
         support = self._dilated(kernel != 0 if weights.sparse else np.ones(kernel.shape, bool))
         transform = Transform(self.blocks, self._dilated(kernel))
         guarded = GuardedTransform(transform, support, dtype, weights.whole, self.guarded)

@@ -62,7 +62,7 @@ def _arithmetic(
     if not spec.saturate:
         direct = not weights.terms and (spec.algorithm == "direct" or not weights.finite)
         return operands.float_arithmetic(spec.fill.dtype, weights.kernel.size if direct else 1)
-    if spec.dtype.itemsize > 2 or x.itemsize > (4 if x.dtype.kind == "f" else 2):
+    if _is_wide(spec) or x.itemsize > (4 if x.dtype.kind == "f" else 2):
         return FLOAT64
     largest = max(
         abs(float(fill)), 1 << 8 * (spec.dtype if x.dtype.kind == "f" else x.dtype).itemsize
@@ -80,8 +80,9 @@ def _choose(spec: FilterSpec, problem: Linear, weights: Weights, by_conv: bool) 
     methods: list[Method] = [Separable(problem, weights)] if weights.terms and sliding else []
     if not methods or (named == "auto" and by_conv):
         direct = Direct(problem, weights)
-        # `conv` would run its vectors along a few interleaved channels.
-        if by_conv and (problem.axes[-1].taps > 1 or problem.axes[-1].size > 16):
+        # `conv` would run its vectors along a few interleaved channels, and folds no window.
+        suits = problem.axes[-1].taps > 1 or problem.axes[-1].size > 16
+        if by_conv and suits and not any(a.fold for a in problem.axes):
             direct.cycles, direct.by_conv = direct.window_cycles * result_count(problem.axes), True
         methods.append(direct)
     best = min(methods, key=lambda method: method.cycles)
@@ -93,6 +94,19 @@ def _choose(spec: FilterSpec, problem: Linear, weights: Weights, by_conv: bool) 
     return None if best.by_conv else best
 
 
+def _may_fold(spec: FilterSpec, x: NDArray, weights: Weights, fill: NDArray) -> bool:
+    """Weights may be added up before they meet their cell, unless that could lose a NaN: that of
+    an infinity under two signs, or of a cell whose weights cancel and so leave the window."""
+    if all(a.kernel < 2 * a.size for a in spec.geometry._axes) or weights.sparse:
+        return False
+    if weights.positive or not weights.finite:
+        return weights.finite
+    extremes = (
+        [end.reduce(x, axis=None) for end in (np.fmin, np.fmax)] if x.dtype.kind == "f" else []
+    )
+    return not np.isinf([fill, *extremes]).any()
+
+
 def _method(
     spec: FilterSpec, x: NDArray, weights: Weights, fill: NDArray, by_conv: bool
 ) -> Method | None:
@@ -100,16 +114,18 @@ def _method(
     dtype = _arithmetic(spec, x, weights, fill if "constant" in spec.modes else 0)
     if dtype is None:
         return None
+    folds = _may_fold(spec, x, weights, fill)
 
     def choose() -> Method | None:
         axes = lay_out(spec, spec.modes, x.strides, dense_steps(spec.shape, spec.dtype.itemsize))
+        axes = [axis.folded() for axis in axes] if folds else axes
         value = fill if "constant" in spec.modes else np.zeros_like(fill)
         y = real_dtype(spec.dtype)
         problem = Linear(axes, x.dtype, dtype, y, value, spec.saturate, spec.norm)
         return _choose(spec, problem, weights, by_conv)
 
     return shared_plan(
-        spec, (x.strides, x.dtype, dtype, fill.tobytes(), weights.structure, by_conv), choose
+        spec, (x.strides, x.dtype, dtype, fill.tobytes(), weights.structure, by_conv, folds), choose
     )
 
 
@@ -165,6 +181,11 @@ def _filter(
     return _run(method, x, empty(spec.shape, spec.dtype) if out is None else out, weights[0])
 
 
+def _is_wide(spec: FilterSpec) -> bool:
+    """Whether the result has more digits than float32."""
+    return spec.dtype.itemsize > 2 if spec.saturate else real_dtype(spec.dtype).itemsize == 8
+
+
 def correlate(spec: FilterSpec, x: NDArray, w: NDArray, out: NDArray | None = None) -> NDArray:
     layer, named = spec.as_conv(), spec.algorithm
     few = named == "direct" or w.size <= _FEW_TAPS or w.size * math.prod(spec.shape) < _FEW_PRODUCTS
@@ -174,6 +195,9 @@ def correlate(spec: FilterSpec, x: NDArray, w: NDArray, out: NDArray | None = No
     if not (layer and few) or interleaved:
         factor = named == "separable" or (named == "auto" and not few)
         kernel, integers = flipped(w, w.ndim) if spec.flip else w, spec.fill.dtype.kind in "iu"
+        if factor and named == "auto" and w.dtype.kind in "fc" and _is_wide(spec):
+            # The product must match to the result's rounding, and not just to the kernel's.
+            kernel = kernel.astype(np.result_type(w, FLOAT64), copy=False)
         weights = _remembered(forms.of_kernel, [kernel], integers, spec.sparse, factor)
         if (y := _filter(spec, x, weights, layer is not None, out)) is not None:
             return y

@@ -16,7 +16,7 @@ from convkit._args.dtypes import DType, NDArray, accumulator
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.filter import reductions
 from convkit._backends.cpu.filter.axes import FilterAxis, few_axes, is_sparse, lay_out
-from convkit._backends.cpu.filter.quantiles import plan_quantile
+from convkit._backends.cpu.filter.quantiles import plan_quantile, rank_of
 from convkit._backends.cpu.filter.sharing import shared_plan
 from convkit._backends.cpu.memory import dense_steps, empty
 from convkit._backends.cpu.numbers import Order, order_of
@@ -98,6 +98,24 @@ def _quantile(spec: PoolSpec, axes: list[FilterAxis], x: NDArray, order: Order) 
     return run
 
 
+def _folded(operation: Operation, spec: PoolSpec, axes: list[FilterAxis]) -> list[FilterAxis]:
+    """An extreme takes any fold, and a box's mean weighs the taps that are left. A variance or a
+    quantile can only drop an axis of one cell, which repeats all its cells alike."""
+    folded = [axis.folded() for axis in axes]
+    if operation in (MAX_POOL, MIN_POOL):
+        return folded if spec.heights is None else axes
+    if spec.footprint is not None or operation is LP_POOL or spec.divisor or spec.ddof:
+        return axes
+    if operation is AVG_POOL:
+        return folded
+    folded = [fold if fold.taps == 1 else axis for axis, fold in zip(axes, folded)]
+    if operation is VAR_POOL:
+        return folded
+    many, few = (reductions.cell_count(spec, each) for each in (axes, folded))
+    same = rank_of(spec.q, many) // (many // few) == rank_of(spec.q, few)
+    return folded if same and not (spec.skip_nan or reductions.has_gaps(axes)) else axes
+
+
 def _plan(operation: Operation, spec: PoolSpec, x: NDArray) -> _Runner | None:
     """None if no program serves the call."""
     if not x.size or 0 in spec.shape or not _suits_programs(operation, spec, x):
@@ -107,7 +125,8 @@ def _plan(operation: Operation, spec: PoolSpec, x: NDArray) -> _Runner | None:
         return None
     modes = ("constant",) * spec.geometry.ndim if spec.count_include_pad else spec.modes
     axes = lay_out(spec, modes, x.strides, dense_steps(spec.shape, spec.dtype.itemsize))
-    if is_sparse(axes, 8, machine.current.scratch) or not reductions.cell_count(spec):
+    axes = _folded(operation, spec, axes)
+    if is_sparse(axes, 8, machine.current.scratch) or not reductions.cell_count(spec, axes):
         return None
     fill = np.zeros((), accumulator(spec.dtype)) if spec.fill is None else spec.fill
     fill = fill if spec.modes and "constant" in spec.modes else np.zeros_like(fill)

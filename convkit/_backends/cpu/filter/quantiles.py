@@ -40,10 +40,15 @@ from convkit._ext.core.staging import cell_code
 from convkit._ext.filter.program import Program
 
 _LARGEST_NETWORK = 1024  # taps
-_GATE_CYCLES = 30e3  # to build a network, for each tap
+# The share of building a network that one call is charged, for each cycle that it takes to run.
+_BUILD_CYCLES = 4000
 # As in _ext/kernels/histogram.h and ranks.h.
 _COLUMN_BYTES, _MOST_IN_COLUMN, _MOST_IN_WINDOW = 17 * 16, 255, 32767
 _RANK_BYTES, _RANK_SPARE = 21, 28 << 10
+
+
+def rank_of(q: float, count: int) -> int:
+    return min(math.floor(q * count), count - 1)
 
 
 class Quantile:
@@ -58,7 +63,7 @@ class Quantile:
             axes, np.ones(spec.geometry.kernel_size, bool) if cells is None else cells
         )
         self.taps = int(self.footprint.sum())
-        self.rank = min(math.floor(spec.q * self.taps), self.taps - 1)
+        self.rank = rank_of(spec.q, self.taps)
 
     def finished(self, writer: Writer) -> Program:
         assert self.spec.fill is not None
@@ -79,8 +84,10 @@ class ByNetwork(Quantile):
         dtype = order.arithmetic
         vectors = dense_count(axes) * dtype.itemsize / vector_bytes() * (1 + (dtype == INT64))
         # No network is built that could not beat `limit`, or repay the building.
-        least = vectors * self.taps + _GATE_CYCLES * max(self.taps - 27, 0) / 8
-        if self.taps <= _LARGEST_NETWORK and least < limit:
+        # A box's columns are all alike, so it shares more merges than a footprint.
+        levels = math.log2(self.taps)
+        least = self.taps * (levels / 2 if spec.footprint is None else levels**2 / 5)
+        if self.taps <= _LARGEST_NETWORK and least * (vectors + _BUILD_CYCLES) < limit:
             self.network = networks.network_for(self.footprint, self.rank)
             self.cycles = vectors * (self.network.cycles + 6)
 
@@ -162,6 +169,15 @@ class ByWalk(Quantile):
     def __init__(self, spec: PoolSpec, axes: Sequence[FilterAxis], x: DType, order: Order) -> None:
         super().__init__(spec, sliding_last(axes), x, order)
         self.edges = [self._edge(a) for a in range(len(self.axes))]
+        # Most steps are along the last axis, so one whose steps change far fewer cells goes there.
+        sizes = [
+            len(edge[0]) if a.windows > 1 else self.taps for a, edge in zip(self.axes, self.edges)
+        ]
+        if 2 * min(sizes) < sizes[-1]:
+            axes = list(self.axes)
+            axes.append(axes.pop(sizes.index(min(sizes))))
+            super().__init__(spec, axes, x, order)
+            self.edges = [self._edge(a) for a in range(len(self.axes))]
         self.cycles, self.box = min((self._cycles(box), box) for box in self._boxes())
 
     def _edge(self, a: int) -> tuple[NDArray, NDArray]:

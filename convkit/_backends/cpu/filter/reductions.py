@@ -14,7 +14,8 @@ from convkit._args.dtypes import DType, NDArray, extreme_of_none
 from convkit._backends.cpu.filter import joins
 from convkit._backends.cpu.filter.axes import FilterAxis, dense_count, spread_out, window_of
 from convkit._backends.cpu.filter.program import Action, Join, View, vector_bytes
-from convkit._backends.cpu.filter.streams import Needs, Stream
+from convkit._backends.cpu.filter.streams import Needs, Pass, Stream
+from convkit._backends.cpu.filter.weighted import fixed_pass
 from convkit._backends.cpu.numbers import FLOAT32, FLOAT64, Order, summing_type
 from convkit._backends.specs import PoolSpec
 from convkit._ext.filter.program import Program
@@ -31,10 +32,18 @@ def has_gaps(axes: Sequence[FilterAxis]) -> bool:
     return any(len(a.whole_windows) < a.windows for a in axes)
 
 
-def cell_count(spec: PoolSpec) -> int:
-    """The taps of a window."""
-    full = math.prod(spec.geometry.kernel_size)
-    return full if spec.footprint is None else int(spec.footprint.sum())
+def cell_count(spec: PoolSpec, axes: Sequence[FilterAxis]) -> int:
+    """The cells of a window, less any axis that was folded into a single tap."""
+    if spec.footprint is not None:
+        return int(spec.footprint.sum())
+    return math.prod(a.fold.taps if a.fold and a.taps > 1 else a.taps for a in axes)
+
+
+def _line_pass(s: Stream, join: int, axis: int) -> Pass:
+    fold = s.axes[axis].fold
+    if fold and join == Join.SUM:
+        return fixed_pass(s, axis, fold.repeats())
+    return joins.line_pass(s, join, axis)
 
 
 def _program(
@@ -60,8 +69,8 @@ def _program(
         s = Stream(
             axes, dtype, Needs(planes * dtype.itemsize, cycles, unit=unit, halo_cost=halo_cost)
         )
-        inner = [joins.line_pass(s, join, a) for a in s.inner_axes()]
-        last = joins.line_pass(s, join, s.stream) if axes[s.stream].halo else None
+        inner = [_line_pass(s, join, a) for a in s.inner_axes()]
+        last = _line_pass(s, join, s.stream) if axes[s.stream].halo else None
     else:
         cells = (
             np.ones(spec.geometry.kernel_size, bool) if spec.footprint is None else spec.footprint
@@ -108,12 +117,14 @@ def _plan_whole_mean(
     spec: PoolSpec, axes: Sequence[FilterAxis], x: DType, fill: NDArray
 ) -> Program | None:
     """A mean from and to integers of 8 or 16 bits, in unsigned ones. None if they cannot serve."""
-    cells, count = spec.dtype, cell_count(spec)
+    cells, count = spec.dtype, cell_count(spec, axes)
     if not spec.saturate or x.newbyteorder("=") != cells or x.itemsize > 2 or count < 2:
         return None
     limits, bound = np.iinfo(cells), count << 8 * x.itemsize
     held = limits.min <= fill <= limits.max and float(fill).is_integer()
     if not held or spec.divisor or has_gaps(axes) or bound > 1 << 31:
+        return None
+    if any(a.fold and a.taps > 1 for a in axes):  # Only floats are weighed.
         return None
     # Signed cells are raised by half their range, which is even, and so moves no tie.
     order = Order(cells, np.dtype(np.uint16 if bound <= 1 << 15 else np.uint32), cells.kind == "i")
@@ -131,13 +142,13 @@ def _plan_whole_mean(
 def _mean_type(spec: PoolSpec, axes: Sequence[FilterAxis], x: DType, fill: NDArray) -> DType:
     if spec.saturate:
         whole = x.kind != "f" and float(fill).is_integer() and spec.divisor is None
-        bound = max(1 << 8 * x.itemsize, abs(float(fill))) * cell_count(spec)
+        bound = max(1 << 8 * x.itemsize, abs(float(fill))) * cell_count(spec, axes)
         return FLOAT32 if whole and bound <= _EXACT_QUOTIENT else FLOAT64
     if spec.footprint is not None:
         terms = joins.footprint_loads(spec.footprint, Join.SUM)
     else:  # The innermost axis is added up in groups.
         terms = max(a.taps // (4 if a is axes[-1] and a.dilation == 1 else 1) for a in axes)
-    long = terms > _LONGEST_FLOAT32_SUM or cell_count(spec) > 1 << 24
+    long = terms > _LONGEST_FLOAT32_SUM or cell_count(spec, axes) > 1 << 24
     return FLOAT64 if long else summing_type(fill.dtype, spec.divisor)
 
 
@@ -147,7 +158,7 @@ def plan_mean(
     """Unless it is `wide`, the program stops at a cell so large that a sum could overflow."""
     if whole := _plan_whole_mean(spec, axes, x, fill):
         return whole
-    count, gaps = cell_count(spec), has_gaps(axes)
+    count, gaps = cell_count(spec, axes), has_gaps(axes)
     dtype = FLOAT64 if wide else _mean_type(spec, axes, x, fill)
     tagged = spec.skip_nan or (gaps and spec.divisor is None)
     room = 2.0 ** -(count.bit_length() + 1)

@@ -36,7 +36,7 @@ class Blocks(NamedTuple):
 
 
 class Transform:
-    """A real kernel, and its spectrum in each precision that has been needed."""
+    """A kernel of float64 or int64, and its spectrum in each precision that has been needed."""
 
     def __init__(self, blocks: Blocks, kernel: NDArray) -> None:
         self.blocks, self.kernel = blocks, kernel

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convkit._args.basic import ceil_div
+from convkit._args.basic import ceil_div, round_up
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu.conv.strips import BAND, list_strips
 from convkit._backends.cpu.filter.axes import (
@@ -63,7 +63,7 @@ class Linear(NamedTuple):
         )
 
 
-def _weighted_pass(s: Stream, axes: Sequence[int], taps: NDArray, first_weight: int) -> Pass:
+def weighted_pass(s: Stream, axes: Sequence[int], taps: NDArray, first_weight: int) -> Pass:
     """`taps` lists the index on every axis of each term, whose weights are adjacent."""
 
     def row_step(pitch: int) -> int:
@@ -79,7 +79,6 @@ def _weighted_pass(s: Stream, axes: Sequence[int], taps: NDArray, first_weight: 
 
     def write(to: View, source: View, lead: int) -> None:
         pitches, run = tap_steps(s, source).tolist(), to.reach(lead) + s.size
-
         offsets = (taps @ pitches).tolist()
         if len(taps) <= _FEW_TERMS and s.dtype != INT64:
             cells = [operand(SOURCE, offset) for offset in offsets]
@@ -94,7 +93,7 @@ def _weighted_pass(s: Stream, axes: Sequence[int], taps: NDArray, first_weight: 
             step = row_step(pitches[a])
             return min(s.axes[a].taps * pitches[a] / step, ceil_div(run, step), BAND // 2)
 
-        axis = max(axes, key=sharing, default=None)
+        axis = max((a for a in axes if a >= lead), key=sharing, default=None)
         step = width = s.vector if axis is None else row_step(pitches[axis])
         if axis == lead and step == source.steps[lead]:  # The gaps between rows are left out.
             width = to.reach(lead + 1) + s.size
@@ -108,10 +107,22 @@ def _weighted_pass(s: Stream, axes: Sequence[int], taps: NDArray, first_weight: 
         strips = list_strips(
             (c for chains in columns.values() for c in chains), offsets, s.size, most
         )
-        table = s.numbers((ceil_div(run, step), width // s.size, step, *strips))
-        s.for_rows(Step(Kind.STRIPS, table=table, other=first_weight * s.size), to, source, lead)
+        rows = ceil_div(run, step)
+        assert (rows - 1) * step + width - run <= s.slack
+        table = s.numbers((rows, width // s.size, step, *strips))
+        written = Step(Kind.STRIPS, table=table, other=first_weight * s.size)
+        s.for_rows(written, to, source, lead, s.planes)
 
     return Pass(axes, write, across_rows=True)
+
+
+def fixed_pass(s: Stream, axis: int, line: NDArray) -> Pass:
+    """Along one axis, in a program that is run without weights and so takes them from its table."""
+    cells = np.resize(line, round_up(len(line), 2)).astype(s.dtype)
+    first = s.numbers(cells.view(np.intp).tolist()) * 8 // s.size
+    return weighted_pass(
+        s, [axis], np.outer(range(len(line)), np.arange(len(s.axes)) == axis), first
+    )
 
 
 class Method:
@@ -164,18 +175,17 @@ class Direct(Method):
         self.cycles = self.window_cycles * dense_count(self.axes)
 
     def _taps(self, weights: Weights) -> NDArray:
-        kernel = window_of(self.axes, weights.kernel)
-        return kernel != 0 if weights.sparse else np.ones(kernel.shape, bool)
+        if weights.sparse:
+            return window_of(self.axes, weights.kernel != 0)
+        return np.ones([a.taps for a in self.axes], bool)
 
     def pack(self, weights: Weights) -> NDArray:
-        return window_of(self.axes, weights.kernel)[self._taps(weights)].astype(
-            self.problem.arithmetic
-        )
+        return weights.window(self.axes)[self._taps(weights)].astype(self.problem.arithmetic)
 
     def write(self, weights: Weights) -> Program:
         s = self.stream(separable=False)
         sliding = [a for a, axis in enumerate(self.axes) if axis.halo]
-        whole = _weighted_pass(s, sliding, np.argwhere(self._taps(weights)), 0)
+        whole = weighted_pass(s, sliding, np.argwhere(self._taps(weights)), 0)
         return self.finished(s, s.apply(whole, s.fill_rings([[]])[0]))
 
 
@@ -191,10 +201,7 @@ class Separable(Method):
         )
 
     def pack(self, weights: Weights) -> NDArray:
-        lines = weights.lines(
-            [self.axes[a].place or 0 for a in self.sliding], self.problem.arithmetic
-        )
-        return lines[self._kept(weights)]
+        return weights.lines(self.axes, self.problem.arithmetic)[self._kept(weights)]
 
     def _kept(self, weights: Weights) -> NDArray:
         """Which of the lines' taps are in the window."""
@@ -212,7 +219,7 @@ class Separable(Method):
         for a in self.sliding * count:
             own = np.flatnonzero(kept[start : start + self.axes[a].taps])
             taps = np.outer(own, np.arange(len(self.axes)) == a)
-            passes.append(_weighted_pass(s, [a], taps, int(kept[:start].sum())))
+            passes.append(weighted_pass(s, [a], taps, int(kept[:start].sum())))
             start += self.axes[a].taps
         terms = [
             passes[i : i + len(self.sliding)] for i in range(0, len(passes), len(self.sliding))

@@ -9,6 +9,7 @@ import numpy as np
 
 from convkit._args.dtypes import DType, NDArray
 from convkit._args.factors import is_whole, outer_factors
+from convkit._backends.cpu.filter.axes import FilterAxis, window_of
 
 # Outer products, to be added. Each has a line for every spatial axis.
 Terms: TypeAlias = Sequence[Sequence[NDArray]]
@@ -26,6 +27,7 @@ class Weights:
         self._kernel, self.terms, self.integers = kernel, terms, integers
         parts = [kernel] if terms is None else [line for term in terms for line in term]
         self.finite = all(np.isfinite(part).all() for part in parts if part is not None)
+        self.positive = all((part > 0).all() for part in parts if part is not None)
         self.sparse = sparse and not self.kernel.all()
         if terms is None:
             self.total = _total(self.kernel)
@@ -49,12 +51,21 @@ class Weights:
     def whole(self) -> bool:
         return is_whole(self.kernel)
 
-    def lines(self, places: Sequence[int], dtype: DType) -> NDArray:
-        """Each term's lines for the spatial axes `places`, end to end. The first takes over the
-        single taps of the other axes."""
+    def window(self, axes: Sequence[FilterAxis]) -> NDArray:
+        """The kernel on a filter's `axes`, widened."""
+        return window_of(axes, *_widened([self.kernel], self.integers))
+
+    def lines(self, axes: Sequence[FilterAxis], dtype: DType) -> NDArray:
+        """Each term's lines for the axes that have several taps, end to end. The first takes over
+        the single taps of the others."""
         assert self.terms is not None
+        places = [a.place for a in axes if a.place is not None and a.halo]
+        folds = {a.place: a.fold for a in axes if a.fold}
         joined = []
         for term in (_widened(term, self.integers) for term in self.terms):
+            term = [
+                folds[i].applied(line, 0) if i in folds else line for i, line in enumerate(term)
+            ]
             rest = [line for place, line in enumerate(term) if place not in places]
             first, *others = (term[place] for place in places)
             first = functools.reduce(np.multiply, rest, first)

@@ -80,7 +80,7 @@ class GuardedTransform:
 
     @functools.cached_property
     def _counters(self) -> tuple[Transform, ...]:
-        kernels = self.support, np.sign(self.transform.kernel.astype(FLOAT64))
+        kernels = self.support.astype(FLOAT64), np.sign(self.transform.kernel.astype(FLOAT64))
         return tuple(Transform(self.transform.blocks, kernel) for kernel in kernels)
 
     def overwrite(self, cells: NDArray, windows: Shape, spare: memoryview) -> None:
