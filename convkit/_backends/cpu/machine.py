@@ -63,7 +63,7 @@ class Machine:
     long_row: int = 1024  # cells that make the cost of starting a row negligible
 
     # Filters.
-    spill: float = 0.08  # of their time, for each doubling of scratch past half the second cache
+    spill: float = 0.14  # of their time, for each doubling of scratch past its share of a cache
     band_bytes: int = _L1 // 2  # staged at a time, so that the next pass finds them in the cache
     longest_box_cycles: float = 3e8  # so that Ctrl-C is seen in time
     transform_cells: range = range(1 << 17, 900_000)  # of a box of FFT blocks, if the window allows

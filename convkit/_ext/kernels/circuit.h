@@ -29,7 +29,8 @@ enum {
 enum { CK_MOST_SORTED = 9, CK_MOST_MERGED = 12, CK_MOST_WEIGHED = 9 };
 
 /* Row r of `to` joins rows r to r + taps - 1 of `from`, at a cost that does not follow `taps`.
- * Rows are `step` apart on both sides, and at least a vector wide. Only they are written. */
+ * Rows are `step` apart on both sides, and at least a vector wide. Only they are written.
+ * `to` may be `from` itself, if the width is whole vectors. */
 typedef struct {
     ck_int rows, taps, step, width;
 } ck_scan;

@@ -85,6 +85,9 @@ def _cuts(axes: Sequence[FilterAxis], dtype: DType) -> Iterator[_Cut]:
         work = rows * cells * each * scale + 2 * _PLAN_CYCLES * sum(lengths) + _BOX_CYCLES
         # The kernel's transform runs on one thread, and a last box may too.
         cycles = ((boxes + 0.5) * work + cells * each * scale) * max(cells / limit, 1) ** 8
+        cycles *= 1 + m.spill / 3 * max(
+            math.log2(rows * cells * scale / m.transform_cells.start), 0
+        )
         yield _Cut(cycles, box, Blocks(lengths, chain, windows[0] * sliding[0].stride))
 
 

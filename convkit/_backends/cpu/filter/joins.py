@@ -52,11 +52,22 @@ def _scan(s: Stream, join: int, to: View, source: View, lead: int, scan: Sequenc
     s.for_rows(step, to, source, lead, _planes(s, join))
 
 
+def _scans_rows(s: Stream, axis: int, view: View) -> bool:
+    return s.axes[axis].taps > FEW_TAPS and s.axes[axis].gap * view.steps[axis] >= 4 * s.vector
+
+
+def works_in_place(s: Stream, ring: View) -> bool:
+    """Whether a `line_pass` along the stream may overwrite the slabs that no later box needs."""
+    whole_vectors = ring.steps[s.stream] % s.vector == 0 and s.axes[s.stream].gap == 1
+    return whole_vectors and _scans_rows(s, s.stream, ring)
+
+
 def _line(s: Stream, join: int, axis: int, to: View, source: View, lead: int) -> None:
     taps, gap = s.axes[axis].taps, s.axes[axis].gap
     pitch, run = gap * source.steps[axis], to.reach(lead) + s.size
-    if taps > FEW_TAPS and pitch >= s.vector * 4:
-        width = pitch if gap > 1 or lead < axis else max(to.reach(axis + 1) + s.size, s.vector)
+    if _scans_rows(s, axis, source):
+        width = pitch if gap > 1 or lead < axis else round_up(to.reach(axis + 1) + s.size, s.vector)
+        width = min(width, pitch)
         _scan(s, join, to, source, lead, (ceil_div(run, pitch), taps, pitch, width))
         return
 
@@ -101,7 +112,7 @@ def _line(s: Stream, join: int, axis: int, to: View, source: View, lead: int) ->
 def line_pass(s: Stream, join: int, axis: int) -> Pass:
     """Joins the taps of one axis, at a cost that does not follow their number."""
     long = s.axes[axis].taps > FEW_TAPS and join in (Join.SUM, Join.MOMENTS)
-    return Pass([axis], lambda *views: _line(s, join, axis, *views), by_rows=long)
+    return Pass([axis], lambda *views: _line(s, join, axis, *views), by_rows=long, scans=True)
 
 
 def tap_steps(s: Stream, view: View) -> NDArray:

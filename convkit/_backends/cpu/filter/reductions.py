@@ -84,7 +84,9 @@ def _program(
         )
         inner, last = [], joins.footprint_pass(s, join, footprint, heights)
     (view,) = s.fill_rings([inner], lambda view, first: prepare(s, view, first))
-    view = s.apply(last, view) if last else view
+    if last:
+        in_place = last.scans and joins.works_in_place(s, view)
+        view = s.apply(last, view, view.offset if in_place else None)
     s.finish_dense(view, lambda part: settle(s, part))
     return s.program(x, y, fill, cycles * dense_count(axes), spec.saturate)
 

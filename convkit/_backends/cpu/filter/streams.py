@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from convkit._args.basic import Shape, ceil_div
+from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv.layout import even_block
 from convkit._backends.cpu.filter.axes import FilterAxis, result_count
@@ -71,6 +71,13 @@ def _waste(inner: Sequence[FilterAxis], tile: Sequence[int], cell_bytes: int) ->
     return (1 + halos) / 2 + (LONG_ROW / row if inner else 0)
 
 
+def _heights(along: FilterAxis, band: int, unit: int) -> list[int]:
+    """Numbers of windows for a box: a band or a few halos, in whole units or nearly equal."""
+    slabs = {round_up(max(band, n * along.halo), unit) for n in (0, 1, 2, 4, 8)}
+    wanted = [ceil_div(count, along.stride) for count in slabs]
+    return sorted({even_block(along.length, n, step) for n in wanted for step in (unit, 1)})
+
+
 def choose_boxes(axes: Sequence[FilterAxis], needs: Needs) -> Boxes:
     """The cut with the least waste that suits the caches. It never depends on the threads."""
     m = machine.current
@@ -93,21 +100,17 @@ def choose_boxes(axes: Sequence[FilterAxis], needs: Needs) -> Boxes:
         waste = _waste(inner, tile, needs.cell_bytes)
         if best and waste >= best[0]:
             break
-        least = needs.unit * ceil_div(band, needs.unit)
-        heights = {
-            least,
-            *(needs.unit * ceil_div(n * along.halo, needs.unit) for n in (1, 2, 4, 8)),
-        }
-        for height in sorted(h for h in heights if h >= least):
-            windows = even_block(along.length, ceil_div(height, along.stride), needs.unit)
-            if needs.unit > along.halo > 0:  # A scan's last block may be short.
-                windows = min(windows, even_block(along.length, windows + needs.unit // 2))
+        for windows in _heights(along, band, needs.unit):
             height = along.dense(windows)
-            scratch = (needs.rings * (height + along.halo) + height * (1 if inner else 4)) * kept
+            results = 4 if not inner else needs.unit <= along.halo  # A scan works in place.
+            scratch = (needs.rings * (height + along.halo) + results * height) * kept
             scratch += 3 * min(band, height + along.halo) * staged
             boxes = columns * ceil_div(along.length, windows)
             cost = waste + needs.halo_cost * along.halo / height
-            cost *= 1 + spill * max(math.log2(2 * scratch / m.l2), 0)
+            cost += (round_up(height, needs.unit) / height - 1) / 6
+            cost *= round_up(along.length, windows) / along.length  # The last box is made whole.
+            past = (math.log2(2 * scratch / m.l2), math.log2(4 * scratch / m.l3))
+            cost *= 1 + spill * max(past[0], 0) + m.spill * max(past[1], 0)
             cost *= 1 + (0.5 / boxes if cycles > 2 * m.thread_cycles else 0)
             cost *= max(scratch / limit, 1) ** 8 * max(cycles / boxes / m.longest_box_cycles, 1)
             if best is None or cost < best[0]:
@@ -125,6 +128,7 @@ class Pass(NamedTuple):
     write: Callable[[View, View, int], None]
     by_rows: bool = False  # its results depend on where a run starts
     across_rows: bool = False  # it gains from runs that span its last two axes
+    scans: bool = False  # it is a `line_pass`
 
 
 class Stream(Writer):
