@@ -117,7 +117,7 @@ INLINE void order_gate(const ck_int *operands, const int n, char *const *bases, 
         to[i] = OPERAND(operands[i]), from[i] = OPERAND(operands[n + i]);
     for (ck_int at = 0; at < length; at += V) {
         vec wires[CK_MOST_MERGED];
-        FETCH(at);
+        if (!merges) FETCH(at);
         UNROLL for (int i = 0; i < n; i++) wires[i] = load(from[i] + at);
         if (merges) merge_wires(wires, (n + 1) / 2, n / 2);
         else sort_wires(wires, n);
@@ -194,7 +194,7 @@ static void run(const ck_int *gate, char *const given[4], ck_int bytes, int join
         ck_ahead *const next = ahead + (ahead->at >= ahead->end);
         ck_int at = 0;
         bases[4] = next->at < next->end ? (char *)next->at : bases[0];
-        if (next->at < next->end) next->at += length;
+        if (next->at < next->end && *gate != CK_GATE_MERGE) next->at += length;
 #define ORDER_CASE(count, merges) \
     case count: order_gate(operands, count, bases, length, merges); break;
         switch (*gate) {

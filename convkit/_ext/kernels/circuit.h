@@ -36,8 +36,8 @@ typedef struct {
 } ck_scan;
 
 typedef struct {
-    /* Each gate fetches a vector of `ahead` for each that it makes, from the first of the two that
-     * has any left. */
+    /* Each gate but a merge fetches a vector of `ahead` for each that it makes, from the first of
+     * the two that has any left. */
     void (*run)(const ck_int *gates, char *const bases[4], ck_int length, int join, ck_int plane,
                 ck_ahead ahead[2]);
     void (*scan)(char *to, const char *from, const ck_scan *, int join, ck_int plane);

@@ -62,7 +62,10 @@ def _cuts(axes: Sequence[FilterAxis], dtype: DType) -> Iterator[_Cut]:
     sliding = [a for a in axes if a.taps > 1]
     batch = axes[: len(axes) - len(sliding)]
     scale = 1 if dtype == FLOAT32 else 2
-    limit = max(m.transform_cells.stop // scale, math.prod(2 * a.halo + 2 for a in sliding))
+    # Past a few times the kernel a larger block gains little, and scratch would follow the array.
+    useful = math.prod(5 * a.halo for a in sliding) * (_ROWS if len(sliding) == 1 else 1)
+    limit = min(max(useful, 3 * m.transform_cells.start // scale), m.transform_cells.stop // scale)
+    limit = max(limit, math.prod(2 * a.halo + 2 for a in sliding))
     most = max(int(_CANDIDATES ** (1 / len(sliding))), 1)
     for lengths in itertools.product(*(_lengths(a, most, len(sliding)) for a in sliding)):
         cells = math.prod(lengths)
@@ -85,9 +88,6 @@ def _cuts(axes: Sequence[FilterAxis], dtype: DType) -> Iterator[_Cut]:
         work = rows * cells * each * scale + 2 * _PLAN_CYCLES * sum(lengths) + _BOX_CYCLES
         # The kernel's transform runs on one thread, and a last box may too.
         cycles = ((boxes + 0.5) * work + cells * each * scale) * max(cells / limit, 1) ** 8
-        cycles *= 1 + m.spill / 3 * max(
-            math.log2(rows * cells * scale / m.transform_cells.start), 0
-        )
         yield _Cut(cycles, box, Blocks(lengths, chain, windows[0] * sliding[0].stride))
 
 
