@@ -125,3 +125,12 @@ def test_a_median_crosses_wide_gaps_between_ranks(size, dtype):
     for index in np.random.default_rng(0).integers(got.shape, size=(60, len(size))):
         cells = np.sort(windows[tuple(index)], axis=None)
         assert got[tuple(index)] == cells[cells.size // 2]
+
+
+@pytest.mark.parametrize("source", ["bool", "u2", "i2", "u8", "i8", "f4"])
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u4", "i8", "u8"])
+def test_a_saturated_extreme_of_no_cells_is_the_limit_of_its_type(source, dtype):
+    options = {"stride": 1, "padding": 2, "dtype": dtype, "saturate": True}
+    x, limits = np.ones(3, source), np.iinfo(dtype)
+    assert ck.min_pool(x, 2, **options).tolist() == [limits.max, 1, 1, 1, 1, limits.max]
+    assert ck.max_pool(x, 2, **options).tolist() == [limits.min, 1, 1, 1, 1, limits.min]

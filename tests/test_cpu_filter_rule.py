@@ -25,6 +25,7 @@ def transforms(monkeypatch):
         self.cycles = 1
 
     monkeypatch.setattr(fourier.Fourier, "__init__", cheap)
+    monkeypatch.setattr(fourier.Linear, "cycles", lambda *_: 1000)  # whatever the vectors' width
     monkeypatch.setattr(fourier.Fourier, "run", lambda *given: calls.append(run(*given)))
     with planning(transform_cells=range(1 << 12, 1 << 15)):
         yield calls

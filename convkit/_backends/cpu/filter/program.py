@@ -115,6 +115,8 @@ class Writer:
         self._known: dict[Shape, int] = {}
         self._claimed = {0: CACHE_LINE}  # the driver's own
         self._top = CACHE_LINE
+        # Scratch holds unsigned numbers only where the result holds every one of them.
+        self._unsigned = dtype.kind == "u"
 
     def claim(self, size: int) -> int:
         """The lowest free place for `size` bytes, and for what kernels overrun."""
@@ -183,6 +185,7 @@ class Writer:
 
     def flip(self, view: View, order: Order) -> None:
         if order.flips:
+            self._unsigned = True
             self.cellwise(Action.FLIP, view, 2 ** (8 * order.cells.itemsize - 1))
 
     def examine(self, action: int, view: View, *constants: float) -> None:
@@ -248,8 +251,7 @@ class Writer:
         steps[:, 1:3] += plane_bytes * plane[:, None]
         steps[:, Step._fields.index("other")] += plane_bytes * other_plane
         cells = math.prod(a.size for a in self.axes)
-        # Unsigned arithmetic is chosen only where the result holds every value.
-        finish = plan_saturation if saturate and self.dtype.kind != "u" else plan_finish
+        finish = plan_saturation if saturate and not self._unsigned else plan_finish
         carry, body = self.marks or (0, 0)
         options = {
             "type": cell_code(self.dtype),
