@@ -9,10 +9,11 @@ import numpy as np
 from convkit._args.basic import MAX_SIZE, Shape, ceil_div
 from convkit._args.dtypes import NDArray
 from convkit._args.padding import MODES
+from convkit._backends.cpu import machine
+from convkit._backends.cpu.conv.problem import MOST_AXES
 from convkit._backends.cpu.filter.folding import Fold, find_fold
 from convkit._backends.specs import WindowSpec
 
-_MOST_AXES = 12  # as in _ext/core/staging.pxd
 # A dilation on the innermost axis is left in the box, if its halo has at most so many cells.
 _SHORT_HALO = 2048
 
@@ -88,7 +89,7 @@ class FilterAxis(NamedTuple):
 
 def few_axes(x: NDArray) -> NDArray:
     """The array, or a copy whose batch axes join into one, if it has too many."""
-    return np.ascontiguousarray(x) if x.ndim > _MOST_AXES else x
+    return np.ascontiguousarray(x) if x.ndim > MOST_AXES else x
 
 
 def lay_out(
@@ -138,16 +139,16 @@ def sliding_last(axes: Sequence[FilterAxis]) -> list[FilterAxis]:
     return sorted(spread_out(axes, everywhere=True), key=lambda axis: axis.taps > 1)
 
 
-def is_sparse(axes: Sequence[FilterAxis], size: int, scratch: int) -> bool:
+def is_sparse(axes: Sequence[FilterAxis]) -> bool:
     """Whether boxes would mostly hold positions that no window reads, or one would not fit."""
-    axes = spread_out(axes)
+    axes, scratch = spread_out(axes), machine.current.scratch
     taps = math.prod(a.taps for a in axes)
     staged = math.prod((a.dense(a.length) + a.halo) * a.spread for a in axes)
     needed = math.prod(a.size for a in axes) + taps * math.prod(a.windows for a in axes)
     window = math.prod(a.halo + 1 for a in axes)
     return (
         staged > 4 * needed + scratch // 256
-        or window > 4 * taps + scratch // (8 * size)
+        or window > 4 * taps + scratch // 64  # eight copies, of eight bytes a cell
         or any(abs(a.low) + abs(a.high) + a.size > MAX_SIZE // 4 for a in axes)
     )
 

@@ -12,12 +12,11 @@ from convkit._args.basic import Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.filter.axes import FilterAxis, sliding_last
-from convkit._backends.cpu.filter.program import Kind, Step, View, Writer
+from convkit._backends.cpu.filter.program import Kind, Step, Writer
 from convkit._backends.cpu.filter.transforms import Blocks, Transform
 from convkit._backends.cpu.filter.weighted import Linear, Method
 from convkit._backends.cpu.filter.weights import Weights
 from convkit._backends.cpu.filter.window_rule import GuardedTransform
-from convkit._backends.cpu.memory import dense_steps
 from convkit._backends.cpu.numbers import FLOAT32
 from convkit._ext.filter.program import Program
 
@@ -103,12 +102,11 @@ class Fourier(Method):
         p, blocks = self.problem, self.blocks
         w = Writer(self.axes, self.box, len(self.axes) - 1, p.arithmetic)
         shape = (*self.box[: self.first], *blocks.staged)
-        self.cells = w.placed(View(0, shape, dense_steps(shape, w.size)))
+        self.cells = w.dense(shape)
         self.spectrum = w.claim(2 * w.size * math.prod(blocks.spectrum(shape)))
         w.stage(self.cells)
         w.add(Step(Kind.CALL))
-        steps = tuple(step * a.stride for step, a in zip(self.cells.steps, self.axes))
-        w.finish(View(self.cells.offset, self.box, steps))
+        w.finish(w.windows_in(self.cells))
         return w.program(p.x, p.y, p.fill, self.cycles, p.saturate)
 
     def _dilated(self, taps: NDArray) -> NDArray:

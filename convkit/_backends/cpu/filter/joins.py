@@ -71,21 +71,18 @@ def _line(s: Stream, join: int, axis: int, to: View, source: View, lead: int) ->
         _scan(s, join, to, source, lead, (ceil_div(run, pitch), taps, pitch, width))
         return
 
-    # Each level holds the joins of `span` taps. It lies as the source does, so that one gate can
-    # read all of them.
-    def level() -> View:
-        return s.placed(source)
-
     def shortened(view: View, span: int) -> View:
         return view.part(axis, 0, source.shape[axis] - (span - 1) * gap)
 
     def at(view: View, tap: int) -> int:
         return operand(SOURCE, view.offset - source.offset + tap * pitch)
 
+    # Each level holds the joins of `span` taps. It lies as the source does, so that one gate can
+    # read all of them.
     levels = {1: source}
     span = 1
     while taps > FEW_TAPS * span:
-        last, made = levels[span], level()
+        last, made = levels[span], s.placed(source)
         if span * pitch >= s.vector and taps >= _FEW_GROUPS * span:
             groups, step = taps // span, span * pitch
             rows = ceil_div(run + (taps - groups * span) * pitch, step)
@@ -125,9 +122,8 @@ def last_sliding(window: NDArray) -> int:
     return max((a for a, n in enumerate(window.shape) if n > 1), default=window.ndim - 1)
 
 
-def _runs(footprint: NDArray) -> tuple[NDArray, NDArray]:
-    """The first tap of each run along the last sliding axis, and the runs' lengths."""
-    axis = last_sliding(footprint)
+def runs(footprint: NDArray, axis: int) -> tuple[NDArray, NDArray]:
+    """The first tap of each run along `axis`, and the runs' lengths. No later axis has two taps."""
     edges = np.diff(footprint.astype(np.int8), axis=axis, prepend=0, append=0)
     starts, stops = np.argwhere(edges > 0), np.argwhere(edges < 0)
     return starts, (stops - starts)[:, axis]
@@ -135,8 +131,8 @@ def _runs(footprint: NDArray) -> tuple[NDArray, NDArray]:
 
 def _pieces(footprint: NDArray, join: int) -> list[NDArray]:
     """For b = 0, 1, ...: the first taps of the pieces of 2**b taps that make up the runs."""
-    starts, lengths = _runs(footprint)
-    onward = np.eye(footprint.ndim, dtype=int)[last_sliding(footprint)]
+    axis = last_sliding(footprint)
+    (starts, lengths), onward = runs(footprint, axis), np.eye(footprint.ndim, dtype=int)[axis]
     levels = []
     for bit in range(int(lengths.max()).bit_length()):
         if join in (Join.MAX, Join.MIN):  # Two that overlap cover any run.

@@ -55,10 +55,10 @@ def _arithmetic(
     """None if a saturated sum could pass 63 bits."""
     if spec.fill.dtype.kind in "iu":
         dtype = operands.integer_arithmetic(x, weights.total, fill=abs(int(fill)))
-        wraps = (
-            dtype == INT64 and max(operands.largest(x), abs(int(fill)), 1) * weights.total >= 2**63
-        )
-        return None if wraps and spec.saturate else dtype
+        if dtype != INT64 or not spec.saturate:
+            return dtype
+        wraps = max(operands.largest(x), abs(int(fill)), 1) * weights.total >= 2**63
+        return None if wraps else dtype
     if not spec.saturate:
         direct = not weights.terms and (spec.algorithm == "direct" or not weights.finite)
         return operands.float_arithmetic(spec.fill.dtype, weights.kernel.size if direct else 1)
@@ -72,7 +72,7 @@ def _arithmetic(
 
 def _choose(spec: FilterSpec, problem: Linear, weights: Weights, by_conv: bool) -> Method | None:
     """None if `conv`, which may serve if `by_conv`, or else the portable code should."""
-    if is_sparse(problem.axes, 8, machine.current.scratch):
+    if is_sparse(problem.axes):
         return None
     sliding, named = any(a.taps > 1 for a in problem.axes), spec.algorithm
     if spec.norm:

@@ -126,7 +126,7 @@ def _plan(operation: Operation, spec: PoolSpec, x: NDArray) -> _Runner | None:
     modes = ("constant",) * spec.geometry.ndim if spec.count_include_pad else spec.modes
     axes = lay_out(spec, modes, x.strides, dense_steps(spec.shape, spec.dtype.itemsize))
     axes = _folded(operation, spec, axes)
-    if is_sparse(axes, 8, machine.current.scratch) or not reductions.cell_count(spec, axes):
+    if is_sparse(axes) or not reductions.cell_count(spec, axes):
         return None
     fill = np.zeros((), accumulator(spec.dtype)) if spec.fill is None else spec.fill
     fill = fill if spec.modes and "constant" in spec.modes else np.zeros_like(fill)

@@ -14,6 +14,7 @@ from convkit._backends.cpu import machine
 from convkit._backends.cpu.filter.axes import FilterAxis
 from convkit._backends.cpu.finish import plan_finish, plan_saturation
 from convkit._backends.cpu.machine import CACHE_LINE
+from convkit._backends.cpu.memory import dense_steps
 from convkit._backends.cpu.numbers import Order, code_of
 from convkit._ext.conv.layout import kernel_widths
 from convkit._ext.core.staging import cell_code
@@ -136,6 +137,15 @@ class Writer:
         """A view of that layout in a place of its own."""
         spans = (n * step for n, step in zip(view.shape, view.steps) if n > 1)
         return view._replace(offset=self.claim(max(spans, default=self.size)))
+
+    def dense(self, shape: Sequence[int]) -> View:
+        """A view without gaps, in a place of its own."""
+        return self.placed(View(0, tuple(shape), dense_steps(tuple(shape), self.size)))
+
+    def windows_in(self, view: View) -> View:
+        """The box's results, in a view that also has the windows that the strides skip."""
+        steps = tuple(step * a.stride for step, a in zip(view.steps, self.axes))
+        return View(view.offset, self.box, steps)
 
     def layout(self, shape: Sequence[int], inner: Shape = (), run: int = 0) -> View:
         """C order around the steps `inner`, which span `run` bytes. Long rows are padded."""

@@ -26,14 +26,12 @@ from convkit._backends.cpu.filter.program import (
     Join,
     Kind,
     Step,
-    View,
     Writer,
     bits_of,
     vector_bytes,
 )
 from convkit._backends.cpu.filter.reductions import has_gaps
 from convkit._backends.cpu.filter.streams import Needs, Stream
-from convkit._backends.cpu.memory import dense_steps
 from convkit._backends.cpu.numbers import INT64, Order
 from convkit._backends.specs import PoolSpec
 from convkit._ext.core.staging import cell_code
@@ -44,7 +42,7 @@ _LARGEST_NETWORK = 1024  # taps
 _BUILD_CYCLES = 4000
 # As in _ext/kernels/histogram.h and ranks.h.
 _COLUMN_BYTES, _MOST_IN_COLUMN, _MOST_IN_WINDOW = 17 * 16, 255, 32767
-_RANK_BYTES, _RANK_SPARE = 21, 28 << 10
+_RANK_AXES, _RANK_BYTES, _RANK_SPARE = 12, 21, 28 << 10
 
 
 def rank_of(q: float, count: int) -> int:
@@ -116,10 +114,6 @@ class ByNetwork(Quantile):
         return self.finished(s)
 
 
-def _dense_view(writer: Writer, shape: Sequence[int]) -> View:
-    return writer.placed(View(0, tuple(shape), dense_steps(tuple(shape), writer.size)))
-
-
 class ByHistogram(Quantile):
     """For whole, box-shaped windows of bytes, on two axes or more."""
 
@@ -147,8 +141,8 @@ class ByHistogram(Quantile):
 
     def program(self) -> Program:
         w = Writer(self.axes, self.box, len(self.axes) - 1, self.order.arithmetic)
-        staged = _dense_view(w, self.staged)
-        made = _dense_view(w, [a.dense(n) for a, n in zip(self.axes, self.box)])
+        staged = w.dense(self.staged)
+        made = w.dense([a.dense(n) for a, n in zip(self.axes, self.box)])
         w.stage(staged)
         w.flip(staged, self.order)
         rows, columns = self.axes[-2:]
@@ -158,8 +152,7 @@ class ByHistogram(Quantile):
         spare = w.claim(self.staged[-1] * _COLUMN_BYTES)
         w.add(Step(Kind.HISTOGRAM, made.offset, staged.offset, table=table, other=spare))
         w.flip(made, self.order)
-        steps = tuple(step * a.stride for step, a in zip(made.steps, self.axes))
-        w.finish(View(made.offset, self.box, steps))
+        w.finish(w.windows_in(made))
         return self.finished(w)
 
 
@@ -226,12 +219,12 @@ class ByWalk(Quantile):
     def program(self) -> Program:
         dtype = self.order.arithmetic
         w = Writer(self.axes, self.box, len(self.axes) - 1, dtype)
-        staged, made = _dense_view(w, self._staged(self.box)), _dense_view(w, self.box)
+        staged, made = w.dense(self._staged(self.box)), w.dense(self.box)
         w.stage(staged)
         w.flip(staged, self.order)
         steps = np.array(staged.steps) // w.size
         gaps = steps * [a.gap for a in self.axes]
-        offsets, axes = [np.argwhere(self.footprint) @ gaps], np.zeros((12, 4), int)
+        offsets, axes = [np.argwhere(self.footprint) @ gaps], np.zeros((_RANK_AXES, 4), int)
         for a, (axis, (dropped, taken)) in enumerate(zip(self.axes, self.edges)):
             pitch, edge = steps[a] * axis.stride, len(dropped) * (self.box[a] > 1)
             axes[a] = staged.shape[a], self.box[a], pitch, edge

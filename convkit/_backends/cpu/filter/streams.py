@@ -247,8 +247,7 @@ class Stream(Writer):
         `settle(part)` adds what is first done to each part of it.
         """
         along, windows = self.axes[self.stream], self.box[self.stream]
-        steps = tuple(step * a.stride for step, a in zip(view.steps, self.axes))
-        results = View(view.offset, self.box, steps)
+        results = self.windows_in(view)
 
         def write(first: int, count: int) -> None:
             if settle:

@@ -12,6 +12,7 @@ import numpy as np
 
 from convkit._args.basic import Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray
+from convkit._backends.cpu.filter.joins import runs
 from convkit._backends.cpu.filter.pools import window_maxima
 from convkit._backends.cpu.filter.transforms import ROUNDINGS, Transform
 from convkit._backends.cpu.numbers import FLOAT32, FLOAT64, INT64
@@ -30,9 +31,7 @@ def _solid_box(support: NDArray) -> tuple[slice, ...]:
     """A large box of true taps: the longest run, or a box that is grown from one of its taps."""
     if support.all():
         return tuple(slice(0, n) for n in support.shape)
-    edges = np.diff(support.astype(np.int8), prepend=0, append=0)
-    starts, stops = np.argwhere(edges > 0), np.argwhere(edges < 0)
-    lengths = (stops - starts)[:, -1]
+    starts, lengths = runs(support, -1)
     longest = np.flatnonzero(lengths == lengths.max())
     *row, first = starts[longest[len(longest) // 2]].tolist()
     run = (*(slice(i, i + 1) for i in row), slice(first, first + int(lengths.max())))
