@@ -15,6 +15,8 @@ Operand: TypeAlias = DType | str
 _WEAK = {"bool": False, "int": 0, "negative int": 0, "float": 0.0, "complex": 0j}
 _KIND_RANK = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+# How NumPy holds another library's bfloat16 cells. It can move them, but not compute with them.
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 
 
 def is_masked(value: object) -> bool:
