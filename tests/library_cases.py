@@ -164,12 +164,12 @@ def _convolution(name, d):
     y = d.data(d.shape(d.output(), filters))
     if name == "conv_transpose":
         return [y, w, d.data((groups * d.channels,))], (), dict(options, output_shape=d.spatial)
-    options.update(mode, flip=d.flag())
+    options.update(mode, flip=d.flag(), fill_value=1)
     if name == "conv":
-        return [d.spiked(x), w, d.data((filters,))], (), dict(options, fill_value=1)
+        return [d.spiked(x), w, d.data((filters,))], (), options
     if name == "conv_grad_input":
         return [y, w], (x.shape,), options
-    return [y, x], (d.kernel,), options
+    return [y, x], (d.kernel,), dict(options, fill_value=1 - 2j if x.dtype.kind == "c" else 1)
 
 
 def _pool(name, d):

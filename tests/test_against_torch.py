@@ -62,13 +62,16 @@ def test_conv_and_its_gradients(lib, geometry, groups, mode, layout, dtype, seed
     w = tracked(rng, (outputs * groups, inputs, *kernel), dtype)
     bias = tracked(rng, w.shape[:1], dtype)
     flat = [p for p in window["padding"][::-1] for _ in range(2)]
-    padded = F.pad(x, flat, "constant" if mode == "zeros" else mode)
+    fill = (0, 1.5, 0.5 - 2j if dtype == "c16" else -2)[seed % 3]
+    # F.pad takes no complex value.
+    padded = F.pad(x - fill, flat) + fill if mode == "zeros" else F.pad(x, flat, mode)
     y = getattr(F, f"conv{len(kernel)}d")(
         padded, w, bias, **{**window, "padding": 0}, groups=groups
     )
     dy, image = backward(rng, y, layout), plain(x, layout)
 
     options = {**window, "groups": groups, "padding_mode": mode, "layout": layout}
+    options["fill_value"] = fill
     assert_close(lib.conv(image, plain(w), plain(bias), **options), plain(y, layout))
     assert_close(lib.conv_grad_input(dy, plain(w), image.shape, **options), plain(x.grad, layout))
     assert_close(lib.conv_grad_weight(dy, image, kernel, **options), plain(w.grad))

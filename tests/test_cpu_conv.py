@@ -77,6 +77,7 @@ def test_transpose_with_a_bias(case, dtype, machine, seed):
 def test_grad_weight(instruction_set, kernel, case, dtype, machine, side, seed):
     x, _, _, dy = case.arrays(seed, dtype)
     options = case.options | {"flip": seed % 2 == 1, "algorithm": "direct"}
+    options["fill_value"] = 2 - 1j if dtype == "c8" else 2
     want = reference.conv_grad_weight(dy, x, case.window.kernel, **options)
     dy, x, out = (guarded(array, side) for array in (dy, x, want + 1))
     with forcing(kernel, **machine) as ran:

@@ -34,7 +34,7 @@ def test_forward(instruction_set, case, dtype, machine, count, side, seed):
 @given(winograd_cases(), dtypes, machines, points, seeds)
 def test_gradients(instruction_set, case, dtype, machine, count, seed):
     x, w, _, dy = (guarded(array) for array in case.arrays(seed, dtype, normal))
-    options = case.options | {"algorithm": "winograd"}
+    options = case.options | {"fill_value": (0, 0.5)[seed % 2], "algorithm": "winograd"}
     with planning(points=count, **machine):
         dx = ck.conv_grad_input(dy, w, x.shape, **options)
         dw = ck.conv_grad_weight(dy, x, w.shape[2:], **options)

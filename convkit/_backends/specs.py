@@ -74,7 +74,7 @@ class ConvSpec(WindowSpec):
     filters: int
     groups: int
     mode: str
-    fill: NDArray  # 0-d, of `accumulator(dtype)`; zero except in `conv`
+    fill: NDArray  # 0-d, of `accumulator(dtype)`; zero except in `conv` and `conv_grad_weight`
     flip: bool
     conjugate: bool  # the gradients conjugate w (for the input) or x (for the weights)
     algorithm: str  # "auto", "direct" or "winograd"; a backend without Winograd ignores it

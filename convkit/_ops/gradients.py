@@ -95,7 +95,7 @@ def _grad_input_spec(
     shapes: tuple[Shape, Shape, Any], types: tuple[Any, ...], options: tuple[Any, ...]
 ) -> ConvSpec:
     dy_shape, w_shape, input_shape = shapes
-    groups, algorithm, mode, flip, *window = options
+    groups, algorithm, mode, fill, flip, *window = options
     result = dtypes.sum_dtype(types[2], dy=types[0], w=types[1])
     mode = padding_args.padding_mode(mode)
     shape, kernel = given_shape(input_shape), conv_args.kernel_of(w_shape)
@@ -105,6 +105,7 @@ def _grad_input_spec(
     groups = conv_args.group_count(groups, w=w_shape[0])
     conv_args.check_channels("input_shape", axes.channels, w_shape[1] * groups, w_shape, groups)
     expect_shape("dy", dy_shape, axes.join(g.output_shape, w_shape[0]), f"conv of {shape}")
+    dtypes.fill_cell(fill, dtypes.accumulator(result))
     return conv_spec(
         shape,
         result,
@@ -133,12 +134,14 @@ def conv_grad_input(
     algorithm: str = "auto",
     out: Array = None,
     padding_mode: str = "constant",
+    fill_value: Any = 0,
     flip: bool = False,
 ) -> Array:
     """The gradient of `conv` with respect to `x`, given `dy` for its result.
 
     `input_shape` is the whole ``x.shape``, and the options are those of the forward call.
-    Complex weights are conjugated, as in torch, which makes this the true adjoint.
+    Complex weights are conjugated, as in torch, which makes this the true adjoint. `fill_value`
+    is checked, but the gradient does not depend on it.
 
     Examples
     --------
@@ -151,7 +154,7 @@ def conv_grad_input(
     spec = _grad_input_spec(
         (tuple(dy.shape), tuple(w.shape), input_shape),
         (route.dtype_of(dy), route.weight_type(given, w), route.parse_dtype(dtype)),
-        (groups, algorithm, padding_mode, flip, stride, padding, dilation, layout),
+        (groups, algorithm, padding_mode, fill_value, flip, stride, padding, dilation, layout),
     )
     return route.run(route.backend[CONV_GRAD_INPUT], spec, out, dy, w, None)
 
@@ -161,7 +164,7 @@ def _grad_weight_spec(
     shapes: tuple[Shape, Shape, Any], types: tuple[Any, ...], options: tuple[Any, ...]
 ) -> ConvSpec:
     dy_shape, shape, kernel_size = shapes
-    groups, algorithm, mode, flip, *window = options
+    groups, algorithm, mode, fill, flip, *window = options
     result = dtypes.sum_dtype(types[2], dy=types[0], x=types[1])
     mode = padding_args.padding_mode(mode)
     if basic.is_sequence(kernel_size) and len(kernel_size) == len(shape) > 2:
@@ -182,6 +185,7 @@ def _grad_weight_spec(
         groups=groups,
         algorithm=algorithm,
         mode=mode,
+        fill=fill,
         flip=flip,
         conjugate=True,
     )
@@ -201,24 +205,27 @@ def conv_grad_weight(
     algorithm: str = "auto",
     out: Array = None,
     padding_mode: str = "constant",
+    fill_value: Any = 0,
     flip: bool = False,
 ) -> Array:
     """The gradient of `conv` with respect to `w`, given `dy` for its result.
 
     The options are those of the forward call. The result is ``(O, I / groups, *kernel_size)``,
-    summed over the batch. A complex `x` is conjugated, as in torch. The gradient of the bias is
-    the sum of `dy` over all but its channel axis.
+    summed over the batch. A complex `x` is conjugated, as in torch, and so is the `fill_value`
+    that pads it. The gradient of the bias is the sum of `dy` over all but its channel axis.
 
     Examples
     --------
     >>> import convkit as ck
     >>> ck.conv_grad_weight([[1, 1]], [[1, 2, 4]], (2,))
     array([[[3, 6]]])
+    >>> ck.conv_grad_weight([[1, 1]], [[1, 2]], (2,), padding=[(1, 0)], fill_value=10)
+    array([[[11,  3]]])
     """
     route, (dy, x) = dispatch(CONV_GRAD_WEIGHT, (dy, x))
     spec = _grad_weight_spec(
         (tuple(dy.shape), tuple(x.shape), kernel_size),
         (route.dtype_of(dy), route.dtype_of(x), route.parse_dtype(dtype)),
-        (groups, algorithm, padding_mode, flip, stride, padding, dilation, layout),
+        (groups, algorithm, padding_mode, fill_value, flip, stride, padding, dilation, layout),
     )
     return route.run(route.backend[CONV_GRAD_WEIGHT], spec, out, dy, x)

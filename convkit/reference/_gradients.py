@@ -125,6 +125,7 @@ def conv_grad_input(
     algorithm: str = "auto",
     out: Array = None,
     padding_mode: str = "constant",
+    fill_value: Any = 0,
     flip: bool = False,
 ) -> Array:
     """The plain twin of `convkit.conv_grad_input`."""
@@ -139,6 +140,7 @@ def conv_grad_input(
     conv_args.check_channels("input_shape", image.channels, w.shape[1] * groups, w.shape, groups)
     conv_args.algorithm(algorithm, kernel, windows.stride, result)
     arrays.require_shape(dy, "dy", image.join(windows.output, len(w)))
+    dtypes.fill_cell(fill_value, dtypes.accumulator(result))
 
     planes = _spread(dy, weights_by_tap(w, groups, flip, arrays.wide(result)).conj(), windows)
     return arrays.deliver(arrays.from_planes(planes, image), result, out)
@@ -159,6 +161,7 @@ def conv_grad_weight(
     algorithm: str = "auto",
     out: Array = None,
     padding_mode: str = "constant",
+    fill_value: Any = 0,
     flip: bool = False,
 ) -> Array:
     """The plain twin of `convkit.conv_grad_weight`."""
@@ -171,9 +174,13 @@ def conv_grad_weight(
     arrays.require_shape(dy, "dy", image.join(windows.output, filters))
     groups = conv_args.group_count(groups, x=image.channels, dy=filters)
     conv_args.algorithm(algorithm, kernel, windows.stride, result)
+    fill = dtypes.fill_cell(fill_value, dtypes.accumulator(result))
 
-    planes = grouped_planes(x, image, groups, arrays.wide(result)).conj()
+    planes = grouped_planes(x, image, groups, arrays.wide(result))
     dy = grouped_planes(dy, windows.result(filters), groups, planes.dtype)
-    taps = [np.einsum("ngow,ngiw->goi", dy, gather(planes, source)) for source in windows.sources()]
+    taps = [
+        np.einsum("ngow,ngiw->goi", dy, gather(planes, source, fill).conj())
+        for source in windows.sources()
+    ]
     dw = np.stack(taps[::-1] if basic.flag(flip, "flip") else taps, axis=-1)
     return arrays.deliver(dw.reshape(filters, image.channels // groups, *kernel), result, out)

@@ -210,3 +210,9 @@ def test_huge_positions_choose_wide_indices(rng):
     )
     y = ck.conv(xs, upload(np.ones((1, 2, 2), "f4")), **window).get()
     np.testing.assert_array_equal(y.ravel(), [0, x[..., 1:3].sum(), 0])
+
+
+@pytest.mark.parametrize("x_type", ["f4", "c8"])
+def test_the_weight_gradient_conjugates_a_complex_fill(rng, x_type):
+    dy, x = small_integers(rng, (2, 3, 5), "c8"), small_integers(rng, (2, 2, 5), x_type)
+    agree("conv_grad_weight", dy, x, (3,), padding=1, fill_value=2 - 1j, exact=True)

@@ -96,8 +96,10 @@ def convolutions(rng, profile, case, filters, groups):
     bias = pick(rng, None, values(rng, (filters,), dtype))
     y = agree("conv", x, w, bias, **modal, fill_value=pick(rng, 0, 2))
     dy = values(rng, y.shape, dtype)
-    agree("conv_grad_input", dy, w, case.shape, **modal)
+    fill = 2 - 1j if x.dtype.kind == "c" else 2
+    agree("conv_grad_input", dy, w, case.shape, **modal, fill_value=fill)
     agree("conv_grad_weight", dy, x, case.kernel, **modal)
+    agree("conv_grad_weight", dy, x, case.kernel, **modal, fill_value=fill)
     bias = values(rng, (case.channels,), dtype)
     agree("conv_transpose", dy, w, bias, **window, output_shape=case.spatial)
 

@@ -198,7 +198,8 @@ def _weight_plan(spec: ConvSpec, x: View, dy: View) -> _Steps:
         spec.mode,
         items_last=spec.channels_last,
     )
-    return _Steps.of(spec, product)
+    steps = _Steps.of(spec, product)
+    return steps._replace(fill=scalar(spec.fill.conj(), dy.dtype)) if spec.conjugate else steps
 
 
 def conv_grad_weight(spec: ConvSpec, dy: Array, x: Array, out: Array = None) -> Array:

@@ -1,5 +1,7 @@
 """`conv_grad_weight`: the forward problem's sums, taken over its windows instead of its terms."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from convkit._args.basic import Shape
@@ -16,7 +18,11 @@ from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
 from convkit._ext.core.cache import Cached
 
-_ZEROS = np.zeros(2)  # in every arithmetic type
+
+class _Planned(NamedTuple):
+    problem: Problem
+    method: Gradient
+    fill: NDArray
 
 
 @Cached
@@ -31,14 +37,14 @@ def choose_gradient(problem: Problem, algorithm: str) -> Gradient:
     return cheapest(fast + plain) or plain[0]
 
 
-def _sums(planned: tuple[Problem, Gradient], x: NDArray, dy: NDArray, dw: NDArray) -> None:
+def _sums(planned: _Planned, x: NDArray, dy: NDArray, dw: NDArray) -> None:
     """Fill dw, which is real and (groups, filters, terms)."""
-    problem, method = planned
+    problem, method, fill = planned
     while True:
         driver, shares, cycles = method.driver, method.shares, method.choice().cycles
         parts = dw[None] if shares == 1 else empty((shares, *dw.shape), problem.dtype)
         finish = plan_finish(problem.dtype, parts.dtype)
-        if driver.run(problem, x, dy, _ZEROS, parts, finish, chosen_threads.get(), cycles):
+        if driver.run(problem, x, dy, fill, parts, finish, chosen_threads.get(), cycles):
             break
         method = choose_gradient(method.problem, "direct")
     if shares > 1:
@@ -60,16 +66,16 @@ def _join_parts(dw: NDArray, sums: NDArray, conjugate: bool) -> None:
             part += product
 
 
-def _planned(
-    spec: ConvSpec, x: NDArray, dy: NDArray, dtype: DType, part: Shape
-) -> tuple[Problem, Gradient]:
+def _planned(spec: ConvSpec, x: NDArray, dy: NDArray, dtype: DType, part: Shape) -> _Planned:
     key = (x.strides, x.dtype, dy.strides, dy.dtype, dtype, part)
     planned = spec.plans.get(key)
     if planned is None:
         source, result = (Image.of(spec, array.strides, array.dtype) for array in (x, dy))
         problem = forward_problem(spec, source, result, dtype, part=part)
         method = choose_gradient(typical(problem), algorithm_of(spec, x.dtype, dy.dtype))
-        planned = spec.plans.put(key, (problem, method))
+        # Winograd's last tiles reach past x even where no window does.
+        fill = operands.fill_parts(spec, dtype) if problem.reads_padding else np.zeros(2, dtype)
+        planned = spec.plans.put(key, _Planned(problem, method, fill))
     return planned
 
 
@@ -81,7 +87,8 @@ def _from_channel(spec: ConvSpec, array: NDArray, first: int) -> NDArray:
 def _complex_sums(spec: ConvSpec, x: NDArray, dy: NDArray, dw: NDArray, dtype: DType) -> None:
     """The real sums take up to twice the room of the result, so they are made in blocks."""
     groups, filters, terms = dw.shape
-    x_parts, dy_parts = (1 + (array.dtype.kind == "c") for array in (x, dy))
+    padded = operands.padded_dtype(spec, x.dtype)
+    x_parts, dy_parts = (1 + (each.kind == "c") for each in (padded, dy.dtype))
     rows = machine.current.temporary_bytes // (x_parts * dy_parts * terms * dtype.itemsize)
     for some, own in layout.boxes([range(groups), range(filters)], rows):
         sums = empty((len(some), dy_parts, len(own), x_parts, terms), dtype)
@@ -112,7 +119,8 @@ def conv_grad_weight(
     if spec.dtype.kind in "fc":
         dtype = operands.float_arithmetic(spec.dtype)
     else:
-        dtype = operands.integer_arithmetic(x, operands.largest(dy) * (dy.size // spec.filters))
+        weight = operands.largest(dy) * (dy.size // spec.filters)
+        dtype = operands.integer_arithmetic(x, weight, fill=abs(int(spec.fill)))
     matrix = dw.reshape(spec.groups, spec.filters // spec.groups, -1)
     if spec.dtype.kind == "c":
         _complex_sums(spec, x, dy, matrix, dtype)
