@@ -151,4 +151,5 @@ def test_scratch_stays_under_the_limit(spatial, w_shape, groups, dilation, layou
     )
     planned = problem.typical(problem.forward_problem(spec, x, y, dtype))
     assert choice.choose(planned, False, algorithm).plan(2).scratch_bytes < 28 << 20
-    assert weight_grad.choose_gradient(planned, algorithm).driver.scratch_bytes < 28 << 20
+    gradient = weight_grad.choose_gradient(planned, algorithm)
+    assert max(gradient.driver(threads).scratch_bytes for threads in (1, 64)) < 28 << 20

@@ -19,7 +19,7 @@ subdir('kernels')
 
 # Each .pyx file named here is one extension module. No two may have the same last name.
 modules = [
-  'conv/direct', 'conv/layout', 'conv/weight_grad', 'conv/winograd',
+  'conv/direct', 'conv/layout', 'conv/shares', 'conv/weight_grad', 'conv/winograd',
   'core/arrange', 'core/cache', 'core/pages', 'core/runtime', 'core/staging',
   'filter/program', 'filter/survey',
   'lowering/col2im', 'lowering/cutting', 'lowering/gather', 'lowering/im2col',

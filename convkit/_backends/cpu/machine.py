@@ -42,7 +42,11 @@ class Machine:
     # of tasks: enough for the cores of most machines, if each is still worth so many cycles.
     enough_tasks: int = 32
     task_cycles: float = 200e3
-    weight_tasks: int = 16  # fewer, since each share of a weight gradient needs its own copy
+    # A weight gradient is cut into shares of its windows, each of which needs its own copy of it.
+    weight_tasks: int = 64  # more, since its other cut, over filters and channels, repeats work
+    shrinking_tasks: int = 16  # to reach these, a box may be smaller than one thread would like
+    share_ratio: int = 12  # a share's sums take at least this many times as long as storing them
+    shares_bytes: int = 4 << 20  # of all the copies, which count in a training step's peak memory
 
     # Convolutions.
     box_cycles: float = 1500  # to find a box, list its offsets and start staging it

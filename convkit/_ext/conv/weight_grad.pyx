@@ -1,7 +1,8 @@
 """The gradient of a convolution's weights.
 
 A task owns one block of the gradient, and sums it over a fixed share of the boxes. The shares
-follow from the shape alone, so the bits do not depend on the threads.
+follow from the shape alone, and no sum depends on its block, so the bits do not depend on the
+threads.
 """
 
 cimport numpy as cnp
@@ -25,7 +26,7 @@ cnp.import_array()
 cdef enum:  # kernels
     DOTS, BY_FILTERS, WINOGRAD
 
-# Filled in by _backends/cpu/conv/weight_grad.py. A block's sums lie as [group][filter][term]
+# Filled in by _backends/cpu/conv/gradient_methods.py. A block's sums lie as [group][filter][term]
 # for `dots`, and otherwise as [term][filter]. Winograd's transformed values lie as follows.
 #
 #     inputs    [point][tile][channel]

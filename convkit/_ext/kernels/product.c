@@ -224,6 +224,16 @@ static void settle(char *total, char *lost, char *part, ck_int bytes) {
     }
 }
 
+static void add_runs(char *total, const char *runs, ck_int step, ck_int count, ck_int cells) {
+    const ck_int whole = cells / LANES * CK_VECTOR_BYTES, rest = cells % LANES;
+    memset(total, 0, whole + (rest ? CK_VECTOR_BYTES : 0));
+    for (; count > 0; count--, runs += step) {
+        for (ck_int at = 0; at < whole; at += CK_VECTOR_BYTES)
+            store(total + at, load(total + at) + load(runs + at));
+        if (rest) store(total + whole, load(total + whole) + load_part(runs + whole, rest));
+    }
+}
+
 static double spin(ck_int rounds) {
     enum { CHAINS = CK_REGISTERS * 3 / 4 };
     volatile num opaque = 0;
@@ -237,4 +247,6 @@ static double spin(ck_int rounds) {
     return 2.0 * CHAINS * LANES * (double)rounds;
 }
 
-KERNEL_TABLE(ck_products) = {PANEL_VECTORS * LANES, by_pixels, by_filters, dots, settle, spin};
+KERNEL_TABLE(ck_products) = {
+    PANEL_VECTORS * LANES, by_pixels, by_filters, dots, settle, add_runs, spin,
+};

@@ -30,6 +30,8 @@ typedef struct {
     void (*dots)(const ck_product *, ck_int columns);
     /* Adds `part` to `total`, whose rounding errors gather in `lost`, and clears `part`. */
     void (*settle)(char *total, char *lost, char *part, ck_int bytes);
+    /* Writes whole vectors: the sum, in order, of `count` runs of `cells` that lie `step` apart. */
+    void (*add_runs)(char *total, const char *runs, ck_int step, ck_int count, ck_int cells);
     /* Runs independent multiply-adds, and returns how many operations that was. */
     double (*spin)(ck_int rounds);
 } ck_products;

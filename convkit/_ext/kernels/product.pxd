@@ -19,4 +19,5 @@ cdef extern from "kernels/product.h" nogil:
         void (*by_filters)(const ck_product*) noexcept nogil
         void (*dots)(const ck_product*, ck_int) noexcept nogil
         void (*settle)(char*, char*, char*, ck_int) noexcept nogil
+        void (*add_runs)(char*, const char*, ck_int, ck_int, ck_int) noexcept nogil
         double (*spin)(ck_int) noexcept nogil

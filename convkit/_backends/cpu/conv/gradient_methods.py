@@ -1,17 +1,15 @@
 """Plans for the gradient of the weights. `_ext/conv/weight_grad.pyx` shows the layouts.
 
-Nothing here depends on the thread count, because the boxes decide the order of the sums.
+The settings that order a sum, `depth_block` and `settle_every`, may follow the box's windows, but
+never its groups or the block's terms and filters, which follow the threads.
 """
 
-import functools
 import math
-from abc import abstractmethod
-from typing import Any
 
 from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._backends.cpu.conv import costs, direct, layout, transforms
+from convkit._backends.cpu.conv.gradient_tasks import Gradient
 from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, TERM, BoxAxis
-from convkit._backends.cpu.conv.method import Estimate
 from convkit._backends.cpu.conv.problem import BODY, CHANNEL, GROUP, PART, Problem
 from convkit._backends.cpu.conv.transforms import dense_side, point_step, transform
 from convkit._backends.cpu.machine import CALL, FMA, FMA_LATENCY
@@ -19,100 +17,6 @@ from convkit._ext.conv.weight_grad import WeightGrad
 
 _DOTS, _BY_FILTERS, _WINOGRAD = range(3)
 _PARTIAL_SUMS = 64  # that may be added plainly
-_TILE_SETTINGS = (
-    "points",
-    "taps",
-    "tiles",
-    "input_tile",
-    "input_point",
-    "dy_point",
-    "product_point",
-)
-
-
-class Gradient(Estimate):
-    """A box gives the windows of each axis. A task has `taps` and `filter_block`."""
-
-    taps: Shape
-    filter_block: int
-    phases = 1
-
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        self.groups = problem.axes[GROUP].windows
-        self.sizes = (1, *(axis.windows for axis in problem.axes[1:]))
-        self.units = (1,) * len(self.sizes)
-
-    def set_blocks(self, taps: Shape, filter_block: int) -> None:
-        self.taps, self.filter_block, self.depth = taps, filter_block, math.prod(taps)
-        self.filters = min(filter_block, self.problem.filters)
-        chunks = math.prod(ceil_div(axis.taps, n) for axis, n in zip(self.problem.axes, taps))
-        self.owners = chunks * ceil_div(self.problem.filters, filter_block)
-        self.repeats = self.owners * self.phases * self.groups // self.sizes[GROUP]
-
-    @property
-    def sum_cycles(self) -> float:
-        """To finish one share of one block."""
-        return 2.0 * self.depth * self.filters
-
-    @functools.cached_property
-    def wanted_shares(self) -> int:
-        tasks = self.owners * self.groups
-        worthwhile = (
-            self.choice().cycles / tasks / max(self.machine.task_cycles, 12 * self.sum_cycles)
-        )
-        whole = self.groups * self.problem.filters * self.terms * self.size
-        most = min(
-            ceil_div(self.machine.weight_tasks, tasks),
-            int(worthwhile),
-            self.machine.temporary_bytes // whole,
-        )
-        return 1 << max(most, 1).bit_length() - 1
-
-    @functools.cached_property
-    def box(self) -> Shape:
-        tasks = min(self.machine.weight_tasks, self.owners * self.groups * self.wanted_shares)
-        many = self.choice().cycles > 2 * self.machine.task_cycles
-        return self.choice(
-            min(tasks, int(self.choice().cycles / self.machine.task_cycles)) if many else 1
-        ).box
-
-    @functools.cached_property
-    def shares(self) -> int:
-        boxes = self.phases * math.prod(map(ceil_div, self.sizes[BODY:], self.box[BODY:]))
-        return min(self.wanted_shares, boxes)
-
-    @functools.cached_property
-    def driver(self) -> WeightGrad:
-        return self.build(self.box)
-
-    @abstractmethod
-    def build(self, box: Shape) -> WeightGrad: ...
-
-    def compile(
-        self,
-        placed: list[BoxAxis],
-        tables: tuple[Any, ...],
-        passes: tuple[Any, ...] = (),
-        **given: int,
-    ) -> WeightGrad:
-        # Unless a method says otherwise, the sums lie as [term][filter].
-        settings = dict.fromkeys(_TILE_SETTINGS, 0) | {
-            "shares": self.shares,
-            "filter_block": self.filter_block,
-            "dy_step": self.size,
-            "sum_group": 0,
-            "sum_filter": self.size,
-            "sum_term": self.sum_row,
-            "sums_bytes": self.depth * self.sum_row,
-        }
-        return WeightGrad(
-            layout.compile_layout(self.problem, placed), passes, tables, settings | given
-        )
-
-    @property
-    def sum_row(self) -> int:
-        return layout.staggered(round_up(self.filters, self.lanes) * self.size)
 
 
 class Dots(Gradient):
@@ -127,7 +31,7 @@ class Dots(Gradient):
         units = list(self.units)
         units[self.inner[0]] = self.sizes[self.inner[0]]
         units[self.inner[-1]] = self.lanes
-        self.units = tuple(units)
+        self.units, self.filter_units = tuple(units), (1,)
         most = min(256, self.machine.chunk_terms)
         self.set_blocks(layout.chunk_taps(problem, most), layout.even_block(problem.filters, 8))
 
@@ -226,8 +130,14 @@ class Tiled(Gradient):
         side = 64 if self.points <= 64 else 32
         filters = layout.even_block(problem.filters, max(side, self.panel), self.panel)
         self.set_blocks(tiles.channel_taps(side, self.lanes), filters)
-        self.channels = self.taps[PART] * self.taps[CHANNEL]
+
+    def set_blocks(self, taps: Shape, filter_block: int) -> None:
+        super().set_blocks(taps, filter_block)
+        self.channels = taps[PART] * taps[CHANNEL]
         self.input_tile = point_step(round_up(self.channels, self.lanes) * self.size)
+
+    def fewer_taps(self, pieces: int, unit: int) -> Shape:
+        return self.tiles.channel_taps(ceil_div(self.channels, pieces), unit)
 
     @property
     def floor(self) -> float:

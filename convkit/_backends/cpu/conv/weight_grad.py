@@ -10,13 +10,16 @@ from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import layout, operands, transforms
 from convkit._backends.cpu.conv.choice import algorithm_of, cheapest, only_forced, why_not_winograd
 from convkit._backends.cpu.conv.forward import few_axes
-from convkit._backends.cpu.conv.gradient_methods import Dots, Gradient, Panels, Tiled
+from convkit._backends.cpu.conv.gradient_methods import Dots, Panels, Tiled
+from convkit._backends.cpu.conv.gradient_tasks import Gradient
 from convkit._backends.cpu.conv.problem import Image, Problem, forward_problem, typical
 from convkit._backends.cpu.finish import plan_finish
 from convkit._backends.cpu.memory import empty
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
+from convkit._ext.conv.shares import add_shares
 from convkit._ext.core.cache import Cached
+from convkit._ext.core.runtime import thread_count
 
 
 class _Planned(NamedTuple):
@@ -38,20 +41,19 @@ def choose_gradient(problem: Problem, algorithm: str) -> Gradient:
 
 
 def _sums(planned: _Planned, x: NDArray, dy: NDArray, dw: NDArray) -> None:
-    """Fill dw, which is real and (groups, filters, terms)."""
+    """Fill dw, which is real, C-contiguous and (groups, filters, terms)."""
     problem, method, fill = planned
+    requested = chosen_threads.get()
     while True:
-        driver, shares, cycles = method.driver, method.shares, method.choice().cycles
+        shares, cycles = method.shares, method.choice().cycles
+        driver = method.driver(thread_count(requested, cycles))
         parts = dw[None] if shares == 1 else empty((shares, *dw.shape), problem.dtype)
         finish = plan_finish(problem.dtype, parts.dtype)
-        if driver.run(problem, x, dy, fill, parts, finish, chosen_threads.get(), cycles):
+        if driver.run(problem, x, dy, fill, parts, finish, requested, cycles):
             break
         method = choose_gradient(method.problem, "direct")
     if shares > 1:
-        with np.errstate(all="ignore"):
-            total = parts.sum(0, out=dw if dw.dtype == parts.dtype else None)
-            if total is not dw:
-                dw[...] = total if dw.dtype.kind == "f" else total.astype(np.int64)
+        add_shares(parts, dw, plan_finish(problem.dtype, dw.dtype), requested)
 
 
 def _join_parts(dw: NDArray, sums: NDArray, conjugate: bool) -> None:

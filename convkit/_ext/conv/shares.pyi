@@ -1,0 +1,3 @@
+from convkit._args.dtypes import NDArray
+
+def add_shares(parts: NDArray, result: NDArray, finish: dict[str, int], requested: int) -> None: ...
