@@ -1,6 +1,7 @@
 """Geometry, padding, im2col, convolution, filters and pooling, in any number of dimensions."""
 
 import importlib as _importlib
+import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from convkit import geometry, mapped, reference
@@ -70,19 +71,27 @@ __all__ = [
 ]
 
 # Built on the public API, and loaded on first use.
-_LAZY = ("conventions", "ndimage", "plot", "testing")
+_LAZY = ("conventions", "ndimage", "nn", "plot", "testing")
 
 if _TYPE_CHECKING:
     from convkit import conventions as conventions
     from convkit import ndimage as ndimage
+    from convkit import nn as nn
     from convkit import plot as plot
     from convkit import testing as testing
 else:
 
     def __getattr__(name: str) -> object:
-        if name in _LAZY:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'convkit' has no attribute {name!r}")
+        try:
             return _importlib.import_module(f"convkit.{name}")
-        raise AttributeError(f"module 'convkit' has no attribute {name!r}")
+        except ModuleNotFoundError as error:
+            if error.name != "torch":
+                raise
+            raise AttributeError(str(error)) from None  # so that hasattr answers
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_LAZY})
+        # `help` and `inspect` fetch every name that is listed, and must not import torch.
+        unlisted = set() if _sys.modules.get("torch") else {"nn"}
+        return sorted({*globals(), *_LAZY} - unlisted)

@@ -1,6 +1,7 @@
 """Sphinx settings. Build with `sphinx-build -W docs docs/_build`."""
 
 import base64
+import importlib.util
 import re
 
 from docutils import nodes
@@ -20,6 +21,7 @@ default_role = "py:obj"
 myst_heading_anchors = 3
 
 autodoc_typehints = "none"
+autodoc_mock_imports = [] if importlib.util.find_spec("torch") else ["torch"]
 autodoc_member_order = "bysource"
 napoleon_google_docstring = False
 napoleon_use_ivar = True

@@ -2,18 +2,22 @@
 
 import ast
 import inspect
+import os
 import re
 import sys
 from pathlib import Path
 
 import pytest
+from processes import run_python
 
 import convkit as ck
 
 PACKAGE = Path(__file__).parents[1] / "convkit"
+# Lets a new interpreter find the same convkit as this one.
+SEARCH_PATH = os.pathsep.join([str(Path(ck.__file__).parents[1]), *sys.path])
 # From the top down. A module may import from its own row, and from those below it.
 LAYERS = [
-    {"__main__", "testing", "plot", "conventions", "ndimage"},
+    {"__main__", "testing", "plot", "conventions", "ndimage", "nn"},
     {"__init__"},
     {"_ops", "mapped"},
     {"_dispatch"},
@@ -27,7 +31,7 @@ LAYERS = [
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row}
 # The imports that point up. Neither runs while its module loads.
 LAZY = {"__init__": LAYERS[0], "geometry": {"plot"}}
-PUBLIC = {"conventions", "geometry", "mapped", "ndimage", "plot", "reference", "testing"}
+PUBLIC = {"conventions", "geometry", "mapped", "ndimage", "nn", "plot", "reference", "testing"}
 
 
 def part_of(module):
@@ -85,8 +89,13 @@ def test_nothing_checked_against_the_reference_calls_it():
 
 def test_only_dispatch_and_the_backends_know_other_array_libraries():
     libraries = {"array_api_compat", "cupy", "dask", "jax", "torch"}
-    users = {part for part, _, name, _ in IMPORTS if name.partition(".")[0] in libraries}
-    assert users == {"_dispatch", "_backends"}
+    uses = {(part, name.partition(".")[0]) for part, _, name, _ in IMPORTS} - {("nn", "torch")}
+    assert {part for part, library in uses if library in libraries} == {"_dispatch", "_backends"}
+
+
+def test_nn_computes_only_through_the_public_functions():
+    used = {part_of(name) for part, _, name, _ in INTERNAL if part == "nn"}
+    assert used == {"nn", "__init__", "_args"}
 
 
 def test_no_other_module_has_a_public_name():
@@ -97,8 +106,39 @@ def test_no_other_module_has_a_public_name():
 
 @pytest.mark.parametrize("name", ["convkit", *(f"convkit.{name}" for name in sorted(PUBLIC))])
 def test_a_namespace_holds_only_what_it_exports(name):
+    if name == "convkit.nn":
+        pytest.importorskip("torch")
     __import__(name)
     module = sys.modules[name]
     visible = {key for key in dir(module) if not key.startswith("_")}
-    assert visible == set(module.__all__) | (PUBLIC if module is ck else set())
+    listed = PUBLIC if "torch" in sys.modules else PUBLIC - {"nn"}
+    assert visible == set(module.__all__) | (listed if module is ck else set())
     assert [key for key in visible if not inspect.getdoc(getattr(module, key))] == []
+
+
+def test_looking_through_the_package_does_not_import_torch():
+    code = """
+        import inspect, pydoc, sys, convkit
+        inspect.getmembers(convkit), pydoc.render_doc(convkit)
+        print("torch" in sys.modules)
+    """
+    assert run_python(code, PYTHONPATH=SEARCH_PATH) == "False"
+
+
+def test_without_torch_nn_says_what_to_install():
+    code = """
+        import inspect, pydoc, sys
+        sys.modules["torch"] = None
+        import convkit
+        inspect.getmembers(convkit), pydoc.render_doc(convkit)
+        assert not hasattr(convkit, "nn")
+        for line in "import convkit.nn", "from convkit import nn", "convkit.nn":
+            try:
+                exec(line)
+            except Exception as error:
+                print(type(error).__name__, error)
+    """
+    kinds = ("ModuleNotFoundError", "ModuleNotFoundError", "AttributeError")
+    assert run_python(code, PYTHONPATH=SEARCH_PATH).splitlines() == [
+        f"{kind} convkit.nn needs torch. Run `pip install torch`." for kind in kinds
+    ]

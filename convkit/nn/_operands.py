@@ -1,0 +1,56 @@
+"""What torch's layers do with their tensors before they convolve. Dynamo traces all of it."""
+
+import torch
+from torch import Tensor
+
+
+def is_batched(x: Tensor, weight: Tensor) -> bool:
+    """Whether `x` has a batch axis. Any rank but the two that fit `weight` is refused."""
+    missing = weight.ndim - x.ndim
+    if missing != 0 and missing != 1:
+        raise ValueError(
+            f"The input has shape {tuple(x.shape)}, but the layer has {weight.ndim - 2} spatial "
+            f"axes. Give it {weight.ndim} axes, (batch, channels, *spatial), or {weight.ndim - 1} "
+            "without the batch."
+        )
+    return missing == 0
+
+
+def _lowered(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    exempt = not tensor.is_floating_point() or tensor.dtype == torch.float64
+    return tensor if exempt else tensor.to(dtype)
+
+
+def in_one_type(
+    x: Tensor, weight: Tensor, bias: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The operands as autocast leaves them. An input of another type is refused, not promoted."""
+    device = "cpu" if x.is_cpu else x.device.type
+    if device != "meta" and torch.is_autocast_enabled(device):
+        dtype = torch.get_autocast_dtype(device)
+        x, weight = _lowered(x, dtype), _lowered(weight, dtype)
+        bias = None if bias is None else _lowered(bias, dtype)
+    if x.dtype != weight.dtype:
+        raise TypeError(
+            f"The input is {x.dtype}, but the layer's weight is {weight.dtype}. "
+            "Convert one of them with .to()."
+        )
+    return x, weight, bias
+
+
+def is_channels_last(tensor: Tensor) -> bool:
+    """Whether torch takes `tensor` for `channels_last` or `channels_last_3d`.
+
+    Its axes nest in that order, with or without gaps, so a crop counts. Where axes of length 1
+    leave the order open, the strides that they were given decide.
+    """
+    steps = tensor.stride()
+    if len(steps) not in (4, 5) or not 0 < steps[1] <= steps[-1]:
+        return False
+    sizes = tensor.shape
+    extent = steps[1] * sizes[1]
+    for axis in range(len(steps) - 1, 1, -1):
+        if steps[axis] < extent:
+            return False
+        extent = steps[axis] * sizes[axis]
+    return steps[1] < extent <= steps[0]
