@@ -111,7 +111,7 @@ def test_a_namespace_holds_only_what_it_exports(name):
     __import__(name)
     module = sys.modules[name]
     visible = {key for key in dir(module) if not key.startswith("_")}
-    listed = PUBLIC if "torch" in sys.modules else PUBLIC - {"nn"}
+    listed = PUBLIC if sys.modules.get("torch") else PUBLIC - {"nn"}
     assert visible == set(module.__all__) | (listed if module is ck else set())
     assert [key for key in visible if not inspect.getdoc(getattr(module, key))] == []
 

@@ -1,5 +1,7 @@
 """The layers' forward passes, as functions of tensors."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 

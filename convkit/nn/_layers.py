@@ -4,6 +4,8 @@ A layer of one to three axes takes a private class that also derives from torch'
 rank, so that code which looks for torch's layers with `isinstance` still finds it.
 """
 
+from __future__ import annotations
+
 from typing import Any, ClassVar
 
 import torch
@@ -241,17 +243,36 @@ class ConvTranspose(_Layer, _ConvTransposeNd):  # type: ignore[misc]
         return y.squeeze(0) if x.dim() == ndim + 1 else y
 
 
-def _ranked(public: type[_Layer], ndim: int) -> type[_Layer]:
-    name = f"{public.__name__}{ndim}d"
-    members = {"__doc__": public.__doc__, "_spatial_ndim": ndim}
-    return type(name, (public, getattr(torch.nn, name)), members)
+class Conv1d(Conv, torch.nn.Conv1d):  # type: ignore[misc]
+    _spatial_ndim = 1
 
 
-_RANKED = {
-    (public, ndim): _ranked(public, ndim) for public in (Conv, ConvTranspose) for ndim in (1, 2, 3)
-}
-_PUBLIC = {ranked: public for (public, _), ranked in _RANKED.items()}
+class Conv2d(Conv, torch.nn.Conv2d):  # type: ignore[misc]
+    _spatial_ndim = 2
+
+
+class Conv3d(Conv, torch.nn.Conv3d):  # type: ignore[misc]
+    _spatial_ndim = 3
+
+
+class ConvTranspose1d(ConvTranspose, torch.nn.ConvTranspose1d):  # type: ignore[misc]
+    _spatial_ndim = 1
+
+
+class ConvTranspose2d(ConvTranspose, torch.nn.ConvTranspose2d):  # type: ignore[misc]
+    _spatial_ndim = 2
+
+
+class ConvTranspose3d(ConvTranspose, torch.nn.ConvTranspose3d):  # type: ignore[misc]
+    _spatial_ndim = 3
+
+
 # For each of torch's classes, the one that stands in for it.
-REPLACEMENTS = {ranked.__bases__[1]: ranked for ranked in _PUBLIC}
+REPLACEMENTS = {
+    ranked.__bases__[1]: ranked
+    for ranked in (Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d)
+}
+_PUBLIC = {ranked: ranked.__bases__[0] for ranked in REPLACEMENTS.values()}
+_RANKED = {(public, ranked._spatial_ndim): ranked for ranked, public in _PUBLIC.items()}
 
 Conv.__module__ = ConvTranspose.__module__ = "convkit.nn"

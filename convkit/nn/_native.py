@@ -1,5 +1,7 @@
 """torch's own convolutions, and the calls that a layer leaves to them."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import torch

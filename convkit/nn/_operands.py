@@ -1,5 +1,7 @@
 """What torch's layers do with their tensors before they convolve. Dynamo traces all of it."""
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 
