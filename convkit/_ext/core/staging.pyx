@@ -9,17 +9,19 @@ from convkit._ext.kernels.move cimport ck_block
 cdef enum:
     LOAD, STORE, FILL
 
+# By kind, and then by size. BFLOAT16 is the only record that reaches arithmetic.
 cdef dict CODES = {
-    "f4": types.CK_F32, "f8": types.CK_F64, "f2": types.CK_F16,
-    "c8": types.CK_F32, "c16": types.CK_F64,
-    "i8": types.CK_I64, "i4": types.CK_I32, "i2": types.CK_I16, "i1": types.CK_I8,
-    "u8": types.CK_U64, "u4": types.CK_U32, "u2": types.CK_U16, "u1": types.CK_U8,
-    "b1": types.CK_BOOL,
+    "f": {4: types.CK_F32, 8: types.CK_F64, 2: types.CK_F16},
+    "c": {8: types.CK_F32, 16: types.CK_F64},
+    "i": {8: types.CK_I64, 4: types.CK_I32, 2: types.CK_I16, 1: types.CK_I8},
+    "u": {8: types.CK_U64, 4: types.CK_U32, 2: types.CK_U16, 1: types.CK_U8},
+    "b": {1: types.CK_BOOL},
+    "V": {2: types.CK_BF16},
 }
 
 
 cpdef int cell_code(dtype) except -1:
-    return CODES[dtype.str[1:]] + (0 if dtype.isnative else types.CK_SWAPPED)
+    return CODES[dtype.kind][dtype.itemsize] + (0 if dtype.isnative else types.CK_SWAPPED)
 
 
 cdef inline void pull_axis(

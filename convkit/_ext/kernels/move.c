@@ -2,13 +2,20 @@
 
 #include <stdlib.h>
 
+#include "bfloat.h"
 #include "half.h"
 #include "vector.h"
 
-/* A plane of a copy between two arrays of `num`. Steps are in bytes. */
+/* A plane of a copy between two arrays. Steps are in bytes. */
 typedef struct {
     ck_int rows, columns, to_row, to_column, from_row, from_column;
 } plane;
+
+/* The bytes in a cell of each side, which are constants after inlining. Cells are `num`, or in the
+ * float32 build they may be bfloat16. */
+typedef struct {
+    int to, from;
+} sizes;
 
 /* A copy needs only the size of a cell, so int64 borrows float64's. */
 #define copy JOIN(ck_copy, CK_ISA, NUM_BYTES)
@@ -16,48 +23,75 @@ void copy(char *to, ck_int to_plane, const char *from, ck_int from_plane, ck_int
 
 #ifndef CK_TYPE_I64
 
+/* Up to a vector of cells of `size` bytes. */
+INLINE vec get(const char *from, ck_int count, const int size) {
+#ifdef CK_TYPE_F32
+    if (size == 2) return count < LANES ? load_some_bfloats(from, count) : load_bfloats(from);
+#endif
+    return count < LANES ? load_part(from, count) : load(from);
+}
+
+INLINE void put(char *to, vec value, ck_int count, const int size) {
+    if (size == NUM_BYTES) store_upto(to, value, count);
+#ifdef CK_TYPE_F32
+    else if (count < LANES) store_some_bfloats(to, value, count);
+    else store_bfloats(to, value);
+#endif
+}
+
 /* Both sides have adjacent columns. The last vector of a row overlaps the one before. */
-INLINE void copy_rows(char *to, const char *from, plane p) {
-    const ck_int last = (p.columns - LANES) * NUM_BYTES;
+INLINE void copy_rows(char *to, const char *from, plane p, const sizes s) {
+    const ck_int last = p.columns - LANES;
     for (ck_int r = 0; r < p.rows; r++, to += p.to_row, from += p.from_row) {
         if (last < 0) {
-            store_part(to, load_part(from, p.columns), p.columns);
+            put(to, get(from, p.columns, s.from), p.columns, s.to);
             continue;
         }
-        for (ck_int at = 0; at < last; at += CK_VECTOR_BYTES) store(to + at, load(from + at));
-        store(to + last, load(from + last));
+        for (ck_int c = 0; c < last; c += LANES)
+            put(to + c * s.to, get(from + c * s.from, LANES, s.from), LANES, s.to);
+        put(to + last * s.to, get(from + last * s.from, LANES, s.from), LANES, s.to);
     }
 }
 
+/* The even or the odd ones of 2 * LANES cells. */
+INLINE vec get_alternate(const char *from, const int odd, const int size) {
+#if defined(CK_TYPE_F32) && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+    if (size == 2) return (vec)(odd ? (words)load(from) & 0xffff0000 : (words)load(from) << 16);
+#endif
+    const vec low = get(from, LANES, size), high = get(from + LANES * size, LANES, size);
+    return odd ? odds(low, high) : evens(low, high);
+}
+
 /* Every second cell of a row of more than LANES. */
-INLINE void copy_alternate(char *to, const char *from, plane p) {
-    const ck_int last = (p.columns - LANES) * NUM_BYTES;
+INLINE void copy_alternate(char *to, const char *from, plane p, const sizes s) {
+    const ck_int last = p.columns - LANES;
     for (ck_int r = 0; r < p.rows; r++, to += p.to_row, from += p.from_row) {
-        for (ck_int at = 0; at < last; at += CK_VECTOR_BYTES)
-            store(to + at, evens(load(from + 2 * at), load(from + 2 * at + CK_VECTOR_BYTES)));
-        const char *tail = from + 2 * last - NUM_BYTES; /* ends on the last cell */
-        store(to + last, odds(load(tail), load(tail + CK_VECTOR_BYTES)));
+        for (ck_int c = 0; c < last; c += LANES)
+            put(to + c * s.to, get_alternate(from + 2 * c * s.from, 0, s.from), LANES, s.to);
+        const char *tail = from + (2 * last - 1) * s.from; /* ends on the last cell */
+        put(to + last * s.to, get_alternate(tail, 1, s.from), LANES, s.to);
     }
 }
 
 INLINE void transpose_tile(char *to, ck_int to_step, const char *from, ck_int from_step,
-                           ck_int rows, ck_int columns) {
+                           ck_int rows, ck_int columns, const sizes s) {
     vec tile[LANES];
     UNROLL for (int i = 0; i < LANES; i++, from += from_step)
-        tile[i] = i >= columns ? splat(0) : rows < LANES ? load_part(from, rows) : load(from);
+        tile[i] = i >= columns ? splat(0) : get(from, rows, s.from);
     transpose(tile);
     UNROLL for (int i = 0; i < LANES; i++, to += to_step)
-        if (i < rows) store_upto(to, tile[i], columns);
+        if (i < rows) put(to, tile[i], columns, s.to);
 }
 
 /* The source has adjacent rows and the target adjacent columns. Last tiles overlap. The inner
  * loop follows the side whose rows lie farther apart, which is the one that may miss the cache. */
-INLINE void copy_transposed(char *to, const char *from, plane p, ck_int high, ck_int wide) {
+INLINE void copy_transposed(char *to, const char *from, plane p, ck_int high, ck_int wide,
+                            const sizes s) {
     const int by_rows = labs(p.to_row) > labs(p.from_column);
     for (ck_int r = 0, c = 0; r < p.rows && c < p.columns;) {
         const ck_int row = MIN(r, p.rows - high), column = MIN(c, p.columns - wide);
-        transpose_tile(to + row * p.to_row + column * NUM_BYTES, p.to_row,
-                       from + column * p.from_column + row * NUM_BYTES, p.from_column, high, wide);
+        transpose_tile(to + row * p.to_row + column * s.to, p.to_row,
+                       from + column * p.from_column + row * s.from, p.from_column, high, wide, s);
         if (by_rows) {
             if ((c += wide) >= p.columns) c = 0, r += high;
         } else if ((r += high) >= p.rows) {
@@ -91,65 +125,115 @@ INLINE void copy_transposed(char *to, const char *from, plane p, ck_int high, ck
 
 /* Between n planes, `step` apart, and `count` pixels of n adjacent cells. */
 INLINE void copy_colours(char *to, const char *from, ck_int step, ck_int count, const int n,
-                         const int apart) {
+                         const int apart, const sizes s) {
     for (ck_int done = 0; done < count; done += LANES) {
-        const ck_int at = MIN(done, count - LANES) * NUM_BYTES;
+        const ck_int at = MIN(done, count - LANES);
         vec given[4] = {0}, made[4];
+#define COLOUR_AT(joined, size) (joined ? (n * at + k * LANES) * size : at * size + k * step)
         UNROLL for (int k = 0; k < n; k++)
-            given[k] = load(apart ? from + n * at + k * CK_VECTOR_BYTES : from + at + k * step);
+            given[k] = get(from + COLOUR_AT(apart, s.from), LANES, s.from);
         if (apart) {
             MIX_ALL(CELL_APART)
         } else {
             MIX_ALL(CELL_TOGETHER)
         }
-        UNROLL for (int k = 0; k < n; k++)
-            store(apart ? to + at + k * step : to + n * at + k * CK_VECTOR_BYTES, made[k]);
+        UNROLL for (int k = 0; k < n; k++) put(to + COLOUR_AT(!apart, s.to), made[k], LANES, s.to);
     }
 }
 
 #define COPY_COLOURS(n, step, count, apart)                                 \
     EACH_PLANE {                                                            \
-        if (n == 2) copy_colours(to, from, step, count, 2, apart);          \
-        else if (n == 3) copy_colours(to, from, step, count, 3, apart);     \
-        else copy_colours(to, from, step, count, 4, apart);                 \
+        if (n == 2) copy_colours(to, from, step, count, 2, apart, s);       \
+        else if (n == 3) copy_colours(to, from, step, count, 3, apart, s);  \
+        else copy_colours(to, from, step, count, 4, apart, s);              \
     }
-
-INLINE void copy_cells(char *to, const char *from, plane p) {
-    for (ck_int r = 0; r < p.rows; r++, to += p.to_row, from += p.from_row) {
-        UNROLL_BY_4 for (ck_int c = 0; c < p.columns; c++)
-            *(loose_num *)(to + c * p.to_column) = *(const loose_num *)(from + c * p.from_column);
-    }
-}
 
 INLINE plane exchanged(plane p) {
     return (plane){p.columns, p.rows, p.to_column, p.to_row, p.from_column, p.from_row};
 }
 
-void copy(char *to, ck_int to_plane, const char *from, ck_int from_plane, ck_int planes, plane p) {
-#define EACH_PLANE for (; planes > 0; planes--, to += to_plane, from += from_plane)
-    if (p.to_column != NUM_BYTES && p.to_row == NUM_BYTES) p = exchanged(p);
-    const int adjacent = p.to_column == NUM_BYTES;
-    const int crossed = adjacent && p.from_row == NUM_BYTES && p.rows > 1 && p.columns > 1;
-    if (adjacent && p.from_column == NUM_BYTES && p.columns > 1) {
-        EACH_PLANE copy_rows(to, from, p);
-    } else if (crossed && p.rows <= 4 && p.from_column == p.rows * NUM_BYTES &&
-               p.columns >= LANES) {
-        COPY_COLOURS(p.rows, p.to_row, p.columns, 1)
-    } else if (crossed && p.columns <= 4 && p.to_row == p.columns * NUM_BYTES && p.rows >= LANES) {
-        COPY_COLOURS(p.columns, p.from_column, p.rows, 0)
-    } else if (adjacent && p.from_column == 2 * NUM_BYTES && p.columns > LANES) {
-        EACH_PLANE copy_alternate(to, from, p);
-    } else if (crossed && p.rows >= LANES && p.columns >= LANES) {
-        EACH_PLANE copy_transposed(to, from, p, LANES, LANES);
-    } else if (crossed && p.rows > 2 && p.columns > 2) {
-        EACH_PLANE copy_transposed(to, from, p, MIN(p.rows, LANES), MIN(p.columns, LANES));
-    } else {
-        /* The inner loop is the one with the shorter jumps, unless it would be very short. */
-        const int nearer =
-            labs(p.to_row) + labs(p.from_row) < labs(p.to_column) + labs(p.from_column);
-        if (MIN(p.rows, p.columns) < 4 ? p.rows > p.columns : nearer) p = exchanged(p);
-        EACH_PLANE copy_cells(to, from, p);
+INLINE void copy_cell(char *to, const char *from, const sizes s) {
+    if (s.to == 2 && s.from == 2) *(loose_bfloat *)to = *(const loose_bfloat *)from;
+    else if (s.to == 2) *(loose_bfloat *)to = float_to_bfloat(*(const loose_num *)from);
+    else if (s.from == 2) *(loose_num *)to = bfloat_to_float(*(const loose_bfloat *)from);
+    else *(loose_num *)to = *(const loose_num *)from;
+}
+
+/* The inner loop is the one with the shorter jumps, unless it would be very short. */
+INLINE plane for_cells(plane p) {
+    const int nearer = labs(p.to_row) + labs(p.from_row) < labs(p.to_column) + labs(p.from_column);
+    return (MIN(p.rows, p.columns) < 4 ? p.rows > p.columns : nearer) ? exchanged(p) : p;
+}
+
+INLINE void copy_cells(char *to, const char *from, plane p, const sizes s) {
+    for (ck_int r = 0; r < p.rows; r++, to += p.to_row, from += p.from_row) {
+        UNROLL_BY_4 for (ck_int c = 0; c < p.columns; c++)
+            copy_cell(to + c * p.to_column, from + c * p.from_column, s);
     }
+}
+
+/* From adjacent columns to bfloat16 cells that lie apart. Pieces are first rounded in vectors. */
+INLINE void scatter_rounded(char *to, const char *from, plane p) {
+    enum { PIECE = 4096, WIDEST = 256 };
+    uint16_t piece[PIECE];
+    const ck_int wide = MIN(p.columns, WIDEST), high = PIECE / wide;
+    for (ck_int r = 0; r < p.rows; r += high) {
+        for (ck_int c = 0; c < p.columns; c += wide) {
+            const ck_int rows = MIN(high, p.rows - r), columns = MIN(wide, p.columns - c);
+            const plane in = {rows, columns, 2 * wide, 2, p.from_row, NUM_BYTES};
+            const plane out = {rows, columns, p.to_row, p.to_column, 2 * wide, 2};
+            copy_rows((char *)piece, from + r * p.from_row + c * NUM_BYTES, in,
+                      (sizes){2, NUM_BYTES});
+            copy_cells(to + r * p.to_row + c * p.to_column, (char *)piece, for_cells(out),
+                       (sizes){2, 2});
+        }
+    }
+}
+
+INLINE void copy_planes(char *to, ck_int to_plane, const char *from, ck_int from_plane,
+                        ck_int planes, const plane given, const sizes s) {
+#define EACH_PLANE for (; planes > 0; planes--, to += to_plane, from += from_plane)
+    plane p = given.to_column != s.to && given.to_row == s.to ? exchanged(given) : given;
+    const int adjacent = p.to_column == s.to;
+    const int crossed = adjacent && p.from_row == s.from && p.rows > 1 && p.columns > 1;
+    if (adjacent && p.from_column == s.from && p.columns > 1) {
+        EACH_PLANE copy_rows(to, from, p, s);
+    } else if (crossed && p.rows <= 4 && p.from_column == p.rows * s.from && p.columns >= LANES) {
+        COPY_COLOURS(p.rows, p.to_row, p.columns, 1)
+    } else if (crossed && p.columns <= 4 && p.to_row == p.columns * s.to && p.rows >= LANES) {
+        COPY_COLOURS(p.columns, p.from_column, p.rows, 0)
+    } else if (adjacent && p.from_column == 2 * s.from && p.columns > LANES) {
+        EACH_PLANE copy_alternate(to, from, p, s);
+    } else if (crossed && p.rows >= LANES && p.columns >= LANES) {
+        EACH_PLANE copy_transposed(to, from, p, LANES, LANES, s);
+    } else if (crossed && p.rows > 2 && p.columns > 2) {
+        EACH_PLANE copy_transposed(to, from, p, MIN(p.rows, LANES), MIN(p.columns, LANES), s);
+    } else if (s.to == 2 && given.columns >= 4) {
+        EACH_PLANE scatter_rounded(to, from, given);
+    } else {
+        p = for_cells(p);
+        EACH_PLANE copy_cells(to, from, p, s);
+    }
+}
+
+void copy(char *to, ck_int to_plane, const char *from, ck_int from_plane, ck_int planes, plane p) {
+    copy_planes(to, to_plane, from, from_plane, planes, p, (sizes){NUM_BYTES, NUM_BYTES});
+}
+
+#endif
+
+#ifdef CK_TYPE_F32
+
+APART void copy_from_bfloats(char *to, ck_int to_plane, const char *from, ck_int from_plane,
+                             ck_int planes, plane p) {
+    p.to_column = NUM_BYTES;
+    copy_planes(to, to_plane, from, from_plane, planes, p, (sizes){NUM_BYTES, 2});
+}
+
+APART void copy_to_bfloats(char *to, ck_int to_plane, const char *from, ck_int from_plane,
+                           ck_int planes, plane p) {
+    p.from_column = NUM_BYTES;
+    copy_planes(to, to_plane, from, from_plane, planes, p, (sizes){2, NUM_BYTES});
 }
 
 #endif
@@ -203,6 +287,9 @@ static void load_row(num *restrict to, const char *restrict from, ck_int step, c
             _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((void *)(from + 2 * i))));
 #endif
         LOAD_AS(uint16_t, half_to_float(cell))
+#endif
+#ifdef CK_TYPE_F64
+    case CK_BF16: LOAD_AS(uint16_t, bfloat_to_float(cell))
 #endif
     case CK_I64: LOAD_AS(int64_t, cell)
     case CK_U64: LOAD_AS(uint64_t, cell)
@@ -341,6 +428,9 @@ static void store_row(char *restrict to, ck_int step, const num *restrict from, 
 #endif
         STORE_AS(uint16_t, float_to_half((float)from[i]))
 #endif
+#ifdef CK_TYPE_F64
+    case CK_BF16: STORE_AS(uint16_t, double_to_bfloat(from[i]))
+#endif
     case CK_I64: case CK_U64: STORE_AS(uint64_t, whole(from[i]))
     case CK_I32: case CK_U32: STORE_AS(uint32_t, whole(from[i]))
     case CK_I16: case CK_U16: STORE_AS(uint16_t, whole(from[i]))
@@ -349,14 +439,21 @@ static void store_row(char *restrict to, ck_int step, const num *restrict from, 
     }
 }
 
-INLINE int is_native(int code) {
-    return code == NUM_CODE || (NUM_CODE == CK_I64 && code == CK_U64);
+typedef void copier(char *, ck_int, const char *, ck_int, ck_int, plane);
+
+/* What moves whole planes of an array's cells, or NULL if they are converted a row at a time. */
+INLINE copier *copier_of(int code, int storing) {
+#ifdef CK_TYPE_F32
+    if (code == CK_BF16) return storing ? copy_to_bfloats : copy_from_bfloats;
+#endif
+    return code == NUM_CODE || (NUM_CODE == CK_I64 && code == CK_U64) ? copy : NULL;
 }
 
 static void load_block(char *scratch, const char *array, const ck_block *block, int code) {
     const ck_block b = *block;
-    if (is_native(code)) {
-        copy(scratch, b.scratch_step[0], array, b.array_step[0], b.count[0],
+    copier *const move = copier_of(code, 0);
+    if (move) {
+        move(scratch, b.scratch_step[0], array, b.array_step[0], b.count[0],
              (plane){b.count[1], b.count[2], b.scratch_step[1], NUM_BYTES, b.array_step[1],
                      b.array_step[2]});
         return;
@@ -369,8 +466,9 @@ static void load_block(char *scratch, const char *array, const ck_block *block, 
 
 static void store_block(char *array, const char *scratch, const ck_block *block, int code) {
     const ck_block b = *block;
-    if (is_native(code)) {
-        copy(array, b.array_step[0], scratch, b.scratch_step[0], b.count[0],
+    copier *const move = copier_of(code, 1);
+    if (move) {
+        move(array, b.array_step[0], scratch, b.scratch_step[0], b.count[0],
              (plane){b.count[1], b.count[2], b.array_step[1], b.array_step[2], b.scratch_step[1],
                      NUM_BYTES});
         return;

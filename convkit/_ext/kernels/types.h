@@ -12,13 +12,13 @@ typedef ptrdiff_t ck_int;
  * CK_U32, CK_U16 and CK_U8 as well. */
 enum {
     CK_F32, CK_F64, CK_I64,
-    CK_U64, CK_I32, CK_U32, CK_I16, CK_U16, CK_I8, CK_U8, CK_BOOL, CK_F16,
+    CK_U64, CK_I32, CK_U32, CK_I16, CK_U16, CK_I8, CK_U8, CK_BOOL, CK_F16, CK_BF16,
     CK_SWAPPED = 16,  /* added to a code: the bytes are in the other order */
     CK_SATURATED = 32 /* added to an integer's code: a store rounds to even and clips */
 };
 
 static inline int cell_bytes(int code) {
-    static const int sizes[] = {4, 8, 8, 8, 4, 4, 2, 2, 1, 1, 1, 2};
+    static const int sizes[] = {4, 8, 8, 8, 4, 4, 2, 2, 1, 1, 1, 2, 2};
     return sizes[code % CK_SWAPPED];
 }
 
