@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from convkit._args.dtypes import DType, NDArray, real_dtype
+from convkit._args.dtypes import BFLOAT16, DType, NDArray, real_dtype
+from convkit._backends.cpu.bfloat16 import rounded
 from convkit._backends.cpu.numbers import code_of
 from convkit._ext.core.cache import Cached
 from convkit._ext.core.staging import cell_code
@@ -34,6 +35,19 @@ def plan_saturation(arithmetic: DType, result: DType) -> dict[str, int]:
 def is_plain(arithmetic: DType, result: DType) -> bool:
     """Whether the result's cells can hold the sums while they are added up."""
     return code_of(result, arithmetic) == cell_code(arithmetic)
+
+
+def write_sums(y: NDArray, sums: NDArray) -> None:
+    """Finish sums that NumPy holds. They are broadcast to y."""
+    if y.dtype == BFLOAT16:
+        exact = sums.astype(np.float32 if sums.dtype == np.float32 else np.float64, copy=False)
+        y, sums = y.view(np.uint16), rounded(exact).view(np.uint16)
+    y[...] = sums
+
+
+def write_zeros(y: NDArray) -> None:
+    # NumPy fills records many times more slowly than numbers.
+    (y.view(np.uint16) if y.dtype == BFLOAT16 else y).fill(0)
 
 
 def mend_means(y: NDArray, x: NDArray, average: Callable[[NDArray, NDArray], object]) -> None:

@@ -4,10 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convkit._args.dtypes import DType, NDArray, real_dtype
+from convkit._args.dtypes import BFLOAT16, DType, NDArray, real_dtype
 from convkit._ext.core.staging import cell_code
 
 FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
+
+
+def value_type(dtype: DType) -> DType:
+    """A type that NumPy can tell the kind and limits of: float32 stands for `BFLOAT16`."""
+    return FLOAT32 if dtype == BFLOAT16 else dtype
 
 
 def ordering_type(dtype: DType, plane: int) -> DType:
@@ -34,6 +39,7 @@ class Order(NamedTuple):
 
 def order_of(x: DType, cells: DType, result: DType) -> Order | None:
     """For an `x` that is converted to `cells`. None if no arithmetic type serves."""
+    cells = value_type(cells)
     if cells.kind != "f" and cells.itemsize <= 4 and x.newbyteorder("=") == cells == result:
         return Order(cells, np.dtype(f"u{cells.itemsize}"), cells.kind == "i")
     if cells == np.uint64:

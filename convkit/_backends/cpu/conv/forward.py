@@ -82,7 +82,7 @@ def arithmetic(
     spec: ConvSpec, x: NDArray, w: NDArray, bias: NDArray | None, packed: Cache | None
 ) -> DType:
     """The type to sum in, for w of (sets, filters, *terms)."""
-    if spec.dtype.kind in "fc":
+    if spec.dtype.kind not in "biu":
         return operands.float_arithmetic(spec.dtype, math.prod(w.shape[2:]))
     magnitudes = None if packed is None else packed.get("magnitudes")
     if magnitudes is None:

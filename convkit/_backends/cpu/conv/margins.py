@@ -58,7 +58,8 @@ def _sliced(indices: NDArray) -> slice | NDArray:
     return slice(first, first + len(indices)) if (np.diff(indices) == 1).all() else indices
 
 
-def _plan_fold(axis: Axis, region: range, mode: str) -> _Fold:
+def _copied_cells(axis: Axis, region: range, mode: str) -> tuple[NDArray, NDArray]:
+    """The cell that each position of the `compact` axis copies, and whether it is not its own."""
     short = compact(axis)
     positions = np.arange(region.start, region.stop) + short.low
     if short != axis and (short.stride, short.dilation) == (axis.kernel, 1):
@@ -67,8 +68,40 @@ def _plan_fold(axis: Axis, region: range, mode: str) -> _Fold:
     elif short != axis:
         positions *= axis.stride // short.stride
     cells = fold_indices(positions, axis.size, axis.low, axis.high, mode)
+    return cells, cells != positions - axis.low
+
+
+def sources(axis: Axis, cells: range, mode: str, longest: int) -> list[range]:
+    """The positions of the `compact` axis that are read, and that copy one of `cells`.
+
+    At most `longest` positions are looked at together.
+    """
+    read, kept = read_range(compact(axis)), axis.kept
+    if cells.start <= kept.start and kept.stop <= cells.stop:
+        return [read]
+    found, unknown = [], [read]
+    if compact(axis) == axis:
+        found = [range(max(cells.start, kept.start), min(cells.stop, kept.stop, read.stop))]
+        unknown = [range(read.start, min(kept.start, read.stop)), range(kept.stop, read.stop)]
+    for part in (
+        side[at : at + longest] for side in unknown for at in range(0, len(side), longest)
+    ):
+        copied = _copied_cells(axis, part, mode)[0]
+        inside = (cells.start <= copied) & (copied < cells.stop)
+        edges = part.start + np.flatnonzero(np.diff(inside, prepend=False, append=False))
+        found += map(range, edges[::2].tolist(), edges[1::2].tolist())
+    joined: list[range] = []
+    for run in sorted(filter(None, found), key=lambda run: run.start):
+        touches = joined and joined[-1].stop == run.start
+        joined.append(range(joined.pop().start, run.stop) if touches else run)
+    return joined
+
+
+def _plan_fold(axis: Axis, region: range, mode: str, origin: int) -> _Fold:
+    cells, foreign = _copied_cells(axis, region, mode)
+    cells = cells - origin
     # The input's own positions come first, so that they can be taken without a copy.
-    order = np.lexsort((cells != positions - axis.low, cells))
+    order = np.lexsort((foreign, cells))
     is_first = np.diff(cells[order], prepend=-1) > 0
     repeated, starts = np.unique(np.cumsum(is_first)[~is_first] - 1, return_index=True)
     firsts = order[is_first]
@@ -80,17 +113,23 @@ _remembered_fold = Cached(_plan_fold)
 
 @np.errstate(all="ignore")  # overflow and NaN are results like any other
 def fold(
-    target: NDArray, box: NDArray, axes: Sequence[Axis], regions: Sequence[range], mode: str
+    target: NDArray,
+    box: NDArray,
+    axes: Sequence[Axis],
+    regions: Sequence[range],
+    mode: str,
+    origin: Sequence[int],
 ) -> None:
     """Add a box, which this overwrites, to the cells of `target` that it copies.
 
-    Channels come last in both. `regions` are positions of the `compact` axes.
+    Channels come last in both. `regions` are positions of the `compact` axes, and `target` starts
+    at the cell `origin` of each.
     """
     wide = np.promote_types(box.dtype, np.float64) if box.dtype.kind in "fc" else box.dtype
     first, scattered = box.ndim - 1 - len(axes), []
-    for a, (axis, region) in enumerate(zip(axes, regions), first):
+    for a, (axis, region, start) in enumerate(zip(axes, regions, origin), first):
         planner = _remembered_fold if len(region) <= _MOST_REMEMBERED else _plan_fold
-        plan = planner(axis, region, mode)
+        plan = planner(axis, region, mode, start)
         before: tuple[Any, ...] = (slice(None),) * a
         others, box = box[(*before, plan.others)], box[(*before, plan.firsts)]
         if len(plan.others):

@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from convkit._args.dtypes import DType, NDArray
+from convkit._backends.cpu.bfloat16 import widened
 from convkit._backends.cpu.conv.problem import MOST_AXES
+from convkit._backends.cpu.finish import write_sums, write_zeros
 from convkit._backends.cpu.memory import empty
 from convkit._backends.cpu.numbers import FLOAT32, FLOAT64, INT64, summing_type
 from convkit._backends.specs import ConvSpec
@@ -60,7 +62,7 @@ def fill_parts(spec: ConvSpec, dtype: DType) -> NDArray:
 
 def _copy(target: NDArray, source: NDArray) -> None:
     if source.ndim > MOST_AXES and sum(n > 1 for n in source.shape) > MOST_AXES:
-        target[...] = source
+        target[...] = widened(source)
     else:
         arrange(target, source, chosen_threads.get())
 
@@ -117,7 +119,7 @@ def bias_matrix(bias: NDArray, dtype: DType, y: DType, phases: int = 1) -> NDArr
     parts = 1 + (y.kind == "c")
     count = sets * phases * parts * filters
     matrix = np.zeros(count + _BIAS_SLACK, dtype)[:count].reshape(sets, phases, parts, filters)
-    matrix[:, :, 0] = bias.real[:, None]
+    matrix[:, :, 0] = widened(bias).real[:, None]
     if bias.dtype.kind == "c":
         matrix[:, :, 1] = bias.imag[:, None]
     return matrix.reshape(sets, -1)
@@ -126,8 +128,9 @@ def bias_matrix(bias: NDArray, dtype: DType, y: DType, phases: int = 1) -> NDArr
 def write_bias(spec: ConvSpec, y: NDArray, bias: NDArray | None) -> None:
     """Make y the result of sums that have no terms."""
     if bias is None:
-        y[...] = 0
+        write_zeros(y)
     elif spec.channels_last:
-        y[...] = np.moveaxis(bias, 0, -1)
+        write_sums(y, np.moveaxis(widened(bias), 0, -1))
     else:
-        y[...] = bias.reshape(bias.shape + (1,) * (spec.geometry.ndim + 1 - bias.ndim))
+        shape = bias.shape + (1,) * (spec.geometry.ndim + 1 - bias.ndim)
+        write_sums(y, widened(bias).reshape(shape))

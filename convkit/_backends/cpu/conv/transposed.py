@@ -1,7 +1,7 @@
 """`conv_transpose`, which is also the gradient of `conv` in x, under any padding mode."""
 
-import math
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import layout, margins, operands
 from convkit._backends.cpu.conv.forward import arithmetic, few_axes, flipped
 from convkit._backends.cpu.conv.phases import spread
+from convkit._backends.cpu.finish import write_sums
 from convkit._backends.cpu.memory import empty
+from convkit._backends.cpu.numbers import value_type
 from convkit._backends.specs import ConvSpec
 
 _SLAB_CELLS = 1 << 15  # that take about as long to fold as one more slab takes to start
@@ -42,51 +44,61 @@ def _channels_last(spec: ConvSpec, array: NDArray) -> NDArray:
     return array if spec.channels_last else np.moveaxis(array, len(spec.batch), -1)
 
 
-def _rounds(dtype: DType) -> bool:
-    """Whether cells of this type are too narrow to hold a sum that is not finished."""
-    return dtype.kind == "f" and accumulator(dtype) != dtype
+def _shape(spec: ConvSpec, ranges: Sequence[range]) -> Shape:
+    """Of all the channels in a box of the batch and the spatial axes."""
+    shape = tuple(map(len, ranges))
+    at = len(shape) if spec.channels_last else len(spec.batch)
+    return (*shape[:at], spec.channels, *shape[at:])
 
 
-def _fold_margins(spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, dtype: DType) -> None:
-    """Compute padded positions in boxes, and add each to the cell of x that it copies."""
+def _fold_margins(
+    spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, part: Sequence[range], dtype: DType
+) -> None:
+    """Compute padded positions in boxes, and add each to the cell that it copies. x holds the
+    cells in `part` of the spatial axes."""
     axes, wide, batch = spec.geometry._axes, accumulator(spec.dtype), len(spec.batch)
     short = tuple(map(margins.compact, axes))
     many_copies = any(axis.padded > 32 * len(axis.kept) for axis in axes)
     if many_copies and wide.kind in "fc":
         wide = np.promote_types(wide, np.float64)
-    # Each slab packs the weights again, which a large image repays by being computed in place.
-    large = x.size > len(axes) * (_SLAB_CELLS + 2 * w.size)
-    if large and short == axes and not many_copies and not _rounds(x.dtype):
-        _spread_kept(spec, y, w, None, x, dtype)
-        slabs = list(margins.slabs(axes))
-    else:
-        x[...] = 0
-        slabs = [list(map(margins.read_range, short))]
     cells = machine.current.temporary_bytes // (spec.channels * wide.itemsize)
     longest = machine.current.temporary_bytes // margins.POSITION_BYTES
+    # Each slab packs the weights again, which a large image repays by being computed in place.
+    large = x.size > len(axes) * (_SLAB_CELLS + 2 * w.size)
+    whole = tuple(map(len, part)) == spec.geometry.spatial_shape
+    slabs: Iterable[Sequence[range]]
+    if large and whole and short == axes and not many_copies:
+        _spread_kept(spec, y, w, None, x, dtype)
+        slabs = margins.slabs(axes)
+    else:
+        x[...] = 0
+        runs = (margins.sources(*each, spec.mode, longest) for each in zip(axes, part))
+        slabs = itertools.product(*runs)
+    origin = [along.start for along in part]
     for slab in slabs:
         for ranges in layout.boxes([*map(range, x.shape[:batch]), *slab], cells, longest):
             images, regions = _slices(ranges[:batch]), ranges[batch:]
-            shape: Shape = tuple(map(len, ranges))
-            at = len(shape) if spec.channels_last else batch
-            box = empty((*shape[:at], spec.channels, *shape[at:]), wide)
+            box = empty(_shape(spec, ranges), wide)
             spread(spec, short, y[images], w, None, box, regions, dtype)
             target = _channels_last(spec, x[images])
-            margins.fold(target, _channels_last(spec, box), axes, regions, spec.mode)
+            margins.fold(target, _channels_last(spec, box), axes, regions, spec.mode, origin)
 
 
 def _with_margins(spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, dtype: DType) -> None:
-    """A narrow result is summed in a wider type, a few images at a time, if one fits."""
+    """Cells that are too narrow to hold an unfinished sum are made in a wider type, in boxes."""
     wide, batch = accumulator(x.dtype), len(spec.batch)
-    images = machine.current.temporary_bytes // (math.prod(x.shape[batch:]) * wide.itemsize)
-    if not (_rounds(x.dtype) and images):
-        _fold_margins(spec, y, w, x, dtype)
+    plane = list(map(range, spec.geometry.spatial_shape))
+    if value_type(x.dtype).kind != "f" or wide == x.dtype:
+        _fold_margins(spec, y, w, x, plane, dtype)
         return
-    for some in map(_slices, layout.boxes(list(map(range, spec.batch)), images)):
-        sums = empty(x[some].shape, wide)
-        _fold_margins(spec, y[some], w, sums, dtype)
+    cells = machine.current.temporary_bytes // (spec.channels * wide.itemsize)
+    for ranges in layout.boxes([*map(range, spec.batch), *plane], cells):
+        sums = empty(_shape(spec, ranges), wide)
+        _fold_margins(spec, y[_slices(ranges[:batch])], w, sums, ranges[batch:], dtype)
+        place = list(_slices(ranges))
+        place.insert(len(place) if spec.channels_last else batch, slice(None))
         with np.errstate(over="ignore"):
-            x[some] = sums
+            write_sums(x[tuple(place)], sums)
 
 
 def conv_transpose(

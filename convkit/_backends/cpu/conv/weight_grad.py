@@ -118,7 +118,7 @@ def conv_grad_weight(
         dw[...] = 0
         return dw
     x, dy = few_axes(x), few_axes(dy)
-    if spec.dtype.kind in "fc":
+    if spec.dtype.kind not in "biu":
         dtype = operands.float_arithmetic(spec.dtype)
     else:
         weight = operands.largest(dy) * (dy.size // spec.filters)

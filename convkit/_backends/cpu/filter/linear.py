@@ -5,13 +5,15 @@ skip the windows that a stride skips. The portable code takes what is too rare f
 windows that span mostly padding or gaps, and saturated sums past 63 bits.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from convkit._args.dtypes import DType, NDArray, real_dtype
+from convkit._args.dtypes import BFLOAT16, DType, NDArray, real_dtype
 from convkit._backends.cpu import machine
+from convkit._backends.cpu.bfloat16 import on_copies, widened
 from convkit._backends.cpu.conv import operands
 from convkit._backends.cpu.conv.forward import conv, flipped
 from convkit._backends.cpu.filter import weights as forms
@@ -20,6 +22,7 @@ from convkit._backends.cpu.filter.fourier import Fourier
 from convkit._backends.cpu.filter.sharing import frozen, shared_plan
 from convkit._backends.cpu.filter.weighted import Direct, Linear, Method, Separable
 from convkit._backends.cpu.filter.weights import Weights
+from convkit._backends.cpu.finish import write_zeros
 from convkit._backends.cpu.memory import dense_steps, empty
 from convkit._backends.cpu.numbers import FLOAT32, FLOAT64, INT64
 from convkit._backends.operations import CORRELATE, CORRELATE_SEPARABLE
@@ -36,6 +39,8 @@ _FEW_PRODUCTS = 1 << 20
 _FEW_TAPS = 12  # the same, for the products of a window
 _KEPT_BYTES = 32 << 10  # Smaller kernels are recognised by their bytes.
 _known = Cache(128)
+_portable = functools.partial(run_portable, NumpyLibrary, CORRELATE)
+_portable_separable = functools.partial(run_portable, NumpyLibrary, CORRELATE_SEPARABLE)
 
 
 def _remembered(
@@ -94,6 +99,13 @@ def _choose(spec: FilterSpec, problem: Linear, weights: Weights, by_conv: bool) 
     return None if best.by_conv else best
 
 
+def _may_hold_infinity(x: NDArray) -> bool:
+    if x.dtype == BFLOAT16:  # By the bits of each sign, which cannot tell it from a NaN.
+        return bool(x.view(np.int16).max() >= 0x7F80 or x.view(np.uint16).max() >= 0xFF80)
+    ends = (np.fmin, np.fmax) if x.dtype.kind == "f" else ()
+    return any(np.isinf(end.reduce(x, axis=None)) for end in ends)
+
+
 def _may_fold(spec: FilterSpec, x: NDArray, weights: Weights, fill: NDArray) -> bool:
     """Weights may be added up before they meet their cell, unless that could lose a NaN: that of
     an infinity under two signs, or of a cell whose weights cancel and so leave the window."""
@@ -101,10 +113,7 @@ def _may_fold(spec: FilterSpec, x: NDArray, weights: Weights, fill: NDArray) -> 
         return False
     if weights.positive or not weights.finite:
         return weights.finite
-    extremes = (
-        [end.reduce(x, axis=None) for end in (np.fmin, np.fmax)] if x.dtype.kind == "f" else []
-    )
-    return not np.isinf([fill, *extremes]).any()
+    return not (np.isinf(fill) or _may_hold_infinity(x))
 
 
 def _method(
@@ -131,7 +140,7 @@ def _method(
 
 def _run(method: Method, x: NDArray, y: NDArray, weights: Weights) -> NDArray:
     if weights.sparse and not weights.total:
-        y[...] = 0
+        write_zeros(y)
     else:
         method.run(x, y, weights, chosen_threads.get())
     return y
@@ -194,6 +203,7 @@ def correlate(spec: FilterSpec, x: NDArray, w: NDArray, out: NDArray | None = No
     interleaved = spec.geometry.kernel_size[-1] == 1 and x.size > _FEW_PRODUCTS // _FEW_TAPS
     if not (layer and few) or interleaved:
         factor = named == "separable" or (named == "auto" and not few)
+        w = widened(w)
         kernel, integers = flipped(w, w.ndim) if spec.flip else w, spec.fill.dtype.kind in "iu"
         if factor and named == "auto" and w.dtype.kind in "fc" and _is_wide(spec):
             # The product must match to the result's rounding, and not just to the kernel's.
@@ -203,14 +213,15 @@ def correlate(spec: FilterSpec, x: NDArray, w: NDArray, out: NDArray | None = No
             return y
     if layer:
         return conv(layer, x, w[None, None], None, None, out)
-    return run_portable(NumpyLibrary, CORRELATE, spec, x, w, out=out)
+    return on_copies(_portable, spec, x, w, out=out)
 
 
 def correlate_separable(
     spec: FilterSpec, x: NDArray, *kernels: NDArray | None, out: NDArray | None = None
 ) -> NDArray:
-    weights = _remembered(forms.of_rows, kernels, spec.fill.dtype.kind in "iu")
+    rows = [None if kernel is None else widened(kernel) for kernel in kernels]
+    weights = _remembered(forms.of_rows, rows, spec.fill.dtype.kind in "iu")
     y = _filter(spec, x, weights, False, out)
     if y is None:
-        return run_portable(NumpyLibrary, CORRELATE_SEPARABLE, spec, x, *kernels, out=out)
+        return on_copies(_portable_separable, spec, x, *kernels, out=out)
     return y

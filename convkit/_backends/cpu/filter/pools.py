@@ -14,6 +14,7 @@ import numpy as np
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType, NDArray, accumulator
 from convkit._backends.cpu import machine
+from convkit._backends.cpu.bfloat16 import on_copies
 from convkit._backends.cpu.filter import reductions
 from convkit._backends.cpu.filter.axes import FilterAxis, few_axes, is_sparse, lay_out
 from convkit._backends.cpu.filter.quantiles import plan_quantile, rank_of
@@ -54,7 +55,7 @@ def _suits_programs(operation: Operation, spec: PoolSpec, x: NDArray) -> bool:
     many_axes = sum(a.kernel > 1 for a in axes) > _MOST_SLIDING
     if forced or spec.indices or many_axes or math.prod(spec.shape) < _LEAST_RESULTS:
         return False
-    if operation.exact and x.itemsize <= 2 and x.dtype.kind != "f":
+    if operation.exact and x.itemsize <= 2 and x.dtype.kind in "biu":
         return sum(a.stride for a in axes) == len(axes) or _overlap(spec) > _MOST_OVERLAP
     return _overlap(spec) > _MOST_OVERLAP * (1 if operation.exact else 2)
 
@@ -181,6 +182,7 @@ def _maxima(shape: Shape, dtype: DType, size: Shape, taps: bytes) -> tuple[PoolS
 
 def _pool(operation: Operation) -> Callable[..., Array]:
     plain = getattr(forward, operation.name, None)
+    portable = functools.partial(run_portable, NumpyLibrary, operation)
 
     def pool(spec: PoolSpec, x: NDArray, out: NDArray | None = None) -> Array:
         found = shared_plan(
@@ -192,7 +194,7 @@ def _pool(operation: Operation) -> Callable[..., Array]:
                 return y
         if spec.plain and plain:
             return plain(spec, x, out)
-        return run_portable(NumpyLibrary, operation, spec, x, out=out)
+        return on_copies(portable, spec, x, out=out)
 
     return pool
 

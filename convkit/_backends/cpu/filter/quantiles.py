@@ -32,7 +32,7 @@ from convkit._backends.cpu.filter.program import (
 )
 from convkit._backends.cpu.filter.reductions import has_gaps
 from convkit._backends.cpu.filter.streams import Needs, Stream
-from convkit._backends.cpu.numbers import INT64, Order
+from convkit._backends.cpu.numbers import INT64, Order, value_type
 from convkit._backends.specs import PoolSpec
 from convkit._ext.core.staging import cell_code
 from convkit._ext.filter.program import Program
@@ -229,7 +229,7 @@ class ByWalk(Quantile):
             pitch, edge = steps[a] * axis.stride, len(dropped) * (self.box[a] > 1)
             axes[a] = staged.shape[a], self.box[a], pitch, edge
             offsets += [dropped[:edge] @ gaps, taken[:edge] @ gaps + pitch]
-        nothing = np.array(np.nan if self.spec.dtype.kind == "f" else 0).astype(dtype)
+        nothing = np.array(np.nan if value_type(self.spec.dtype).kind == "f" else 0).astype(dtype)
         sign = self.order.flips << 8 * dtype.itemsize - 1
         header: Shape = (len(self.axes), cell_code(dtype), self.spec.skip_nan, self.taps)
         header += (bits_of(self.spec.q), bits_of(nothing, dtype) - sign)

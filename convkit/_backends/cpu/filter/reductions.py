@@ -16,7 +16,7 @@ from convkit._backends.cpu.filter.axes import FilterAxis, dense_count, spread_ou
 from convkit._backends.cpu.filter.program import Action, Join, View, vector_bytes
 from convkit._backends.cpu.filter.streams import Needs, Pass, Stream
 from convkit._backends.cpu.filter.weighted import fixed_pass
-from convkit._backends.cpu.numbers import FLOAT32, FLOAT64, Order, summing_type
+from convkit._backends.cpu.numbers import FLOAT32, FLOAT64, Order, summing_type, value_type
 from convkit._backends.specs import PoolSpec
 from convkit._ext.filter.program import Program
 
@@ -165,7 +165,8 @@ def plan_mean(
     tagged = spec.skip_nan or (gaps and spec.divisor is None)
     room = 2.0 ** -(count.bit_length() + 1)
     limit = float(np.finfo(dtype).max) * room
-    largest = max(float(np.finfo(x).max) if x.kind == "f" else 2.0**64, abs(float(fill)))
+    highest = 2.0**64 if x.kind in "biu" else float(np.finfo(value_type(x)).max)
+    largest = max(highest, abs(float(fill)))
     scale = room if wide and largest > limit else 1
 
     def prepare(s: Stream, view: View, first: int) -> None:

@@ -10,10 +10,11 @@ from convkit._args.basic import Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray, real_dtype
 from convkit._args.padding import MODES
 from convkit._backends.cpu import machine
+from convkit._backends.cpu.bfloat16 import widened
 from convkit._backends.cpu.finish import plan_finish
 from convkit._backends.cpu.machine import CACHE_LINE
 from convkit._backends.cpu.memory import empty
-from convkit._backends.cpu.numbers import FLOAT32, FLOAT64, INT64
+from convkit._backends.cpu.numbers import FLOAT32, FLOAT64, INT64, value_type
 from convkit._backends.specs import Col2imSpec
 from convkit._config import chosen_threads
 from convkit._ext.core.staging import cell_code
@@ -79,7 +80,7 @@ def _most_terms(axis: Axis, mode: str) -> int:
 def _sum_type(spec: Col2imSpec, operands: list[DType], terms: int) -> DType:
     if spec.dtype.kind in "biu":
         return INT64
-    narrow = all(np.can_cast(real_dtype(t), FLOAT32) for t in (spec.dtype, *operands))
+    narrow = all(np.can_cast(real_dtype(value_type(t)), FLOAT32) for t in (spec.dtype, *operands))
     return FLOAT32 if narrow and terms <= MOST_FLOAT32_TERMS else FLOAT64
 
 
@@ -226,7 +227,7 @@ def _fold(
         planned = spec.plans.put(key, _plan(spec, key[1], key[2], fill.imag if imaginary else fill))
     plan, total = planned
     if weights is not None:
-        weights = np.ascontiguousarray(weights, total)
+        weights = np.ascontiguousarray(widened(weights), total)
     if cols.dtype.kind == "c":
         cols, out = (a[..., None].view(real_dtype(a.dtype)) for a in (cols, out))
     plan.run(cols, weights, out, chosen_threads.get())

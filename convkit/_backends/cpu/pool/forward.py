@@ -7,7 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from convkit._args.basic import Array
-from convkit._args.dtypes import NDArray
+from convkit._args.dtypes import BFLOAT16, NDArray
+from convkit._backends.cpu.bfloat16 import on_copies
 from convkit._backends.cpu.finish import mend_means
 from convkit._backends.cpu.memory import dense_steps, empty
 from convkit._backends.cpu.numbers import FLOAT64, INT64, ordering_type, summing_type
@@ -115,7 +116,11 @@ def min_pool(spec: PoolSpec, x: NDArray, out: NDArray | None = None) -> Array:
 
 def avg_pool(spec: PoolSpec | AdaptiveSpec, x: NDArray, out: NDArray | None = None) -> NDArray:
     y = empty(spec.shape, spec.dtype) if out is None else out
-    if _run(spec, x, _plan_average, y):
+    if not _run(spec, x, _plan_average, y):
+        return y
+    if BFLOAT16 in (x.dtype, y.dtype):  # NumPy mends sums that overflowed.
+        on_copies(avg_pool, spec, x, out=y)
+    else:
         mend_means(y, x, lambda cells, means: _run(spec, cells, _plan_average, means))
     return y
 

@@ -8,7 +8,7 @@ import numpy as np
 from convkit._args.basic import ceil_div
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu import machine
-from convkit._backends.cpu.finish import plan_finish
+from convkit._backends.cpu.finish import plan_finish, write_zeros
 from convkit._backends.cpu.memory import dense_steps, empty
 from convkit._backends.cpu.numbers import (
     FLOAT32,
@@ -60,12 +60,12 @@ def avg_pool_grad(spec: PoolSpec, dy: NDArray) -> NDArray:
     key = (dy.strides, dy.dtype)
     if (known := spec.plans.get(key)) is None:
         if _reads_nothing(spec):
-            dx.fill(0)
+            write_zeros(dx)
             return dx
         known = spec.plans.put(key, _plan_spread(spec, dy, dx))
     plan, covers = known
     if not covers:
-        dx.fill(0)
+        write_zeros(dx)
     plan.run(dy, dx, None, chosen_threads.get())
     return dx
 
@@ -139,13 +139,13 @@ def max_pool_grad(spec: PoolSpec, dy: NDArray, x: NDArray) -> NDArray:
     key = (dy.strides, dy.dtype, x.strides, x.dtype)
     if (known := spec.plans.get(key)) is None:
         if _reads_nothing(spec):
-            dx.fill(0)
+            write_zeros(dx)
             return dx
         known = spec.plans.put(key, _plan_scatter(spec, dy, x, dx))
     plan, covers, known_winners = known
     threads, winners = chosen_threads.get(), None
     if not covers:
-        dx.fill(0)
+        write_zeros(dx)
     if known_winners:
         values, winners = np.empty((2, known_winners), INT64)
         plan.forward.run(x, values, winners, threads)

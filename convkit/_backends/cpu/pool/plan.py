@@ -5,7 +5,7 @@ import numpy as np
 from convkit._args.dtypes import DType, NDArray, extreme_of_none
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.finish import plan_finish
-from convkit._backends.cpu.numbers import INT64, code_of
+from convkit._backends.cpu.numbers import INT64, code_of, value_type
 from convkit._backends.cpu.pool.axes import PLAIN, SPREAD, PoolAxis
 from convkit._backends.cpu.pool.boxes import cut
 from convkit._backends.specs import ImageSpec
@@ -113,6 +113,6 @@ def make_plan(
     return PoolPlan(
         options,
         [_describe(axis, op) for axis in axes],
-        _lowest(source.dtype, arithmetic, reverse),
+        _lowest(value_type(source.dtype), arithmetic, reverse),
         np.array(divisor or 1, arithmetic).tobytes(),
     )
