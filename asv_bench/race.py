@@ -3,6 +3,7 @@
 python asv_bench/race.py                              every row, in about two minutes
 python asv_bench/race.py 'conv-3x3*' --peers torch    some rows, one peer
 python asv_bench/race.py --sections filters windows   convkit.ndimage, in about four minutes
+python asv_bench/race.py --sections training          whole steps in torch and JAX
 python asv_bench/race.py --sections all               the rows and every other section
 
 The peers come with the "race" extra. The exit status is 1 if any answers disagree.
@@ -29,7 +30,7 @@ SECTIONS = (
 )
 NEIGHBOURS = ("alternate", "spin", "lengths", "margins", "interrupt")
 FILTERS = ("filters", "windows")
-SECTIONS += NEIGHBOURS + FILTERS
+SECTIONS += (*NEIGHBOURS, *FILTERS, "training")
 
 
 def parse():
@@ -43,7 +44,7 @@ def parse():
     names = tuple(dict.fromkeys(peers.NAMES + peers.FILTER_NAMES))
     add("--peers", nargs="*", choices=names, default=names, **listed)
     add("--filters", type=Path, default=Path(__file__).with_name("filters.jsonl"))
-    add("--shrink", action="store_true", help="run filters on small arrays, to check their answers")
+    add("--shrink", action="store_true", help="check the filters and training on small arrays")
     add("--threads", type=int, help="for every library; by default, all that convkit would use")
     add("--json", type=Path, help="write the results here")
     add("--markdown", type=Path, help="write the tables here")
@@ -53,7 +54,9 @@ def parse():
 
 def load_peers(args, sections):
     """The peers of the layers, and those of the filters. Each is loaded only if it will race."""
-    layers = peers.NAMES if set(sections) - set(FILTERS) else ()
+    layers = ("torch",) if "training" in sections else ()
+    if set(sections) - {*FILTERS, "training"}:
+        layers = peers.NAMES
     filters = peers.FILTER_NAMES if "filters" in sections else ()
     return (
         peers.load(name for name in args.peers if name in layers),
@@ -64,9 +67,13 @@ def load_peers(args, sections):
 def rows_by_section(parser, args, sections):
     """The rows that the patterns choose for each section."""
     from benchmarks import filter_rows, workloads
-    from racing import windows
+    from racing import training, windows
 
-    own = {"filters": filter_rows.load(args.filters), "windows": windows.ROWS}
+    own = {
+        "filters": filter_rows.load(args.filters),
+        "windows": windows.ROWS,
+        "training": training.offered(args.patterns),
+    }
     if args.shrink:
         own = {name: [row.shrunken() for row in rows] for name, rows in own.items()}
     layers = workloads.load(args.workloads)
@@ -108,7 +115,7 @@ def run_filters(rows, settings):
 
 def run_section(name, rows, settings, filter_peers):
     """The section's records, which the chart draws, and its tables."""
-    from racing import neighbours, sections, windows
+    from racing import neighbours, sections, training, windows
 
     if name == "rows":
         return run_rows(rows, settings)
@@ -116,6 +123,8 @@ def run_section(name, rows, settings, filter_peers):
         return run_filters(rows, dataclasses.replace(settings, peers=filter_peers, patience=0.5))
     if name == "windows":
         return [], windows.tables(rows, settings)
+    if name == "training":
+        return [], training.tables(rows, settings)
     return [], [getattr(neighbours if name in NEIGHBOURS else sections, name)(rows, settings)]
 
 

@@ -16,11 +16,13 @@ def racing(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent.parent / "asv_bench")
     names = (
         "benchmarks.filter_rows",
+        "benchmarks.step_rows",
         "benchmarks.workloads",
         "racing.contest",
         "racing.peers",
         "racing.report",
         "racing.selection",
+        "racing.training",
         "racing.windows",
     )
     return SimpleNamespace(**{name.split(".")[1]: importlib.import_module(name) for name in names})
@@ -159,3 +161,45 @@ def test_windows_judges_only_the_chosen_rows(racing, monkeypatch):
     rows = [dataclasses.replace(row, x=(4, 4), size=41)]
     (table,) = racing.windows.tables(rows, racing.contest.Settings({}, 1, 0))
     assert table.lines == [("side-variance", "21", "21.0", "41", "41.0", "1.95", "2", "met")]
+
+
+def test_compiled_steps_race_only_when_asked_for(racing):
+    def names(*patterns):
+        return {row.name for row in racing.training.offered(patterns)}
+
+    assert names("*compiled") - names("*", "step-*") == {r.name for r in racing.step_rows.COMPILED}
+
+
+def fake_step_row(racing, name, **answers):
+    """A row whose sides give these losses and gradients."""
+
+    def step(side):
+        return racing.step_rows.Step(name, lambda: list(map(np.array, answers[side])))
+
+    return SimpleNamespace(name=name, peers=tuple(answers)[1:], step=step)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "what"), [((1.01, [2.0, 3.0]), "the loss"), ((1.0, [2.0, 3.1]), "gradient 0")]
+)
+def test_steps_that_disagree_are_not_timed(racing, theirs, what):
+    row = fake_step_row(racing, "step-unet", convkit=(1.0, [2.0, 3.0]), torch=theirs)
+    with pytest.raises(racing.contest.Disagreement, match=f"step-unet: {what} of torch"):
+        racing.training._steps([row], racing.contest.Settings({}, 1, 0))
+
+
+def test_steps_are_judged_by_group_against_the_fastest_peer(racing, monkeypatch):
+    times = {"step-unet": (1, 9, 10), "step-jax": (1, 3, 1), "step-unet-last": (2, 1, 4)}
+    monkeypatch.setattr(
+        racing.training.timing,
+        "interleave",
+        lambda calls, _: dict(zip(calls, times[calls["convkit"]])),
+    )
+    same = dict.fromkeys(("convkit", "a", "b"), (1.0, [2.0]))
+    rows = [fake_step_row(racing, name, **same) for name in times]
+    steps, means = racing.training._steps(rows, racing.contest.Settings({}, 1, 0))
+    assert [line[2] for line in steps.lines] == ["a", "b", "a"]
+    assert means.lines == [
+        ("plain", "2", "3.00", "2.00", "1.00", "1.00", "met", "step-jax"),
+        ("channels_last", "1", "0.50", "2.00", "0.50", "1.00", "MISSED", "step-unet-last"),
+    ]

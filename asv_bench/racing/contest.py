@@ -13,8 +13,11 @@ class Disagreement(Exception):
     """Two libraries gave different answers, so their times mean nothing."""
 
 
-def check(ours, theirs, who, levels=0, region=()):
-    """Raise `Disagreement` unless the arrays match in `region`: to rounding, or within `levels`."""
+def check(ours, theirs, who, levels=0, region=(), tolerance=None):
+    """Raise `Disagreement` unless the arrays match in `region`: to rounding, or within `levels`.
+
+    `tolerance` replaces the relative error that rounding is allowed in floats.
+    """
     theirs = np.asarray(theirs)
     if theirs.size != ours.size:
         raise Disagreement(f"{who} gives shape {theirs.shape}, and convkit {ours.shape}")
@@ -29,7 +32,8 @@ def check(ours, theirs, who, levels=0, region=()):
             raise Disagreement(f"{who} differs from convkit by {error:g}, and may by {levels}")
     else:
         error = np.linalg.norm((ours - theirs).ravel()) / np.linalg.norm(theirs.ravel())
-        if not error <= (1e-12 if ours.dtype in (np.float64, np.complex128) else 1e-4):
+        rounding = 1e-12 if ours.dtype in (np.float64, np.complex128) else 1e-4
+        if not error <= (tolerance or rounding):
             raise Disagreement(f"{who} differs from convkit by a relative error of {error:.1e}")
 
 

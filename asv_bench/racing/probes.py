@@ -4,6 +4,7 @@ python -m racing.probes alternate THREADS SECONDS FIRST_IMPORT
 python -m racing.probes torch THREADS SECONDS FIRST_IMPORT
 python -m racing.probes chain THREADS SECONDS
 python -m racing.probes scratch THREADS ROW_CLASS ROW_AS_JSON
+python -m racing.probes step THREADS SIDE ROW_AS_JSON
 """
 
 import importlib
@@ -112,6 +113,30 @@ def _scratch(threads, kind, record):
     return max(0, _resident("VmHWM") - before - result.nbytes)
 
 
+def _step(threads, side, record):
+    """Bytes by which a model and three of its training steps raise the peak of resident memory."""
+    import torch
+    import torch._dynamo  # An optimiser imports it on first use.
+
+    import convkit as ck
+    import convkit.nn
+    from benchmarks.step_rows import StepRow
+
+    torch.set_num_threads(int(threads))
+    before = _resident("VmRSS")
+    step = StepRow(**json.loads(record)).step(side)
+    with ck.config(threads=int(threads)):
+        for _ in range(3):
+            step.run()
+    return _resident("VmHWM") - before
+
+
 if __name__ == "__main__":
-    probes = {"alternate": _alternate, "torch": _torch, "chain": _chain, "scratch": _scratch}
+    probes = {
+        "alternate": _alternate,
+        "torch": _torch,
+        "chain": _chain,
+        "scratch": _scratch,
+        "step": _step,
+    }
     print(json.dumps(probes[sys.argv[1]](*sys.argv[2:])))
