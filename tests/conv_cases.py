@@ -13,7 +13,7 @@ import convkit as ck
 from convkit._backends.cpu.conv import forward, weight_grad
 
 DIRECT_KERNELS = ("ByPixels", "ByFilters", "Strips", "LanewiseStrips")
-GRADIENT_KERNELS = ("Dots", "Panels")
+GRADIENT_KERNELS = ("Dots", "LanewiseDots", "Panels")
 # Caches so small that even these cases are cut into many boxes, chunks and partial sums.
 SEARCHING = {"box_cycles": 0, "search_cycles": 0}  # for boxes, however small the call is
 CRAMPED = {"l1": 1 << 10, "l2": 4 << 10, "l3": 16 << 10, "partial_terms": 8}

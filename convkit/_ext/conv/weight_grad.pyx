@@ -19,22 +19,23 @@ from convkit._ext.core.finish cimport Finish, finish_box
 from convkit._ext.core.runtime cimport interrupted, products, run_tasks, team_for, winograd_kernels
 from convkit._ext.core.scratch cimport claim
 from convkit._ext.core.staging cimport Span
-from convkit._ext.kernels.product cimport ck_product, ck_products
+from convkit._ext.kernels.product cimport ck_lanes, ck_product, ck_products
 
 cnp.import_array()
 
 cdef enum:  # kernels
-    DOTS, BY_FILTERS, WINOGRAD
+    DOTS, LANEWISE_DOTS, BY_FILTERS, WINOGRAD
 
 # Filled in by _backends/cpu/conv/gradient_methods.py. A block's sums lie as [group][filter][term]
-# for `dots`, and otherwise as [term][filter]. Winograd's transformed values lie as follows.
+# for `dots`, as [filter][term][group] for `lanewise_dots`, and otherwise as [term][filter].
+# Winograd's transformed values lie as follows.
 #
 #     inputs    [point][tile][channel]
 #     dy        [point][panel][tile][filter]
 #     products  [point][channel][filter]
 cdef struct WeightSettings:
     int kernel
-    Py_ssize_t shares, filter_block, depth_block
+    Py_ssize_t shares, depth, filter_block, depth_block
     Py_ssize_t settle_every  # boxes whose plain sum is accurate enough
     Py_ssize_t staged_bytes, dy_bytes, dy_step
     Py_ssize_t sum_group, sum_filter, sum_term, sums_bytes
@@ -93,14 +94,42 @@ cdef void add_dots(const WeightJob* job, const Block* block, char* scratch) noex
             done += product.starts
 
 
+cdef void add_lanes(const WeightJob* job, const Block* block, char* scratch) noexcept nogil:
+    cdef const WeightSettings* s = &job.settings
+    cdef int last = job.layout.ndim - 1
+    cdef Py_ssize_t done = 0
+    cdef ck_product product
+    cdef ck_lanes lanes
+    move_filters(
+        &job.layout, job.dy, &block.box, block.filter, block.filters, scratch + job.dy_at,
+        s.dy_step, False,
+    )
+    lanes.vectors = ceil_div(block.box.count[0], job.layout.source.move.lanes)
+    lanes.columns, lanes.y_term = block.box.count[last], s.sum_term
+    lanes.x_column = job.layout.axes[last].steps[STAGED]
+    lanes.w_column = job.layout.axes[last].steps[RESULT]
+    product.terms, product.depth, product.filters = job.terms, block.taps.depth, block.filters
+    product.x, product.w = scratch + job.staged_at, scratch + job.dy_at
+    product.y, product.w_step, product.y_step = scratch + job.sums_at, s.dy_step, s.sum_filter
+    while done < block.rows:
+        product.x_starts, product.y_starts = block.x_rows + done, block.dy_rows + done
+        product.starts = min(s.depth_block, block.rows - done)
+        job.products.lanewise_dots(&product, &lanes)
+        done += product.starts
+
+
 cdef void add_panels(const WeightJob* job, const Block* block, char* scratch) noexcept nogil:
-    """The forward kernel, with windows and terms in each other's place."""
+    """The forward kernel, with windows and terms in each other's place.
+
+    The tables list the terms of a whole chunk, and then those of a shorter one at an edge.
+    """
     cdef const WeightSettings* s = &job.settings
     cdef Py_ssize_t size = job.layout.source.move.size, panel = job.products.panel
-    cdef Py_ssize_t done, filter = 0
+    cdef Py_ssize_t done, filter = 0, skipped = s.depth if block.taps.depth < s.depth else 0
     cdef ck_product product
     product.x, product.bias, product.accumulate = scratch + job.staged_at, NULL, True
-    product.x_starts, product.y_starts, product.starts = job.terms, job.sum_rows, block.taps.depth
+    product.x_starts, product.y_starts = job.terms + skipped, job.sum_rows + skipped
+    product.starts = block.taps.depth
     while filter < block.filters:
         product.filters = min(panel, block.filters - filter)
         product.y = scratch + job.sums_at + filter * size
@@ -220,6 +249,8 @@ cdef void sum_block(void* context, Py_ssize_t task, char* scratch) noexcept nogi
             list_offsets(layout, &block.box, ROW, RESULT, block.dy_rows)
             if s.kernel == DOTS:
                 add_dots(job, &block, scratch)
+            elif s.kernel == LANEWISE_DOTS:
+                add_lanes(job, &block, scratch)
             elif s.kernel == BY_FILTERS:
                 add_panels(job, &block, scratch)
             else:

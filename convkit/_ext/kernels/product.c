@@ -213,6 +213,43 @@ static void dots(const ck_product *p, ck_int columns) {
     }
 }
 
+INLINE void lanewise_tile(const ck_product *p, const ck_lanes *lanes, ck_int first, ck_int filter,
+                          ck_int term, const int count) {
+    vec sums[SIDE + 2];
+    const char *x[SIDE + 2], *w = p->w + filter * p->w_step + first;
+    const ck_int x_column = lanes->x_column, w_column = lanes->w_column;
+    const ck_int length = lanes->columns * w_column;
+    UNROLL for (int k = 0; k < count; k++) {
+        sums[k] = splat(0), x[k] = p->x + p->terms[term + k] + first;
+        OPAQUE(x[k]);
+    }
+    for (ck_int s = 0; s < p->starts; s++) {
+        const char *row = w + p->y_starts[s], *end = row + length;
+        ck_int at = p->x_starts[s];
+        do {
+            const vec factor = load(row);
+            UNROLL for (int k = 0; k < count; k++)
+                sums[k] = muladd(load(x[k] + at), factor, sums[k]);
+            at += x_column;
+            OPAQUE(at);
+        } while ((row += w_column) < end);
+    }
+    const ck_int y_term = lanes->y_term;
+    char *y = p->y + filter * p->y_step + term * y_term + first;
+    UNROLL for (int k = 0; k < count; k++, y += y_term) store(y, load(y) + sums[k]);
+}
+
+static void lanewise_dots(const ck_product *p, const ck_lanes *lanes) {
+    for (ck_int at = 0; at < lanes->vectors * CK_VECTOR_BYTES; at += CK_VECTOR_BYTES)
+        for (ck_int term = 0, count; term < p->depth; term += count) {
+            count = piece(p->depth - term, MOST_DOTS, 1);
+#define LANE_CASE(_, n) \
+    case n: if (n <= MOST_DOTS) lanewise_tile(p, lanes, at, filter, term, n); break;
+            for (ck_int filter = 0; filter < p->filters; filter++)
+                switch (count) { UP_TO_SIDE(LANE_CASE, 0) LANE_CASE(0, 9) LANE_CASE(0, 10) }
+        }
+}
+
 /* Kahan's summation. An infinite total has lost nothing that matters. */
 static void settle(char *total, char *lost, char *part, ck_int bytes) {
     for (ck_int at = 0; at < bytes; at += CK_VECTOR_BYTES) {
@@ -248,5 +285,5 @@ static double spin(ck_int rounds) {
 }
 
 KERNEL_TABLE(ck_products) = {
-    PANEL_VECTORS * LANES, by_pixels, by_filters, dots, settle, add_runs, spin,
+    PANEL_VECTORS * LANES, by_pixels, by_filters, dots, lanewise_dots, settle, add_runs, spin,
 };

@@ -19,6 +19,12 @@ typedef struct {
     int accumulate;
 } ck_product;
 
+/* Rows of `columns` windows, each of which has `vectors` adjacent vectors. */
+typedef struct {
+    ck_int vectors, columns;
+    ck_int x_column, w_column, y_term; /* steps */
+} ck_lanes;
+
 typedef struct {
     int panel; /* filters that `by_filters` takes at once */
     /* Each start is a whole vector of adjacent cells. A filter's weights are adjacent. */
@@ -28,6 +34,8 @@ typedef struct {
     /* The sums that a weight gradient needs, along rows of `columns` adjacent cells:
      * y[f, k] += sum over s and i of x[x_starts[s] + terms[k], i] * w[f, y_starts[s], i]. */
     void (*dots)(const ck_product *, ck_int columns);
+    /* The same sums for each lane of each vector, where the lanes are different groups. */
+    void (*lanewise_dots)(const ck_product *, const ck_lanes *);
     /* Adds `part` to `total`, whose rounding errors gather in `lost`, and clears `part`. */
     void (*settle)(char *total, char *lost, char *part, ck_int bytes);
     /* Writes whole vectors: the sum, in order, of `count` runs of `cells` that lie `step` apart. */

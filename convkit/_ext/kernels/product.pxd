@@ -13,11 +13,15 @@ cdef extern from "kernels/product.h" nogil:
         ck_int starts, filters, depth, w_step, y_step
         int accumulate
 
+    ctypedef struct ck_lanes:
+        ck_int vectors, columns, x_column, w_column, y_term
+
     ctypedef struct ck_products:
         int panel
         void (*by_pixels)(const ck_product*) noexcept nogil
         void (*by_filters)(const ck_product*) noexcept nogil
         void (*dots)(const ck_product*, ck_int) noexcept nogil
+        void (*lanewise_dots)(const ck_product*, const ck_lanes*) noexcept nogil
         void (*settle)(char*, char*, char*, ck_int) noexcept nogil
         void (*add_runs)(char*, const char*, ck_int, ck_int, ck_int) noexcept nogil
         double (*spin)(ck_int) noexcept nogil

@@ -6,16 +6,19 @@ never its groups or the block's terms and filters, which follow the threads.
 
 import math
 
+import numpy as np
+
 from convkit._args.basic import Shape, ceil_div, round_up
+from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.conv import costs, direct, layout, transforms
 from convkit._backends.cpu.conv.gradient_tasks import Gradient
 from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, TERM, BoxAxis
 from convkit._backends.cpu.conv.problem import BODY, CHANNEL, GROUP, PART, Problem
 from convkit._backends.cpu.conv.transforms import dense_side, point_step, transform
-from convkit._backends.cpu.machine import CALL, FMA, FMA_LATENCY
+from convkit._backends.cpu.machine import CACHE_LINE, CALL, FMA, FMA_LATENCY
 from convkit._ext.conv.weight_grad import WeightGrad
 
-_DOTS, _BY_FILTERS, _WINOGRAD = range(3)
+_DOTS, _LANEWISE_DOTS, _BY_FILTERS, _WINOGRAD = range(4)
 _PARTIAL_SUMS = 64  # that may be added plainly
 
 
@@ -77,6 +80,70 @@ class Dots(Gradient):
         )
 
 
+class LanewiseDots(Gradient):
+    """Suits many groups of few filters, above all if they are adjacent or their rows are short."""
+
+    name = "dot products across groups"
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.sizes, self.units = (self.groups, *self.sizes[1:]), (self.lanes, *self.units[1:])
+        self.filter_units = (1,)
+        most = min(256, self.machine.chunk_terms)
+        self.set_blocks(layout.chunk_taps(problem, most), layout.even_block(problem.filters, 8))
+
+    @property
+    def sum_cycles(self) -> float:
+        return super().sum_cycles / 2
+
+    def _rows_at_once(self, box: Shape) -> int:
+        """So few that the cache keeps their lines for the other terms and vectors."""
+        return max(
+            1, min(self.machine.partial_terms, self.machine.l1 // (4 * CACHE_LINE)) // box[-1]
+        )
+
+    def task(self, box: Shape) -> tuple[float, float]:
+        cells = layout.staged_axes(self.problem, box, self.taps, False)
+        rows, columns, tiles = math.prod(box[BODY:-1]), box[-1], ceil_div(self.depth, 10)
+        each = max(0.6 * (self.depth + tiles), tiles * FMA_LATENCY)
+        partials = ceil_div(rows, self._rows_at_once(box))
+        plane = rows * (columns * each + 3 * tiles) + partials * (2 * self.depth + tiles * CALL)
+        cycles = ceil_div(box[GROUP], self.lanes) * self.filters * plane
+        cycles += costs.staging(self.problem, cells, GROUP, self.lanes)
+        cycles += costs.storing(self.problem, box, self.filters, GROUP, self.lanes)
+        pixel = round_up(box[GROUP], self.lanes) * self.size
+        staged = math.prod(c.segments * c.length for c in cells[PART:])
+        held = (staged + self.filters * rows * columns) * pixel
+        cycles += costs.spilling(held, 2 * held)
+        if columns > self.machine.partial_terms:  # a lane's sum would grow too long
+            return cycles * columns / self.machine.partial_terms, math.inf
+        return cycles, held + 3 * self.filters * self.depth * pixel + 16 * rows
+
+    def build(self, box: Shape) -> WeightGrad:
+        roles = [OUTER, TERM, TERM, *[ROW] * (len(self.body) - 1), INNER]
+        cells = layout.staged_axes(self.problem, box, self.taps, False)
+        placed = list(map(BoxAxis, self.problem.axes, roles, box, self.taps, cells))
+        pixel = layout.staggered(round_up(box[GROUP], self.lanes) * self.size)
+        placed[GROUP].cell_step = placed[GROUP].result_step = self.size
+        order = [*self.body, None, CHANNEL, PART]
+        staged = layout.place_cells(placed, order, pixel, self.vector, range(len(placed)))
+        plane, rows = layout.place_results(placed, self.body, pixel), self._rows_at_once(box)
+        return self.compile(
+            placed,
+            (layout.term_offsets(placed),) * 2,
+            kernel=_LANEWISE_DOTS,
+            depth_block=rows,
+            settle_every=max(1, _PARTIAL_SUMS // ceil_div(math.prod(box[BODY:-1]), rows)),
+            staged_bytes=staged,
+            dy_bytes=self.filters * plane,
+            dy_step=plane,
+            sum_group=self.size,
+            sum_filter=self.depth * pixel,
+            sum_term=pixel,
+            sums_bytes=self.filters * self.depth * pixel,
+        )
+
+
 class Panels(Gradient):
     name = direct.ByFilters.name
 
@@ -103,6 +170,13 @@ class Panels(Gradient):
         held = staged + rows * (self.panel * self.size + 16) + self.depth * self.sum_row
         return cycles + costs.spilling(held, (panels + 1) * held), held
 
+    def _terms_in_memory_order(self, offsets: NDArray) -> tuple[NDArray, NDArray]:
+        """Where each term is staged and summed, so that the terms of a tile share cache lines."""
+        axes = self.problem.axes
+        edge = math.prod(axis.taps % n or n for axis, n in zip(axes, self.taps))
+        order = np.concatenate([offsets[:depth].argsort() for depth in (self.depth, edge)])
+        return offsets[order], order * self.sum_row
+
     def build(self, box: Shape) -> WeightGrad:
         roles = [OUTER, TERM, TERM, *[ROW] * len(self.body)]
         cells = layout.staged_axes(self.problem, box, self.taps, False)
@@ -111,7 +185,7 @@ class Panels(Gradient):
         rows = math.prod(box)
         return self.compile(
             placed,
-            (layout.term_offsets(placed), layout.steps(self.depth, self.sum_row)),
+            self._terms_in_memory_order(layout.term_offsets(placed)),
             kernel=_BY_FILTERS,
             depth_block=layout.even_block(rows, self.partial, 4),
             settle_every=max(1, _PARTIAL_SUMS // ceil_div(rows, self.partial)),

@@ -154,6 +154,7 @@ class Gradient(Estimate):
         # Unless a method says otherwise, the sums lie as [term][filter].
         settings = dict.fromkeys(_TILE_SETTINGS, 0) | {
             "shares": self.shares,
+            "depth": self.depth,
             "filter_block": self.filter_block,
             "dy_step": self.size,
             "sum_group": 0,

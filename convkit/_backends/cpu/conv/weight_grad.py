@@ -10,9 +10,9 @@ from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import layout, operands, transforms
 from convkit._backends.cpu.conv.choice import algorithm_of, cheapest, only_forced, why_not_winograd
 from convkit._backends.cpu.conv.forward import few_axes
-from convkit._backends.cpu.conv.gradient_methods import Dots, Panels, Tiled
+from convkit._backends.cpu.conv.gradient_methods import Dots, LanewiseDots, Panels, Tiled
 from convkit._backends.cpu.conv.gradient_tasks import Gradient
-from convkit._backends.cpu.conv.problem import Image, Problem, forward_problem, typical
+from convkit._backends.cpu.conv.problem import GROUP, Image, Problem, forward_problem, typical
 from convkit._backends.cpu.finish import plan_finish
 from convkit._backends.cpu.memory import empty
 from convkit._backends.specs import ConvSpec
@@ -36,6 +36,8 @@ def choose_gradient(problem: Problem, algorithm: str) -> Gradient:
     if algorithm == "winograd" and (best := cheapest(fast)):
         return best
     kinds: list[type[Gradient]] = [Dots, Panels]
+    if problem.axes[GROUP].windows > 1 or machine.current.method:
+        kinds.append(LanewiseDots)
     plain = [kind(problem) for kind in only_forced(kinds)]
     return cheapest(fast + plain) or plain[0]
 
