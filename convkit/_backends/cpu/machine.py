@@ -44,7 +44,7 @@ class Machine:
     task_cycles: float = 200e3
     # A weight gradient is cut into shares of its windows, each of which needs its own copy of it.
     weight_tasks: int = 64  # more, since its other cut, over filters and channels, repeats work
-    shrinking_tasks: int = 16  # to reach these, a box may be smaller than one thread would like
+    shrinking_tasks: int = 16  # to reach these, boxes shrink even if that slows one thread
     share_ratio: int = 12  # a share's sums take at least this many times as long as storing them
     shares_bytes: int = 4 << 20  # of all the copies, which count in a training step's peak memory
 

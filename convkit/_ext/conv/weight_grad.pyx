@@ -125,38 +125,53 @@ cdef void add_panels(const WeightJob* job, const Block* block, char* scratch) no
     """
     cdef const WeightSettings* s = &job.settings
     cdef Py_ssize_t size = job.layout.source.move.size, panel = job.products.panel
-    cdef Py_ssize_t done, filter = 0, skipped = s.depth if block.taps.depth < s.depth else 0
+    cdef Py_ssize_t skipped = s.depth if block.taps.depth < s.depth else 0
+    cdef Py_ssize_t done, filter = 0, loaded = 0
+    cdef char* dy = NULL
     cdef ck_product product
     product.x, product.bias, product.accumulate = scratch + job.staged_at, NULL, True
     product.x_starts, product.y_starts = job.terms + skipped, job.sum_rows + skipped
     product.starts = block.taps.depth
     while filter < block.filters:
+        if filter == loaded:
+            dy = scratch + job.dy_at
+            loaded += load_panels(job, block, filter, dy)
         product.filters = min(panel, block.filters - filter)
         product.y = scratch + job.sums_at + filter * size
-        if product.filters < panel:
-            memset(scratch + job.dy_at, 0, s.dy_bytes)
-        load_adjacent(job, block, filter, product.filters, scratch + job.dy_at)
         done = 0
         while done < block.rows:
             product.terms = block.x_rows + done
             product.depth = min(s.depth_block, block.rows - done)
-            product.w = scratch + job.dy_at + done * panel * size
+            product.w = dy + done * panel * size
             job.products.by_filters(&product)
             done += product.depth
         filter += panel
+        dy += s.dy_step
 
 
-cdef void load_adjacent(
-    const WeightJob* job, const Block* block, Py_ssize_t filter, Py_ssize_t filters, char* panel
+cdef Py_ssize_t load_panels(
+    const WeightJob* job, const Block* block, Py_ssize_t filter, char* scratch
 ) noexcept nogil:
-    """Load a panel of dy with no gaps between its windows, even for a box at an edge."""
+    """Load as many whole panels of dy as there is room for, or else the last, short one. Their
+    windows have no gaps, even for a box at an edge. Returns the number of filters."""
+    cdef const WeightSettings* s = &job.settings
     cdef Layout layout = job.layout
-    cdef Py_ssize_t size = layout.source.move.size, step = job.products.panel * size
+    cdef Box box = block.box
+    cdef Py_ssize_t size = layout.source.move.size, panel = job.products.panel, step = panel * size
+    cdef Py_ssize_t filters = min(panel, block.filters - filter)
+    cdef Py_ssize_t panels = min(s.dy_bytes // s.dy_step, (block.filters - filter) // filters)
     cdef int a
     for a in range(layout.ndim - 1, -1, -1):
         layout.axes[a].steps[RESULT] = step
-        step *= block.box.count[a]
-    move_filters(&layout, job.dy, &block.box, block.filter + filter, filters, panel, size, False)
+        step *= box.count[a]
+    if filters < panel:
+        memset(scratch, 0, step)
+    # The parts of x are no axis of dy, so their place is free for the panels.
+    a = layout.part_axis
+    box.count[a], layout.axes[a].y_step = panels, panel * layout.filter_step
+    layout.axes[a].steps[RESULT] = s.dy_step
+    move_filters(&layout, job.dy, &box, block.filter + filter, filters, scratch, size, False)
+    return panels * filters
 
 
 cdef void add_tiles(const WeightJob* job, const Block* block, char* scratch) noexcept nogil:

@@ -42,7 +42,9 @@ class Dots(Gradient):
         cells = layout.staged_axes(self.problem, box, self.taps, True)
         columns = math.prod(box[a] for a in self.inner)
         rows, tiles = math.prod(box[BODY:]) // columns, ceil_div(self.depth, 10)
-        each = max(0.75 * self.depth + tiles, tiles * FMA_LATENCY)
+        # Taps along a row start anywhere in a vector, so many of their loads span two lines.
+        load = 1.0 if self.taps[self.inner[0]] > 1 else 0.75
+        each = max(load * self.depth + tiles, tiles * FMA_LATENCY)
         plane = rows * (ceil_div(columns, self.lanes) * each + 5 * tiles) + 5 * self.depth + CALL
         cycles = box[GROUP] * self.filters * plane
         cycles += costs.staging(self.problem, cells, self.inner[0], self.lanes)
@@ -114,7 +116,7 @@ class LanewiseDots(Gradient):
         pixel = round_up(box[GROUP], self.lanes) * self.size
         staged = math.prod(c.segments * c.length for c in cells[PART:])
         held = (staged + self.filters * rows * columns) * pixel
-        cycles += costs.spilling(held, 2 * held)
+        cycles += costs.spilling(held, held)
         if columns > self.machine.partial_terms:  # a lane's sum would grow too long
             return cycles * columns / self.machine.partial_terms, math.inf
         return cycles, held + 3 * self.filters * self.depth * pixel + 16 * rows
@@ -158,6 +160,15 @@ class Panels(Gradient):
             self.machine.partial_terms, self.machine.l1 // (2 * self.panel * self.size)
         )
 
+    @property
+    def _panels_at_once(self) -> int:
+        """Of dy. Where its filters are adjacent, one at a time would jump through memory."""
+        problem = self.problem
+        adjacent = (
+            problem.filter_step == problem.y_dtype.itemsize and problem.bank == problem.filters
+        )
+        return max(1, self.filters // self.panel) if adjacent else 1
+
     def task(self, box: Shape) -> tuple[float, float]:
         cells = layout.staged_axes(self.problem, box, self.taps, False)
         rows, vectors = math.prod(box), ceil_div(self.filters, self.lanes)
@@ -168,7 +179,9 @@ class Panels(Gradient):
         cycles += costs.storing(self.problem, box, self.filters, -1, self.lanes)
         staged = math.prod(c.segments * c.length for c in cells) * self.size
         held = staged + rows * (self.panel * self.size + 16) + self.depth * self.sum_row
-        return cycles + costs.spilling(held, (panels + 1) * held), held
+        waiting = rows * (self._panels_at_once - 1) * self.panel * self.size
+        traffic = (panels + 1) * held + 2 * waiting
+        return cycles + costs.spilling(held + waiting, traffic), held + waiting
 
     def _terms_in_memory_order(self, offsets: NDArray) -> tuple[NDArray, NDArray]:
         """Where each term is staged and summed, so that the terms of a tile share cache lines."""
@@ -183,6 +196,7 @@ class Panels(Gradient):
         placed = list(map(BoxAxis, self.problem.axes, roles, box, self.taps, cells))
         staged = layout.place_cells(placed, self.order, self.size, self.vector, range(len(placed)))
         rows = math.prod(box)
+        panel = point_step(rows * self.panel * self.size)
         return self.compile(
             placed,
             self._terms_in_memory_order(layout.term_offsets(placed)),
@@ -190,7 +204,8 @@ class Panels(Gradient):
             depth_block=layout.even_block(rows, self.partial, 4),
             settle_every=max(1, _PARTIAL_SUMS // ceil_div(rows, self.partial)),
             staged_bytes=staged,
-            dy_bytes=rows * self.panel * self.size,
+            dy_bytes=self._panels_at_once * panel,
+            dy_step=panel,
         )
 
 

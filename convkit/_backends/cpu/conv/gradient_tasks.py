@@ -20,6 +20,7 @@ from convkit._backends.cpu.conv.method import Estimate
 from convkit._backends.cpu.conv.problem import BODY, GROUP, Problem
 from convkit._ext.conv.weight_grad import WeightGrad
 
+_UNNOTICED = 1.02  # times the work, which one thread may do so that many have enough boxes
 _TILE_SETTINGS = (
     "points",
     "taps",
@@ -72,6 +73,11 @@ class Gradient(Estimate):
         """Of one block."""
         return self.phases * math.prod(map(ceil_div, self.sizes[BODY:], box[BODY:]))
 
+    def _work(self, box: Shape) -> float:
+        """Cycles for all the boxes of all the blocks, if those at the edges were whole."""
+        each = self._timed(box)[0] + self.machine.box_cycles
+        return each * self._boxes(box) * self._blocks(box)
+
     @functools.cached_property
     def _wanted_shares(self) -> int:
         """Every thread count pays for them, so the more there are, the less each may cost."""
@@ -89,8 +95,15 @@ class Gradient(Estimate):
     @functools.cached_property
     def box(self) -> Shape:
         box, shares = self.choice().box, self._wanted_shares
-        tasks = min(shares * self._blocks(box), self.machine.shrinking_tasks)
-        return box if shares == 1 else self.choice(tasks).box
+        if shares == 1:
+            return box
+        tasks = shares * self._blocks(box)
+        box = self.choice(min(tasks, self.machine.shrinking_tasks)).box
+        if self._boxes(box) < shares:
+            smaller = self.choice(tasks).box
+            if self._work(smaller) <= _UNNOTICED * self._work(box):
+                return smaller
+        return box
 
     @functools.cached_property
     def shares(self) -> int:
@@ -122,8 +135,7 @@ class Gradient(Estimate):
                 break
 
     def _task_cycles(self) -> float:
-        each = self._timed(self.box)[0] + self.machine.box_cycles
-        return each * self._boxes(self.box) / self.shares + self.sum_cycles * self.box[GROUP]
+        return self._work(self.box) / self.tasks + self.sum_cycles * self.box[GROUP]
 
     def split(self, threads: int) -> Self:
         """The same sums, in the blocks that these threads finish soonest."""
