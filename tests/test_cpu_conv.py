@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from conv_cases import DIRECT_KERNELS, GRADIENT_KERNELS, conv_cases, forcing, machines
+from conv_cases import CRAMPED, DIRECT_KERNELS, GRADIENT_KERNELS, conv_cases, forcing, machines
 from guarded import SIDES, guarded
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -101,3 +101,19 @@ def test_local_conv(instruction_set, case, dtype, machine, bias_kind, form, seed
     with planning(**machine):
         got = ck.local_conv(x, w, bias, **window.window)
     assert_same(got, reference.local_conv(x, w, bias, **window.window))
+
+
+@pytest.mark.parametrize("padding", [0, ((0, 0), (1, 0)), ((0, 0), (0, 1)), ((-1, 0), (-2, -1))])
+@pytest.mark.parametrize("machine", [{}, CRAMPED | {"chunk_terms": 7}], ids=["whole", "cramped"])
+@pytest.mark.parametrize("length", [9, 301])  # a long axis is planned without its padding
+def test_grad_weight_of_a_pointwise_layer_reads_x_where_it_lies(length, machine, padding):
+    rng = np.random.default_rng(0)
+    options = {"padding": padding, "groups": 2, "fill_value": 3}
+    x = small_integers(rng, (2, 22, 3, length), "f4")
+    windows = ck.Geometry(x.shape[2:], 1, padding=padding).output_shape
+    dy = small_integers(rng, (2, 10, *windows), "f4")
+    for side in SIDES:
+        for view in (guarded(x, side), guarded(x, side)[::-1, ::-1, ::-1]):
+            with forcing("Panels", **machine):
+                got = ck.conv_grad_weight(dy, view, 1, **options)
+            assert_same(got, reference.conv_grad_weight(dy, view, 1, **options))

@@ -12,7 +12,6 @@ import convkit as ck
 from convkit import reference
 from convkit._backends.cpu import machine, memory
 from convkit._backends.cpu.conv import problem, weight_grad
-from convkit._ext.core.runtime import thread_count
 from convkit._ops.conv import forward_spec
 
 # Batch, channels, filters, spatial shape, taps, stride and groups.
@@ -32,6 +31,12 @@ LAYERS = {
 }
 layers = pytest.mark.parametrize("name", LAYERS)
 layouts = pytest.mark.parametrize("layout", LAYOUTS)
+
+
+@pytest.fixture
+def usual_caches():
+    with planning(l1=32 << 10, l2=512 << 10, l3=16 << 20):
+        yield
 
 
 def image_shape(batch, channels, spatial, layout):
@@ -57,23 +62,24 @@ def planned(name, layout):
 
 @layers
 @layouts
-def test_a_layer_feeds_64_threads(no_grain, name, layout):
+def test_a_layer_feeds_64_threads(usual_caches, name, layout):
     """A few threads are left over where a finer cut would give some of them two tasks."""
-    assert planned(name, layout).split(64).tasks >= 48
-
-
-@layers
-@layouts
-def test_a_layer_feeds_the_threads_that_are_worth_waking(name, layout):
     method = planned(name, layout)
-    for requested in (2, 8, 64):
-        threads = thread_count(requested, method.choice().cycles)
+    for threads in (2, 8, 64):
         assert method.split(threads).tasks >= 0.75 * threads
 
 
 @layers
 @layouts
-def test_few_threads_repeat_little_and_the_shares_stay_small(name, layout):
+def test_a_layer_feeds_most_of_any_number_of_threads(usual_caches, name, layout):
+    method = planned(name, layout)
+    for threads in (3, 6, 12, 29, 48):
+        assert method.split(threads).tasks > threads / 2
+
+
+@layers
+@layouts
+def test_few_threads_repeat_little_and_the_shares_stay_small(usual_caches, name, layout):
     method = planned(name, layout)
     assert method.split(1) is method
     assert method.split(2).tasks <= max(method.tasks, 6)

@@ -9,7 +9,7 @@ cimport numpy as cnp
 from libc.string cimport memset
 
 from convkit._ext.conv.layout cimport (
-    INNER, OUTER, RESULT, ROW, STAGED, Chunk, CompiledLayout, Layout, count_of, find_chunk,
+    INNER, OUTER, RESULT, ROW, STAGED, BoxAxis, Chunk, CompiledLayout, Layout, count_of, find_chunk,
     find_windows, fit_layout, list_offsets, move_filters, stage_box,
 )
 from convkit._ext.conv.transforms cimport Transform, apply, read_transform
@@ -22,6 +22,9 @@ from convkit._ext.core.staging cimport Span
 from convkit._ext.kernels.product cimport ck_lanes, ck_product, ck_products
 
 cnp.import_array()
+
+cdef enum:
+    CHANNEL_AXIS = 2  # as in _backends/cpu/conv/problem.py
 
 cdef enum:  # kernels
     DOTS, LANEWISE_DOTS, BY_FILTERS, WINOGRAD
@@ -37,6 +40,7 @@ cdef struct WeightSettings:
     int kernel
     Py_ssize_t shares, depth, filter_block, depth_block
     Py_ssize_t settle_every  # boxes whose plain sum is accurate enough
+    bint may_skip_staging  # the terms are channels of the arithmetic type, worth reading in x
     Py_ssize_t staged_bytes, dy_bytes, dy_step
     Py_ssize_t sum_group, sum_filter, sum_term, sums_bytes
     Py_ssize_t points, taps, tiles, input_tile, input_point, dy_point, product_point
@@ -52,6 +56,7 @@ cdef struct WeightJob:
     Py_ssize_t staged_at, dy_at, sums_at, total_at, lost_at, rows_at, outer_at, most_rows
     Py_ssize_t most_outer, spare_at, inputs_at, gradients_at, products_at, scratch_bytes
     Py_ssize_t group_boxes
+    bint skips_staging
     const char* x
     const char* fill
     char* dy
@@ -64,9 +69,23 @@ cdef struct Block:
     Box box
     Chunk taps
     Py_ssize_t filter, filters, rows
+    const char* x  # the box's cells, staged or where they lie
     Py_ssize_t* x_rows
     Py_ssize_t* dy_rows
     bint fresh  # nothing has been added since the sums were settled
+
+
+cdef const char* cells_of(const WeightJob* job, const Block* block, char* staged) noexcept nogil:
+    cdef const char* x = job.x
+    cdef const BoxAxis* axis
+    cdef int a
+    if not job.skips_staging:
+        stage_box(&job.layout, x, job.fill, &block.box, &block.taps.taps, staged)
+        return staged
+    for a in range(job.layout.ndim):
+        axis = &job.layout.axes[a]
+        x += (block.box.start[a] + block.taps.taps.start[a] - axis.low) * axis.x_step
+    return x
 
 
 cdef void add_dots(const WeightJob* job, const Block* block, char* scratch) noexcept nogil:
@@ -83,7 +102,7 @@ cdef void add_dots(const WeightJob* job, const Block* block, char* scratch) noex
     product.terms, product.depth, product.filters = job.terms, block.taps.depth, block.filters
     product.w_step, product.y_step = s.dy_step, s.sum_filter
     for group in range(list_offsets(&job.layout, &block.box, OUTER, STAGED, outer)):
-        product.x = scratch + job.staged_at + outer[group]
+        product.x = block.x + outer[group]
         product.w = scratch + job.dy_at + outer[job.most_outer + group]
         product.y = scratch + job.sums_at + group * s.sum_group
         done = 0
@@ -109,7 +128,7 @@ cdef void add_lanes(const WeightJob* job, const Block* block, char* scratch) noe
     lanes.x_column = job.layout.axes[last].steps[STAGED]
     lanes.w_column = job.layout.axes[last].steps[RESULT]
     product.terms, product.depth, product.filters = job.terms, block.taps.depth, block.filters
-    product.x, product.w = scratch + job.staged_at, scratch + job.dy_at
+    product.x, product.w = block.x, scratch + job.dy_at
     product.y, product.w_step, product.y_step = scratch + job.sums_at, s.dy_step, s.sum_filter
     while done < block.rows:
         product.x_starts, product.y_starts = block.x_rows + done, block.dy_rows + done
@@ -129,7 +148,7 @@ cdef void add_panels(const WeightJob* job, const Block* block, char* scratch) no
     cdef Py_ssize_t done, filter = 0, loaded = 0
     cdef char* dy = NULL
     cdef ck_product product
-    product.x, product.bias, product.accumulate = scratch + job.staged_at, NULL, True
+    product.x, product.bias, product.accumulate = block.x, NULL, True
     product.x_starts, product.y_starts = job.terms + skipped, job.sum_rows + skipped
     product.starts = block.taps.depth
     while filter < block.filters:
@@ -185,7 +204,7 @@ cdef void add_tiles(const WeightJob* job, const Block* block, char* scratch) noe
     for tile in range(block.rows):
         apply(
             &job.inputs, scratch + job.inputs_at + tile * s.input_tile,
-            scratch + job.staged_at + block.x_rows[tile], 1, ceil_div(channels, lanes), NULL, spare,
+            block.x + block.x_rows[tile], 1, ceil_div(channels, lanes), NULL, spare,
         )
     # The last tiles reach past dy, where it counts as zero. Every panel has the same gaps.
     memset(scratch + job.dy_at, 0, s.dy_bytes)
@@ -257,9 +276,7 @@ cdef void sum_block(void* context, Py_ssize_t task, char* scratch) noexcept nogi
             return
         find_windows(layout, base + index, &block.box)
         if count_of(layout, &block.box, ROW):
-            stage_box(
-                layout, job.x, job.fill, &block.box, &block.taps.taps, scratch + job.staged_at
-            )
+            block.x = cells_of(job, &block, scratch + job.staged_at)
             block.rows = list_offsets(layout, &block.box, ROW, STAGED, block.x_rows)
             list_offsets(layout, &block.box, ROW, RESULT, block.dy_rows)
             if s.kernel == DOTS:
@@ -293,7 +310,7 @@ cdef class WeightGrad:
     """A planned gradient. The layout's first axis is the group, and its y is dy."""
 
     cdef WeightJob job
-    cdef object kept
+    cdef object kept, channel_order
 
     def __init__(
         self, CompiledLayout compiled not None, tuple transforms, tuple tables, dict settings
@@ -306,6 +323,8 @@ cdef class WeightGrad:
         job.layout, job.settings, job.products = compiled.layout, settings, products(type)
         job.terms = <Py_ssize_t*>cnp.PyArray_DATA(tables[0])
         job.sum_rows = <Py_ssize_t*>cnp.PyArray_DATA(tables[1])
+        if s.may_skip_staging:
+            self.channel_order = tables[1] // s.sum_term
         job.most_rows, job.most_outer = compiled.most(ROW), compiled.most(OUTER)
         job.staged_at, job.dy_at = claim(&used, s.staged_bytes), claim(&used, s.dy_bytes)
         job.sums_at, job.total_at = claim(&used, s.sums_bytes), claim(&used, s.sums_bytes)
@@ -336,6 +355,12 @@ cdef class WeightGrad:
         Winograd's transforms gave a result that is not finite."""
         cdef WeightJob job = self.job
         fit_layout(&job.layout, problem)
+        job.skips_staging = job.settings.may_skip_staging and not problem.reads_padding
+        if job.skips_staging:
+            terms = self.channel_order * job.layout.axes[CHANNEL_AXIS].x_step
+            job.terms = <Py_ssize_t*>cnp.PyArray_DATA(terms)
+            for a in range(job.layout.ndim):
+                job.layout.axes[a].steps[STAGED] = job.layout.axes[a].x_step
         job.group_boxes = job.layout.window_cuts[0].boxes
         cdef Py_ssize_t count = job.group_boxes * job.settings.shares * job.layout.chunks
         count *= ceil_div(job.layout.filters, job.settings.filter_block)

@@ -19,6 +19,7 @@ from convkit._backends.cpu.machine import CACHE_LINE, CALL, FMA, FMA_LATENCY
 from convkit._ext.conv.weight_grad import WeightGrad
 
 _DOTS, _LANEWISE_DOTS, _BY_FILTERS, _WINOGRAD = range(4)
+_FEW_FILTERS = 64  # whose products take so little time that a copy of x would show
 _PARTIAL_SUMS = 64  # that may be added plainly
 
 
@@ -89,8 +90,8 @@ class LanewiseDots(Gradient):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self.sizes, self.units = (self.groups, *self.sizes[1:]), (self.lanes, *self.units[1:])
-        self.filter_units = (1,)
+        self.sizes = (round_up(self.groups, self.lanes), *self.sizes[1:])
+        self.units, self.filter_units = (self.lanes, *self.units[1:]), (1,)
         most = min(256, self.machine.chunk_terms)
         self.set_blocks(layout.chunk_taps(problem, most), layout.even_block(problem.filters, 8))
 
@@ -161,6 +162,19 @@ class Panels(Gradient):
         )
 
     @property
+    def _may_skip_staging(self) -> bool:
+        """A 1x1 layer's rows are read where they lie, unless many panels would each read them."""
+        problem = self.problem
+        return (
+            self.filters <= _FEW_FILTERS
+            and problem.windows * self.terms * self.size > self.machine.l1
+            and problem.x_dtype == problem.dtype
+            and problem.axes[-1].x_step == self.size
+            and problem.axes[PART].taps == 1
+            and all(axis.taps == axis.stride == 1 for axis in problem.axes[BODY:])
+        )
+
+    @property
     def _panels_at_once(self) -> int:
         """Of dy. Where its filters are adjacent, one at a time would jump through memory."""
         problem = self.problem
@@ -201,6 +215,7 @@ class Panels(Gradient):
             placed,
             self._terms_in_memory_order(layout.term_offsets(placed)),
             kernel=_BY_FILTERS,
+            may_skip_staging=self._may_skip_staging,
             depth_block=layout.even_block(rows, self.partial, 4),
             settle_every=max(1, _PARTIAL_SUMS // ceil_div(rows, self.partial)),
             staged_bytes=staged,

@@ -56,7 +56,7 @@ class Gradient(Estimate):
         self.filters = min(filter_block, self.problem.filters)
         chunks = math.prod(ceil_div(axis.taps, n) for axis, n in zip(self.problem.axes, taps))
         self.owners = chunks * ceil_div(self.problem.filters, filter_block)
-        self.repeats = self.owners * self.phases * self.groups // self.sizes[GROUP]
+        self.repeats = self.owners * self.phases * ceil_div(self.groups, self.sizes[GROUP])
 
     def fewer_taps(self, pieces: int, unit: int) -> Shape:
         return layout.chunk_taps(self.problem, ceil_div(self.depth, pieces), unit)
@@ -85,20 +85,23 @@ class Gradient(Estimate):
         whole = self.groups * self.problem.filters * self.terms * self.size
         shares = 1
         while (tasks := shares * self._blocks(box)) < self.machine.weight_tasks:
-            finishing = max(self.machine.share_ratio, 2 * tasks) * self.sum_cycles * box[GROUP]
-            worthwhile = cycles / (2 * tasks) >= max(self.machine.task_cycles, finishing)
-            if not worthwhile or 2 * shares * whole > self.machine.shares_bytes:
+            ratio = max(self.machine.share_ratio, tasks**2 / 8)
+            least = max(self.machine.task_cycles / 2, ratio * self.sum_cycles * box[GROUP])
+            if cycles < max(2 * tasks * least, 2 * self.machine.task_cycles):
+                break
+            if 2 * shares * whole > self.machine.shares_bytes:
                 break
             shares *= 2
         return shares
 
     @functools.cached_property
     def box(self) -> Shape:
-        box, shares = self.choice().box, self._wanted_shares
+        (cycles, box), shares = self.choice(), self._wanted_shares
         if shares == 1:
             return box
         tasks = shares * self._blocks(box)
-        box = self.choice(min(tasks, self.machine.shrinking_tasks)).box
+        few = min(tasks, self.machine.shrinking_tasks, cycles / self.machine.task_cycles)
+        box = self.choice(1 << int(few).bit_length() - 1).box
         if self._boxes(box) < shares:
             smaller = self.choice(tasks).box
             if self._work(smaller) <= _UNNOTICED * self._work(box):
@@ -145,6 +148,9 @@ class Gradient(Estimate):
             if 6 * last.tasks > threads / 2:  # near enough for a last cut in three
                 found += [third for each in (last, *halves) for third in each._cuts(3)]
             last = min(halves, key=lambda each: each._task_cycles() * each.tasks)
+        # A piece of a task is never slower than the whole, whatever the estimates say.
+        most = max((each.tasks for each in found if each.tasks <= threads), default=0)
+        found = [each for each in found if each.tasks >= most]
         return min(found, key=lambda each: each._task_cycles() * ceil_div(each.tasks, threads))
 
     def driver(self, threads: int) -> WeightGrad:
@@ -168,6 +174,7 @@ class Gradient(Estimate):
             "shares": self.shares,
             "depth": self.depth,
             "filter_block": self.filter_block,
+            "may_skip_staging": False,
             "dy_step": self.size,
             "sum_group": 0,
             "sum_filter": self.size,
