@@ -14,7 +14,7 @@ import convkit as ck
 from convkit._args.basic import MAX_SPATIAL_AXES
 from convkit._backends import cuda
 from convkit._backends.cpu import functions as cpu
-from convkit._backends.operations import OPERATIONS
+from convkit._backends.operations import MAX_POOL_TANGENT, OPERATIONS
 from convkit._backends.portable import Portable
 from convkit._dispatch.route import NUMPY_ROUTE
 
@@ -42,7 +42,8 @@ def test_a_row_names_the_arrays_of_its_function(name):
 @pytest.mark.parametrize("backend", [cpu, cuda])
 def test_no_backend_function_is_misnamed(backend):
     # One that no row names would never run, and the default would hide that.
-    assert set(backend.__all__) - {"explain_conv"} <= {row.function for row in OPERATIONS.values()}
+    rows = (*OPERATIONS.values(), MAX_POOL_TANGENT)
+    assert set(backend.__all__) - {"explain_conv"} <= {row.function for row in rows}
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

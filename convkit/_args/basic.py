@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Collection, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -14,6 +15,10 @@ _Counts = TypeVar("_Counts", int, np.ndarray[Any, Any])
 
 MAX_SPATIAL_AXES = 8
 MAX_SIZE = 2**63 - 1
+# While a compiler traces a call, the type of its symbolic integers. They pass for ints, so that the
+# rules which give a result its shape leave that symbolic too. A graph serves the sizes for which
+# every comparison comes out the same, so those rules avoid ones that ordinary sizes split.
+symbolic_integer: ContextVar[type | None] = ContextVar("convkit.symbolic", default=None)
 
 
 def ceil_div(count: _Counts, size: int) -> _Counts:
@@ -37,7 +42,7 @@ def integer(value: Any, name: str, minimum: int | None = None, where: str = "") 
     try:
         if isinstance(value, bool) or "bool" in str(getattr(value, "dtype", "")):
             raise TypeError
-        number = operator.index(value)
+        number: Any = value if type(value) is symbolic_integer.get() else operator.index(value)
     except TypeError:
         raise TypeError(
             f"{name} must be an integer{where}, but got {value!r} ({type(value).__name__})."

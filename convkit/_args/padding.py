@@ -135,8 +135,10 @@ def check_source(
                 f"{name}={(low, high)} crops {-low - high} cells from axis {axis}, which has "
                 f"only {n}. Crop less."
             )
-        left = n + min(low, 0) + min(high, 0)
-        if mode != "constant" and (left < 0 or (left == 0 and max(low, high) > 0)):
+        if mode == "constant":
+            continue
+        left = n + sum(pad for pad in (low, high) if pad < 0)
+        if left < 0 or (left == 0 and max(low, high) > 0):
             raise ValueError(
                 f"{name}={(low, high)} leaves none of the {n} cells of axis {axis} for mode "
                 f"{mode!r} to copy. Crop less, or use mode 'constant'."

@@ -1,6 +1,6 @@
 """The table of operations: a row for each array function.
 
-Dispatch, the Dask backend and `convkit.testing` learn of an operation only here.
+Dispatch, the derivatives, the Dask backend and `convkit.testing` learn of an operation only here.
 """
 
 import enum
@@ -57,6 +57,31 @@ class Cases(enum.Enum):
     UNPOOL = enum.auto()  # y, indices, input_shape
 
 
+class Adjoint(enum.Enum):
+    """What carries a gradient from an operation's result back to one of its operands.
+
+    torch's and JAX's rules are both derived from these, in `_dispatch/derivatives`.
+    """
+
+    # A convolution ties three arrays together, and each is made from the other two.
+    IMAGE = enum.auto()  # `conv_transpose`
+    WEIGHTS = enum.auto()  # `conv_grad_weight`
+    WINDOWS = enum.auto()  # `conv`
+    BIAS = enum.auto()  # a sum over the axes that the bias lacks
+    LOCAL_IMAGE = enum.auto()  # a product for each window, and `col2im`
+    LOCAL_WEIGHTS = enum.auto()  # `im2col`, and a product for each window
+    FILTERED = enum.auto()  # the same filter, reversed
+    KERNEL = enum.auto()  # `conv_grad_weight` of one channel
+    UNPAD = enum.auto()  # a crop, or `col2im` of single taps
+    FOLD = enum.auto()  # `col2im`
+    UNFOLD = enum.auto()  # `im2col`
+    SHARE = enum.auto()  # `avg_pool_grad`
+    AVERAGE = enum.auto()  # `avg_pool`
+    SCATTER = enum.auto()  # `max_pool_grad`
+    SELECT = enum.auto()  # `max_pool_tangent`
+    ZERO = enum.auto()  # nothing: the operand only chooses cells
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Signature:
     """The names of a call's arrays, in their order."""
@@ -83,17 +108,24 @@ class Operation(Signature):
     cases: Cases | None  # None where `check` cannot draw the arguments
     exact: bool = False  # it only moves or selects values, so it has no rounding to excuse
     rank: int | None = None  # the number of spatial axes, if it takes only one
+    # For its first operands. In any other, the portable code is differentiated.
+    adjoints: tuple[Adjoint, ...] = ()
 
 
 OPERATIONS: dict[str, Operation] = {}
 
 
 def _row(
-    name: str, spec: type[Spec], split: Split, cases: Cases | None = None, **fields: Any
+    name: str,
+    spec: type[Spec],
+    split: Split,
+    cases: Cases | None = None,
+    *adjoints: Adjoint,
+    **fields: Any,
 ) -> Operation:
     """An operation with a backend function of its own."""
-    function = name.replace(".", "_")
-    row = Operation(name=name, function=function, spec=spec, split=split, cases=cases, **fields)
+    fields.update(function=name.replace(".", "_"), adjoints=adjoints)
+    row = Operation(name=name, spec=spec, split=split, cases=cases, **fields)
     OPERATIONS[name] = row
     return row
 
@@ -109,14 +141,15 @@ _W_BIAS: dict[str, Any] = {"weights": ("w",), "optional": ("bias",)}
 _DY: dict[str, Any] = {"data": ("dy",)}
 _DY_X: dict[str, Any] = {"data": ("dy", "x")}
 
-PAD = _row("pad", PadSpec, Split.PADDING, Cases.PAD, exact=True)
-IM2COL = _row("im2col", Im2colSpec, Split.COLUMNS, Cases.WINDOWS, exact=True)
+PAD = _row("pad", PadSpec, Split.PADDING, Cases.PAD, Adjoint.UNPAD, exact=True)
+IM2COL = _row("im2col", Im2colSpec, Split.COLUMNS, Cases.WINDOWS, Adjoint.FOLD, exact=True)
 # `weights` is real, and of the kernel's shape.
 COL2IM = _row(
     "col2im",
     Col2imSpec,
     Split.COVERING_COLUMNS,
     Cases.COLUMNS,
+    Adjoint.UNFOLD,
     data=("cols",),
     optional=("weights",),
 )
@@ -125,31 +158,73 @@ COL2VOL = _form("col2vol", COL2IM, rank=3)
 
 # After `bias`, a backend gets `packed`: None, or the store of a `PreparedConv`, whose weights
 # never change. It may keep its own forms of them there.
-CONV = _row("conv", ConvSpec, Split.GROUPS, Cases.CONVOLUTION, **_W_BIAS)
-CORRELATE = _row("correlate", FilterSpec, Split.WINDOWS, Cases.FILTER, weights=("kernel",))
+CONV = _row(
+    "conv",
+    ConvSpec,
+    Split.GROUPS,
+    Cases.CONVOLUTION,
+    Adjoint.IMAGE,
+    Adjoint.WEIGHTS,
+    Adjoint.BIAS,
+    **_W_BIAS,
+)
+CORRELATE = _row(
+    "correlate",
+    FilterSpec,
+    Split.WINDOWS,
+    Cases.FILTER,
+    Adjoint.FILTERED,
+    Adjoint.KERNEL,
+    weights=("kernel",),
+)
 CONVOLVE = _form("convolve", CORRELATE)
 CORRELATE_SEPARABLE = _row(
     "correlate_separable",
     FilterSpec,
     Split.WINDOWS,
     Cases.SEPARABLE_FILTER,
+    Adjoint.FILTERED,
     optional=tuple(f"kernels[{axis}]" for axis in range(MAX_SPATIAL_AXES)),
 )
 # The transpose of `conv` in x, plus a bias of (channels,).
 CONV_TRANSPOSE = _row(
-    "conv_transpose", ConvSpec, Split.COVERING_GROUPS, Cases.TRANSPOSED_CONVOLUTION, **_W_BIAS
+    "conv_transpose",
+    ConvSpec,
+    Split.COVERING_GROUPS,
+    Cases.TRANSPOSED_CONVOLUTION,
+    Adjoint.WINDOWS,
+    Adjoint.WEIGHTS,
+    Adjoint.BIAS,
+    **_W_BIAS,
 )
 CONV_GRAD_INPUT = _form(
     "conv_grad_input", CONV_TRANSPOSE, cases=Cases.INPUT_GRADIENT, optional=(), **_DY
 )
-CONV_GRAD_WEIGHT = _row("conv_grad_weight", ConvSpec, Split.SUM, Cases.WEIGHT_GRADIENT, **_DY_X)
+CONV_GRAD_WEIGHT = _row(
+    "conv_grad_weight",
+    ConvSpec,
+    Split.SUM,
+    Cases.WEIGHT_GRADIENT,
+    Adjoint.WINDOWS,
+    Adjoint.IMAGE,
+    **_DY_X,
+)
 # `bias` is (filters,) or (filters, *output_shape).
-LOCAL_CONV = _row("local_conv", ConvSpec, Split.LOCAL_GROUPS, Cases.LOCAL_CONVOLUTION, **_W_BIAS)
+LOCAL_CONV = _row(
+    "local_conv",
+    ConvSpec,
+    Split.LOCAL_GROUPS,
+    Cases.LOCAL_CONVOLUTION,
+    Adjoint.LOCAL_IMAGE,
+    Adjoint.LOCAL_WEIGHTS,
+    Adjoint.BIAS,
+    **_W_BIAS,
+)
 
 # Under `spec.indices`, a pool returns (values, indices).
-MAX_POOL = _row("max_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS, exact=True)
-MIN_POOL = _row("min_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS, exact=True)
-AVG_POOL = _row("avg_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS)
+MAX_POOL = _row("max_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS, Adjoint.SCATTER, exact=True)
+MIN_POOL = _row("min_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS, Adjoint.SCATTER, exact=True)
+AVG_POOL = _row("avg_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS, Adjoint.SHARE)
 LP_POOL = _row("lp_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS)
 VAR_POOL = _row("var_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS)
 QUANTILE_POOL = _row("quantile_pool", PoolSpec, Split.WINDOWS, Cases.QUANTILE, exact=True)
@@ -160,8 +235,27 @@ ADAPTIVE_MAX_POOL = _row("adaptive_max_pool", AdaptiveSpec, Split.PLANES, Cases.
 MAX_UNPOOL = _row(
     "max_unpool", UnpoolSpec, Split.PLANES, Cases.UNPOOL, data=("y", "indices"), exact=True
 )
-MAX_POOL_GRAD = _row("max_pool_grad", PoolSpec, Split.PLANES, Cases.POOL_GRADIENT, **_DY_X)
-AVG_POOL_GRAD = _row("avg_pool_grad", PoolSpec, Split.PLANES, Cases.POOL_GRADIENT, **_DY)
+MAX_POOL_GRAD = _row(
+    "max_pool_grad",
+    PoolSpec,
+    Split.PLANES,
+    Cases.POOL_GRADIENT,
+    Adjoint.SELECT,
+    Adjoint.ZERO,
+    **_DY_X,
+)
+AVG_POOL_GRAD = _row(
+    "avg_pool_grad", PoolSpec, Split.PLANES, Cases.POOL_GRADIENT, Adjoint.AVERAGE, **_DY
+)
+# The cell of `dx` at each window's winner in `x`, or 0. Only derivatives call it.
+MAX_POOL_TANGENT = replace(
+    MAX_POOL_GRAD,
+    name="max_pool_tangent",
+    function="max_pool_tangent",
+    data=("dx", "x"),
+    cases=None,
+    adjoints=(Adjoint.SCATTER, Adjoint.ZERO),
+)
 
 MAPPED_CONV = _row("mapped.conv", MappedSpec, Split.BATCH, **_W)
 MAPPED_CONV_GRAD_INPUT = _row("mapped.conv_grad_input", MappedSpec, Split.BATCH, **_DY, **_W)

@@ -3,9 +3,9 @@
 Arguments are already checked. Operands have the shapes that the spec names, but any strides and
 any dtype that the type rules allow; weights may be NumPy arrays on every backend. A function
 returns a new array of `spec.shape` and `spec.dtype`, or fills and returns `out`. An `out` is
-C-contiguous, aligned, and overlaps no operand. Only the cpu and cuda backends are given one, and
-only where the public function takes one; `col2im` always is under `spec.accumulate`. Any array may
-be empty.
+C-contiguous, aligned, and overlaps no operand. The cuda backend is given one only where the public
+function takes one, the cpu backend by any function but `max_unpool` and those of `mapped`, and the
+others never; `col2im` always is under `spec.accumulate`. Any array may be empty.
 """
 
 import functools

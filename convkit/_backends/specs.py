@@ -7,9 +7,11 @@ batch axes (or none), always a channel axis, and the spatial axes.
 
 import math
 from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
 
 from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
+from convkit._args.layout import Axes
 from convkit._args.padding import Pads
 from convkit._ext.core.cache import Cache
 from convkit.geometry import Geometry
@@ -24,6 +26,15 @@ class Spec:
     final_shape: Shape  # of the caller's result: the same cells, in the same order
     dtype: DType  # of the result; `accumulator(dtype)` is the narrowest type to sum in
     plans: Cache = field(default_factory=lambda: Cache(_MOST_PLANS), init=False, repr=False)
+
+
+_Spec = TypeVar("_Spec", bound=Spec)
+
+
+def recast(spec: Spec, kind: type[_Spec], **changes: Any) -> _Spec:
+    """A spec of `kind`, with `changes`, and otherwise the fields that `spec` has too."""
+    names = (each.name for each in fields(kind) if each.init)
+    return kind(**{name: getattr(spec, name) for name in names if hasattr(spec, name)} | changes)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,6 +53,12 @@ class ImageSpec(Spec):
     batch: Shape
     channels: int
     channels_last: bool
+
+    def laid_out(self, spatial: Shape, channels: int | None = None) -> Shape:
+        """A shape with this image's batch and layout, and by default its channels."""
+        return Axes(self.batch, self.channels, (), self.channels_last, False).join(
+            spatial, channels
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -104,13 +121,12 @@ class FilterSpec(WindowSpec):
             return None
         return self.plans.get(ConvSpec) or self.plans.put(
             ConvSpec,
-            ConvSpec(
-                **{each.name: getattr(self, each.name) for each in fields(WindowSpec) if each.init},
+            recast(
+                self,
+                ConvSpec,
                 filters=1,
                 groups=1,
                 mode=self.modes[0],
-                fill=self.fill,
-                flip=self.flip,
                 conjugate=False,
                 algorithm="auto" if self.algorithm == "auto" else "direct",
             ),

@@ -1,5 +1,7 @@
 """Operands in, route out: the only place that asks what kind of array it has."""
 
+import importlib
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +14,9 @@ from convkit._dispatch.route import NUMPY_ROUTE, Route
 from convkit._dispatch.select import known_routers, select
 
 _ONE_ARRAY = Signature()
+
+if "jax" in sys.modules:  # A stored executable may be loaded before any JAX array reaches convkit.
+    importlib.import_module("convkit._dispatch.jax_ffi").register()
 
 
 def dispatch(signature: Signature, operands: tuple[Any, ...]) -> tuple[Route, Sequence[Array]]:
@@ -39,8 +44,8 @@ def dispatch(signature: Signature, operands: tuple[Any, ...]) -> tuple[Route, Se
 def backend_of(x: Array) -> str:
     """Name the backend that would serve `x`: "cpu", "cuda", "portable" or "dask".
 
-    The answer follows `config`. In a call, every operand has a say: weights that track
-    gradients send an untracked `x` to the portable backend.
+    The answer is that for `conv`, and follows `config`. In a call, every operand has a say:
+    weights with a forward-mode tangent send a plain `x` to the portable backend.
 
     Examples
     --------

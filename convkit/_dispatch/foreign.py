@@ -2,14 +2,20 @@
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from convkit._args.basic import Array, Shape
-from convkit._args.dtypes import NDArray
+from convkit._args.dtypes import BFLOAT16, DType, NDArray
+from convkit._backends.cpu import bfloat16
+from convkit._backends.operations import Operation
 from convkit._backends.specs import Spec
 from convkit._dispatch.libraries import describe, dtype_name, library_of, stand_in
-from convkit._dispatch.route import Route, check_out
+from convkit._dispatch.route import NUMPY_ROUTE, Route, check_out
+
+_FLOAT32 = np.dtype(np.float32)
 
 
 def wrong_backend(wanted: str, name: str, what: str, able: str) -> TypeError:
@@ -56,8 +62,14 @@ class ForeignRoute(Route):
             return None
         name = dtype_name(dtype)
         parsed, wider = stand_in(name)
-        self.narrow = name if wider else None
+        self.narrow_to(name if wider else None)
         return parsed
+
+    def follow(self, array: Array) -> None:
+        self.narrow_to(narrow_of([array.dtype]))
+
+    def narrow_to(self, name: str | None) -> None:
+        self.narrow = name
 
     def narrow_name(self, spec: Spec) -> str | None:
         """The result's type, if that is one which NumPy lacks."""
@@ -74,6 +86,27 @@ class ForeignRoute(Route):
             )
 
 
+def stood_in(dtype: DType) -> DType:
+    """The type of a host view, in the type rules."""
+    return _FLOAT32 if dtype is BFLOAT16 else dtype
+
+
+class _Bfloat16:
+    """The CPU's backend, for `BFLOAT16` operands or results."""
+
+    def __init__(self, narrows: bool) -> None:
+        self.narrows = narrows  # a float32 result
+
+    def __getitem__(self, operation: Operation) -> Callable[..., Array]:
+        function, narrows = NUMPY_ROUTE.backend[operation], self.narrows
+
+        def serve(spec: Spec, *operands: Array, out: Array = None) -> Array:
+            narrow = narrows and spec.dtype == _FLOAT32
+            return bfloat16.serve(function, operation, narrow, spec, *operands, out=out)
+
+        return serve
+
+
 class Bridge(ForeignRoute):
     """Another library's arrays, which the `inner` route sees as NumPy or CuPy views.
 
@@ -86,11 +119,24 @@ class Bridge(ForeignRoute):
         self.inner = inner
         self.like = like
 
+    def take_bfloat16(self, views: Sequence[Array]) -> None:
+        """Prepare for host `views`, of which some are `BFLOAT16`."""
+        self.narrow = narrow_of([view.dtype for view in views if view is not None])
+        self.backend = _Bfloat16(self.narrow == "bfloat16")
+
+    def dtype_of(self, array: Array) -> DType:
+        return stood_in(array.dtype)
+
+    def narrow_to(self, name: str | None) -> None:
+        self.narrow = name
+        if self.name == "cpu" and (name == "bfloat16" or type(self.backend) is _Bfloat16):
+            self.backend = _Bfloat16(name == "bfloat16")
+
     def reshape(self, array: Array, shape: Shape) -> Array:
         return self.inner.reshape(array, shape)
 
     def peek(self, array: Array) -> NDArray | None:
-        return self.inner.peek(array)
+        return bfloat16.widened(array) if array.dtype is BFLOAT16 else self.inner.peek(array)
 
     def wrap(self, result: Array, spec: Spec) -> Array:
         """A backend's result as the library's array, without a copy."""

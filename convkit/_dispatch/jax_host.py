@@ -1,17 +1,58 @@
-"""Handing a NumPy result over to JAX, which takes an aligned one without a copy."""
+"""JAX's host buffers as NumPy arrays, and back. JAX takes an aligned result without a copy."""
 
 import functools
 import importlib
+from collections.abc import Sequence
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.core import ShapedArray
+from jax.core import ShapedArray, Tracer
+from jax.sharding import SingleDeviceSharding
 
 from convkit._args.basic import Array
-from convkit._args.dtypes import NDArray
+from convkit._args.dtypes import BFLOAT16, NDArray
+from convkit._dispatch.jax_library import canonical
 from convkit._ext.core.cache import Cached
 
+_BFLOAT16 = np.dtype(jnp.bfloat16)
+READABLE = frozenset(map(np.dtype, (*"?bhilqBHILQefdFD", _BFLOAT16)))  # by the CPU's kernels
 _described = Cached(ShapedArray)
+
+
+def obstacle(array: Any) -> str | None:
+    """What `array` is, if its buffer cannot be read directly."""
+    if isinstance(array, Tracer):
+        return "a JAX tracer"
+    if array.dtype not in READABLE:
+        return f"a JAX array of dtype {array.dtype}"
+    if type(array.sharding) is not SingleDeviceSharding:
+        return "a sharded JAX array"
+    return None
+
+
+def host_views(operands: Sequence[Array]) -> list[Array] | None:
+    """The operands as NumPy arrays, if every JAX array can be read as one."""
+    views = []
+    for operand in operands:
+        if operand is not None:
+            if type(operand) is not np.ndarray:
+                if obstacle(operand) or operand.device.platform != "cpu":
+                    return None
+                # The buffer protocol gives the same read-only view as DLPack, much sooner.
+                operand = np.asarray(operand)
+            if operand.dtype is _BFLOAT16:
+                operand = operand.view(BFLOAT16)
+        views.append(operand)
+    return views
+
+
+def put(result: NDArray, like: Array) -> Array:
+    """A backend's result as JAX's array, of JAX's width, beside `like`."""
+    if result.dtype.names:
+        result = result.view(_BFLOAT16)
+    return fastest().put(result.astype(canonical(result.dtype), copy=False), like)
 
 
 class Public:

@@ -1,4 +1,4 @@
-"""JAX arrays: views of their buffers where they are concrete, and portable code otherwise.
+"""JAX arrays: views of their buffers, a primitive for tracers, and portable code otherwise.
 
 The CUDA path has not run on a GPU.
 """
@@ -11,41 +11,42 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
-from jax.sharding import SingleDeviceSharding
 
 from convkit._args.basic import Array
-from convkit._args.dtypes import DType
-from convkit._backends.portable.library import NARROWER
+from convkit._args.dtypes import BFLOAT16, DType
+from convkit._backends.operations import MAX_UNPOOL
 from convkit._backends.specs import Spec
-from convkit._dispatch import foreign, jax_host
+from convkit._dispatch import foreign, jax_ffi, jax_host
+from convkit._dispatch.derivatives.calls import Call
+from convkit._dispatch.derivatives.route import RecordingRoute
+from convkit._dispatch.jax_host import host_views, obstacle
+from convkit._dispatch.jax_library import LIBRARY, canonical
 from convkit._dispatch.native import cupy_route_for
-from convkit._dispatch.portable_route import NamedLibrary, PortableRoute
+from convkit._dispatch.portable_route import PortableRoute
 from convkit._dispatch.route import NUMPY_ROUTE, Route
-from convkit._ext.core.cache import Cache
 
-_VIEWABLE = frozenset(np.dtype(code) for code in "?bhilqBHILQefdFD")
 _DLPACK_CUDA = 2
 _IMMUTABLE = "JAX arrays are immutable"
 
-
-def _canonical(dtype: DType) -> DType:
-    """The type that JAX gives to values of `dtype`: without x64, no wider than 32 bits."""
-    return NARROWER[dtype] if dtype in NARROWER and not jax.config.jax_enable_x64 else dtype
+jax_ffi.register()
 
 
 def _weights_type(dtype: DType) -> DType:
     """Without x64, float64 NumPy weights must not send float32 data to the float64 kernels."""
-    return _canonical(dtype) if dtype.kind in "fc" else dtype
+    return canonical(dtype) if dtype.kind in "fc" else dtype
+
+
+def _within_widths(dtype: DType | None) -> DType | None:
+    """A result that is clipped to 64 bits would wrap when it is narrowed."""
+    return canonical(dtype) if dtype is not None and dtype.kind in "iu" else dtype
 
 
 class _Bridge(foreign.Bridge):
     def dtype_of(self, array: Array) -> DType:
-        return _weights_type(array.dtype)
+        return _weights_type(foreign.stood_in(array.dtype))
 
     def parse_dtype(self, dtype: Any) -> Any:
-        # A result that is clipped to 64 bits would wrap when it is narrowed.
-        parsed = super().parse_dtype(dtype)
-        return _canonical(parsed) if parsed is not None and parsed.kind in "iu" else parsed
+        return _within_widths(super().parse_dtype(dtype))
 
     def snapshot(self, given: Any, array: Array) -> Array:
         if isinstance(given, jax.Array):
@@ -55,12 +56,10 @@ class _Bridge(foreign.Bridge):
         return NUMPY_ROUTE.snapshot(given, np.asarray(given))
 
     def wrap(self, result: Array, spec: Spec) -> Array:
-        dtype = _canonical(result.dtype)
-        narrow = self.narrow and self.narrow_name(spec)
+        narrow = self.narrow and result.dtype.kind == "f" and self.narrow_name(spec)
         if self.name == "cpu":
-            if narrow or dtype is not result.dtype:
-                result = result.astype(jnp.dtype(narrow) if narrow else dtype, copy=False)
-            return jax_host.fastest().put(result, self.like)
+            return jax_host.put(result.astype(jnp.dtype(narrow)) if narrow else result, self.like)
+        dtype = canonical(result.dtype)
         cupy = foreign.find_cupy()
         with result.device:
             result = cupy.ascontiguousarray(result, dtype).reshape(result.shape)
@@ -82,47 +81,11 @@ def _device_view(array: Any, device: Any) -> Array:
         return cupy.from_dlpack(jax.device_put(array, device))
 
 
-_programs = Cache(512)  # fewer than there may be specs, since each holds compiled code
-
-
-class _Library(NamedLibrary):
-    def call(self, function: Callable[..., Array], spec: Spec, operands: tuple[Any, ...]) -> Array:
-        # One compiled program, not one for each operation. It is traced once for each spec.
-        key = (spec, function)
-        program = _programs.get(key)
-        if program is None:
-            program = _programs.put(key, jax.jit(functools.partial(function, self, spec)))
-        return program(
-            *(self.constant(a, None) if isinstance(a, np.ndarray) else a for a in operands)
-        )
-
-    def dtype(self, dtype: DType) -> Any:
-        return _canonical(dtype)
-
-    def matmul(self, a: Array, b: Array) -> Array:
-        return jnp.matmul(a, b, precision="highest")
-
-    def detach(self, array: Array) -> Array:
-        return jax.lax.stop_gradient(array)
-
-    def is_concrete(self, array: Array) -> bool:
-        return not isinstance(array, Tracer)
-
-    def own(self, array: Array) -> Array:
-        return array
-
-
-# Constants are left uncommitted, so that they follow the operands to their devices.
-_LIBRARY = _Library(jnp, None)
-
-
 class _Portable(PortableRoute):
     traced = False
 
     def dtype_of(self, array: Array) -> DType:
-        if array.dtype in _VIEWABLE:
-            return _weights_type(array.dtype)
-        return self.library.numpy_dtype(array.dtype)
+        return _weights_type(self.library.numpy_dtype(array.dtype))
 
     def is_tracked(self, array: Array) -> bool:
         return isinstance(array, Tracer)
@@ -134,15 +97,30 @@ class _Portable(PortableRoute):
         raise foreign.no_out(_IMMUTABLE)
 
 
-def _obstacle(array: Any) -> str | None:
-    """What `array` is, if its buffer cannot be read directly."""
-    if isinstance(array, Tracer):
-        return "a JAX tracer"
-    if array.dtype not in _VIEWABLE:
-        return f"a JAX array of dtype {array.dtype}"
-    if type(array.sharding) is not SingleDeviceSharding:
-        return "a sharded JAX array"
-    return None
+class _Traced(RecordingRoute, _Portable):
+    """Tracers. Where the program runs is known only when it is lowered."""
+
+    traced = True
+
+    def parse_dtype(self, dtype: Any) -> Any:
+        return _within_widths(super().parse_dtype(dtype))
+
+    def can_record(self, call: Call, operands: Sequence[Array]) -> bool:
+        # Traced indices are skipped where they are wrong, and the kernels would refuse them.
+        if call.operation is MAX_UNPOOL or 0 in call.spec.shape:
+            return False
+        return not any(0 in a.shape for a in operands if a is not None)
+
+
+@functools.cache
+def _engine() -> Any:
+    """None if this version of JAX lacks something that the primitive leans on."""
+    try:
+        from convkit._dispatch import jax_primitive
+
+        return jax_primitive.ENGINE if jax_ffi.register() and jax_primitive.works() else None
+    except Exception:  # Private parts of JAX can fail in any way.
+        return None
 
 
 def _anchor(names: tuple[str, ...], operands: Sequence[Array], lead: int) -> int:
@@ -164,19 +142,6 @@ def _anchor(names: tuple[str, ...], operands: Sequence[Array], lead: int) -> int
     return anchor
 
 
-def _host_views(operands: Sequence[Array]) -> list[Array] | None:
-    """The operands as NumPy arrays, if every JAX array can be read as one."""
-    views = []
-    for operand in operands:
-        if operand is not None and type(operand) is not np.ndarray:
-            if _obstacle(operand) or operand.device.platform != "cpu":
-                return None
-            # The buffer protocol gives the same read-only view as DLPack, much sooner.
-            operand = np.asarray(operand)
-        views.append(operand)
-    return views
-
-
 def _reaches_cupy(array: Any) -> bool:
     on_gpu = array.device.platform == "gpu" and array.__dlpack_device__()[0] == _DLPACK_CUDA
     return bool(on_gpu and foreign.find_cupy())
@@ -186,22 +151,32 @@ def route_for(
     names: tuple[str, ...], operands: Sequence[Array], lead: int, wanted: str | None
 ) -> tuple[Route, Sequence[Array]]:
     like = operands[_anchor(names, operands, lead) if len(operands) > 1 else lead]
-    if wanted in (None, "cpu") and (views := _host_views(operands)):
+    if wanted in (None, "cpu") and (views := host_views(operands)):
         jax_host.fastest().release()
-        return _Bridge(NUMPY_ROUTE, like), views
+        bridge = _Bridge(NUMPY_ROUTE, like)
+        for view in views:
+            if view is not None and view.dtype is BFLOAT16:
+                bridge.take_bfloat16(views)
+        return bridge, views
+    present = [a for a in operands if a is not None]
+    traced = any(isinstance(a, Tracer) for a in present)
+    if traced and wanted in (None, "cpu") and (engine := _engine()) and engine.takes(present):
+        narrow = foreign.narrow_of([a.dtype for a in present])
+        name = wanted or ("cpu" if jax.default_backend() == "cpu" else "portable")
+        return _Traced(engine, like, narrow, name, bool(wanted)), operands
     arrays = [i for i, a in enumerate(operands) if a is not None and type(a) is not np.ndarray]
     for culprit in arrays:
-        if obstacle := _obstacle(operands[culprit]):
+        if reason := obstacle(operands[culprit]):
             break
     else:
-        device = like.device
-        if wanted in (None, "cuda") and _reaches_cupy(like):
+        device, lacking = like.device, any(a.dtype == jnp.bfloat16 for a in present)
+        if wanted in (None, "cuda") and not lacking and _reaches_cupy(like):
             views = [_device_view(a, device) if i in arrays else a for i, a in enumerate(operands)]
             inner, operands = cupy_route_for(names, views, lead, None)
             return _Bridge(inner, like), operands
-        culprit, obstacle = lead, f"a JAX array on {device}"
+        culprit, reason = lead, f"a JAX array on {device}"
     if wanted not in (None, "portable"):
-        raise foreign.wrong_backend(wanted, names[culprit], obstacle, "'portable'")
-    route = _Portable(_LIBRARY, operands, lead)
-    route.traced = any(isinstance(operand, Tracer) for operand in operands)
+        raise foreign.wrong_backend(wanted, names[culprit], reason, "'portable'")
+    route = _Portable(LIBRARY, operands, lead)
+    route.traced = traced
     return route, operands

@@ -5,7 +5,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from convkit._args.dtypes import DType
+from convkit._args.dtypes import BFLOAT16, DType
 from convkit._ext.core.cache import Cache, Cached
 
 NUMPY, TORCH, JAX, CUPY, DASK = "NumPy", "torch", "JAX", "CuPy", "Dask"
@@ -53,6 +53,8 @@ def describe(operand: object) -> str:
 
 def dtype_name(dtype: Any) -> str:
     """The name of any library's dtype, such as "float32"."""
+    if dtype is BFLOAT16:
+        return "bfloat16"
     try:
         return np.dtype(dtype).name
     except (TypeError, ValueError):

@@ -87,7 +87,10 @@ class PortableRoute(foreign.ForeignRoute):
         narrow = self.narrow_name(spec)
         if narrow and self.dtype_of(result) == spec.dtype:
             result = self.library.cast(result, getattr(self.library.xp, narrow))
-        return self.reshape(self.library.own(result), spec.final_shape)
+        return self.reshape(self.own(result), spec.final_shape)
+
+    def own(self, result: Array) -> Array:
+        return self.library.own(result)
 
     def run(
         self,

@@ -35,6 +35,9 @@ class Route:
         """A `dtype` argument, which may be the library's own, as NumPy would take it."""
         return dtype
 
+    def follow(self, array: Array) -> None:
+        """Give only this operand a say in whether the result has a type that NumPy lacks."""
+
     def reshape(self, array: Array, shape: Shape) -> Array:
         return array if array.shape == shape else array.reshape(shape)
 

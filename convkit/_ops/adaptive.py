@@ -9,6 +9,7 @@ from convkit._args.layout import split_axes, window_rank
 from convkit._backends.operations import ADAPTIVE_AVG_POOL, ADAPTIVE_MAX_POOL
 from convkit._backends.specs import AdaptiveSpec
 from convkit._dispatch import dispatch
+from convkit._dispatch.tracing import compilable
 from convkit._ext.core.cache import Memo
 from convkit._ops.window import image_fields
 
@@ -31,6 +32,7 @@ def _adaptive_spec(
     )
 
 
+@compilable
 def adaptive_avg_pool(x: Array, output_size: Ints, *, layout: str = "channels_first") -> Array:
     """Average `x` into `output_size` bins on each spatial axis.
 
@@ -49,6 +51,7 @@ def adaptive_avg_pool(x: Array, output_size: Ints, *, layout: str = "channels_fi
     return route.run(route.backend[ADAPTIVE_AVG_POOL], spec, None, x)
 
 
+@compilable
 def adaptive_max_pool(
     x: Array, output_size: Ints, *, layout: str = "channels_first", return_indices: bool = False
 ) -> Array:

@@ -12,6 +12,7 @@ from convkit._backends.operations import CONV, LOCAL_CONV
 from convkit._backends.specs import ConvSpec
 from convkit._dispatch import dispatch
 from convkit._dispatch.route import Route
+from convkit._dispatch.tracing import compilable
 from convkit._ext.core.cache import Memo
 from convkit._ops.conv_spec import conv_spec
 from convkit._ops.window import resolve_window
@@ -63,6 +64,7 @@ def forward_spec(
     )
 
 
+@compilable
 def conv(
     x: Array,
     w: Array,
@@ -160,6 +162,7 @@ def _local_spec(
     return conv_spec(axes.join(g.output_shape, w_shape[0]), result, axes, g, w_shape[0])
 
 
+@compilable
 def local_conv(
     x: Array,
     w: Array,

@@ -6,9 +6,11 @@ from typing import Any
 from convkit._args.basic import Array, Ints
 from convkit._args.padding import Modes, Padding
 from convkit._backends.operations import CONVOLVE, CORRELATE
+from convkit._dispatch.tracing import compilable
 from convkit._ops.filter_spec import dense_filter, separable_filter
 
 
+@compilable
 def correlate(
     x: Array,
     kernel: Array,
@@ -57,6 +59,7 @@ def correlate(
     return dense_filter(CORRELATE, x, kernel, options, dtype, out)
 
 
+@compilable
 def convolve(
     x: Array,
     kernel: Array,
@@ -84,6 +87,7 @@ def convolve(
     return dense_filter(CONVOLVE, x, kernel, options, dtype, out)
 
 
+@compilable
 def correlate_separable(
     x: Array,
     kernels: Sequence[Array],

@@ -12,6 +12,7 @@ from convkit._args.padding import Padding
 from convkit._backends.operations import CONV_GRAD_INPUT, CONV_GRAD_WEIGHT, CONV_TRANSPOSE
 from convkit._backends.specs import ConvSpec
 from convkit._dispatch import dispatch
+from convkit._dispatch.tracing import compilable
 from convkit._ext.core.cache import Memo
 from convkit._ops.conv import weights_signature
 from convkit._ops.conv_spec import conv_spec
@@ -38,6 +39,7 @@ def _transpose_spec(
     )
 
 
+@compilable
 def conv_transpose(
     x: Array,
     w: Array,
@@ -120,6 +122,7 @@ def _grad_input_spec(
     )
 
 
+@compilable
 def conv_grad_input(
     dy: Array,
     w: Array,
@@ -191,6 +194,7 @@ def _grad_weight_spec(
     )
 
 
+@compilable
 def conv_grad_weight(
     dy: Array,
     x: Array,

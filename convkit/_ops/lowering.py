@@ -14,6 +14,7 @@ from convkit._args.padding import Padding
 from convkit._backends.operations import COL2IM, IM2COL
 from convkit._backends.specs import Col2imSpec, Im2colSpec
 from convkit._dispatch import dispatch
+from convkit._dispatch.tracing import compilable
 from convkit._ext.core.cache import Memo
 from convkit._ops.window import given_shape, image_fields, resolve_window
 from convkit.geometry import Geometry
@@ -57,6 +58,7 @@ def _im2col_spec(
     )
 
 
+@compilable
 def im2col(
     x: Array,
     kernel_size: Ints,
@@ -190,6 +192,7 @@ def _check_weights(g: Geometry, weights: NDArray | None) -> None:
         )
 
 
+@compilable
 def col2im(
     cols: Array,
     input_shape: Ints,
@@ -265,6 +268,7 @@ def col2im(
     return route.run(route.backend[COL2IM], spec, out, cols, weights, update=spec.accumulate)
 
 
+@compilable
 def vol2col(
     x: Array,
     kernel_size: Ints,
@@ -307,6 +311,7 @@ def vol2col(
     )
 
 
+@compilable
 def col2vol(
     cols: Array,
     input_shape: Ints,

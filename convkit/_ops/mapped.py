@@ -18,6 +18,7 @@ from convkit._backends.operations import (
 )
 from convkit._backends.specs import MappedSpec
 from convkit._dispatch import dispatch
+from convkit._dispatch.tracing import compilable
 from convkit.geometry import ConvolveGeometry
 
 
@@ -54,6 +55,7 @@ def _conv_spec(g: ConvolveGeometry, shapes: tuple[Shape, Shape], x: DType, w: An
     return _forward(g, shapes[0], dtypes.sum_dtype(x=x, w=w))
 
 
+@compilable
 def conv(x: Array, w: Array, g: ConvolveGeometry) -> Array:
     """Multiply each window of `x` by its kernel, and sum. Padding counts as zero.
 
@@ -92,6 +94,7 @@ def _grad_input_spec(
     return _backward(g, shapes[0], dtype, conjugate=dtype.kind == "c")
 
 
+@compilable
 def conv_grad_input(dy: Array, w: Array, g: ConvolveGeometry) -> Array:
     """The gradient of `conv` with respect to `x`, given `dy` for its result.
 
@@ -119,6 +122,7 @@ def _grad_weight_spec(
     return _result(g, batch, (g.kernel_count, *g.kernel_shape), dtype, conjugate=dtype.kind == "c")
 
 
+@compilable
 def conv_grad_weight(dy: Array, x: Array, g: ConvolveGeometry) -> Array:
     """The gradient of `conv` with respect to `w`, summed over the batch.
 
@@ -142,6 +146,7 @@ def _max_spec(g: ConvolveGeometry, shape: Shape, x: DType) -> MappedSpec:
     return _forward(g, shape, dtypes.numeric(x, "x", ordered=True))
 
 
+@compilable
 def max_pool(x: Array, g: ConvolveGeometry) -> Array:
     """The largest value in each window.
 
@@ -166,6 +171,7 @@ def _avg_spec(g: ConvolveGeometry, shape: Shape, x: DType, include: bool) -> Map
     return _forward(g, shape, dtypes.mean_dtype(x=x), count_include_pad=include)
 
 
+@compilable
 def avg_pool(x: Array, g: ConvolveGeometry, count_include_pad: bool = False) -> Array:
     """The mean of each window; 0 for a window with no input cell. Integers give float64.
 
@@ -191,6 +197,7 @@ def _max_grad_spec(
     return _result(g, batch, shapes[1], dtypes.sum_dtype(dy=dy))
 
 
+@compilable
 def max_pool_grad(dy: Array, x: Array, g: ConvolveGeometry) -> Array:
     """The gradient of `max_pool`: add each value of `dy` to the cell that won its window.
 
@@ -203,6 +210,7 @@ def max_pool_grad(dy: Array, x: Array, g: ConvolveGeometry) -> Array:
     array([ 0, 30,  0])
     """
     route, (dy, x) = dispatch(MAPPED_MAX_POOL_GRAD, (dy, x))
+    route.follow(dy)
     shapes = tuple(dy.shape), tuple(x.shape)
     spec = _spec(g, _max_grad_spec, shapes, route.dtype_of(dy), route.dtype_of(x))
     return route.run(route.backend[MAPPED_MAX_POOL_GRAD], spec, None, dy, x)
@@ -212,6 +220,7 @@ def _avg_grad_spec(g: ConvolveGeometry, shape: Shape, dy: DType, include: bool) 
     return _backward(g, shape, dtypes.mean_dtype(dy=dy), count_include_pad=include)
 
 
+@compilable
 def avg_pool_grad(dy: Array, g: ConvolveGeometry, count_include_pad: bool = False) -> Array:
     """The gradient of `avg_pool`: share each value of `dy` among its window's cells.
 

@@ -8,6 +8,7 @@ from convkit._args.dtypes import DType, fill_cell
 from convkit._backends.operations import PAD
 from convkit._backends.specs import PadSpec
 from convkit._dispatch import dispatch
+from convkit._dispatch.tracing import compilable
 from convkit._ext.core.cache import Memo
 
 
@@ -24,7 +25,7 @@ def _spec(
     pads = tuple(widths.get(axis, (0, 0)) for axis in range(len(shape)))
     padding.check_source(shape, pads, mode, "pad_width")
     result = tuple(n + low + high for n, (low, high) in zip(shape, pads))
-    if max(result, default=0) > MAX_SIZE:
+    if any(length > MAX_SIZE for length in result):
         raise ValueError(f"pad_width={pads} makes an axis that overflows 64 bits. Pad less.")
     fills = tuple(
         (fill_cell(before, dtype, "constant_values"), fill_cell(after, dtype, "constant_values"))
@@ -33,6 +34,7 @@ def _spec(
     return PadSpec(shape=result, final_shape=result, dtype=dtype, pads=pads, mode=mode, fills=fills)
 
 
+@compilable
 def pad(
     x: Array,
     pad_width: Any,

@@ -10,6 +10,7 @@ from convkit._args.padding import Padding
 from convkit._backends.operations import AVG_POOL_GRAD, MAX_POOL_GRAD, MAX_UNPOOL
 from convkit._backends.specs import PoolSpec, UnpoolSpec
 from convkit._dispatch import dispatch
+from convkit._dispatch.tracing import compilable
 from convkit._ext.core.cache import Memo
 from convkit._ops.pool_spec import average_fields, pool_window
 from convkit._ops.window import expect_shape, given_shape, image_fields
@@ -39,6 +40,7 @@ def _unpool_spec(
     )
 
 
+@compilable
 def max_unpool(
     y: Array,
     indices: Array,
@@ -111,6 +113,7 @@ def _avg_grad_spec(
     )
 
 
+@compilable
 def max_pool_grad(
     dy: Array,
     x: Array,
@@ -133,6 +136,7 @@ def max_pool_grad(
     array([ 0, 30,  0])
     """
     route, (dy, x) = dispatch(MAX_POOL_GRAD, (dy, x))
+    route.follow(dy)
     spec, pooled = _max_grad_spec(
         tuple(dy.shape),
         tuple(x.shape),
@@ -143,6 +147,7 @@ def max_pool_grad(
     return route.run(route.backend[MAX_POOL_GRAD], spec, None, dy, x)
 
 
+@compilable
 def avg_pool_grad(
     dy: Array,
     input_shape: Ints,

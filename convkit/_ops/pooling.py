@@ -13,9 +13,11 @@ from convkit._backends.operations import (
     QUANTILE_POOL,
     VAR_POOL,
 )
+from convkit._dispatch.tracing import compilable
 from convkit._ops.pool_spec import pool
 
 
+@compilable
 def max_pool(
     x: Array,
     kernel_size: Ints,
@@ -78,6 +80,7 @@ def max_pool(
     return pool(MAX_POOL, x, kernel_size, window, options, (return_indices,), dtype, out)
 
 
+@compilable
 def min_pool(
     x: Array,
     kernel_size: Ints,
@@ -112,6 +115,7 @@ def min_pool(
     return pool(MIN_POOL, x, kernel_size, window, options, (return_indices,), dtype, out)
 
 
+@compilable
 def avg_pool(
     x: Array,
     kernel_size: Ints,
@@ -153,6 +157,7 @@ def avg_pool(
     return pool(AVG_POOL, x, kernel_size, window, options, (count_include_pad, divisor), dtype, out)
 
 
+@compilable
 def lp_pool(
     x: Array,
     kernel_size: Ints,
@@ -186,6 +191,7 @@ def lp_pool(
     return pool(LP_POOL, x, kernel_size, window, options, (p,), dtype, out)
 
 
+@compilable
 def var_pool(
     x: Array,
     kernel_size: Ints,
@@ -221,6 +227,7 @@ def var_pool(
     return pool(VAR_POOL, x, kernel_size, window, options, (ddof,), dtype, out)
 
 
+@compilable
 def median_pool(
     x: Array,
     kernel_size: Ints,
@@ -253,6 +260,7 @@ def median_pool(
     return pool(MEDIAN_POOL, x, kernel_size, window, options, (0.5,), dtype, out)
 
 
+@compilable
 def quantile_pool(
     x: Array,
     kernel_size: Ints,

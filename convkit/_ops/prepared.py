@@ -16,8 +16,9 @@ from convkit._backends.cpu import functions as cpu
 from convkit._backends.operations import CONV, Signature
 from convkit._dispatch import dispatch
 from convkit._dispatch.libraries import numpy_dtype
+from convkit._dispatch.tracing import is_compiling
 from convkit._ext.core.cache import Cache
-from convkit._ops.conv import forward_spec, weights_signature
+from convkit._ops.conv import conv, forward_spec, weights_signature
 from convkit._ops.window import given_shape
 
 _WEIGHTS = Signature(data=(), weights=CONV.weights, optional=CONV.optional)
@@ -92,9 +93,18 @@ class PreparedConv:
         self._w = route.snapshot(given[0], w)
         self._bias: Array = None if bias is None else route.snapshot(given[1], bias)
         self._packed = Cache(_MOST_PACKINGS)
+        # The public arguments that would make it again. Lists stay lists, and so stay weak.
+        self._keywords: dict[str, Any] = dict(zip(_OPTIONS, self._options), dtype=dtype)
+        arrays: tuple[Array, Array] = (self._w, self._bias)
+        self._arrays = tuple(
+            array.tolist() if isinstance(kind, str) else array
+            for array, kind in zip(arrays, (w_type, bias_type))
+        )
 
     def __call__(self, x: Array, out: Array = None) -> Array:
         """Convolve `x`. If `out` is given, it is written and returned."""
+        if is_compiling():
+            return conv(x, *self._arrays, out=out, **self._keywords)
         route, (x, w, bias) = dispatch(CONV, (x, self._w, self._bias))
         dtype = route.parse_dtype(self._given_dtype)
         spec = forward_spec(
@@ -121,12 +131,7 @@ class PreparedConv:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Packed weights suit one processor, so a pickle holds the public arguments only.
-        options: dict[str, Any] = dict(zip(_OPTIONS, self._options), dtype=self._given_dtype)
-        arrays = tuple(
-            array.tolist() if isinstance(kind, str) else array
-            for array, kind in zip((self._w, self._bias), self._signature[1::2])
-        )
-        return functools.partial(type(self), **options), arrays
+        return functools.partial(type(self), **self._keywords), self._arrays
 
 
 PreparedConv.__module__ = "convkit"

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,12 +34,27 @@ def _resolve(
             f"{window}, but spatial axis {index} has only {padded} after padding={(low, high)}. "
             f"Add at least {span - padded} more padding on that axis, or shrink the window."
         )
-    if max(n + abs(low) + abs(high), (count - 1) * s + span + abs(low)) > basic.MAX_SIZE:
+    extents = n + abs(low) + abs(high), (count - 1) * s + span + abs(low)
+    if any(extent > basic.MAX_SIZE for extent in extents):
         raise ValueError(
             f"padding={(low, high)} with stride={s} takes spatial axis {index}, of {n} cells, "
             "past 64 bits. Use smaller values."
         )
     return Axis(n, k, s, d, low, high, count)
+
+
+def _fields(axes: tuple[Axis, ...], ceil_mode: bool) -> dict[str, Any]:
+    sizes, kernel, strides, dilations, lows, highs, windows = zip(*axes)
+    return {
+        "spatial_shape": sizes,
+        "kernel_size": kernel,
+        "stride": strides,
+        "dilation": dilations,
+        "pads": tuple(zip(lows, highs)),
+        "ceil_mode": ceil_mode,
+        "output_shape": windows,
+        "_axes": axes,
+    }
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -109,24 +124,22 @@ class Geometry:
             _resolve(i, n, k, s, d, pads if isinstance(pads, str) else pads[i], ceil)
             for i, (n, k, s, d) in enumerate(zip(shape, kernel, strides, dilations))
         )
-        output = tuple(axis.windows for axis in axes)
+        vars(self).update(
+            _fields(axes, ceil), _padding_name=pads if isinstance(pads, str) else None
+        )
         for name, sizes in (
             ("spatial_shape", shape),
             ("kernel_size", kernel),
-            ("the output", output),
+            ("the output", self.output_shape),
         ):
             basic.checked_size(sizes, name)
-        vars(self).update(
-            spatial_shape=shape,
-            kernel_size=kernel,
-            stride=strides,
-            dilation=dilations,
-            pads=tuple((axis.low, axis.high) for axis in axes),
-            ceil_mode=ceil,
-            output_shape=output,
-            _axes=axes,
-            _padding_name=pads if isinstance(pads, str) else None,
-        )
+
+    @classmethod
+    def _of(cls, axes: Iterable[Axis], ceil_mode: bool = False) -> "Geometry":
+        """From axes that are already resolved. Nothing is checked."""
+        geometry = cls.__new__(cls)
+        vars(geometry).update(_fields(tuple(axes), ceil_mode), _padding_name=None)
+        return geometry
 
     @property
     def ndim(self) -> int:

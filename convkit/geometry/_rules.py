@@ -30,7 +30,7 @@ def window_count(
 ) -> int:
     """The output length; 0 where no window fits."""
     room = n + low + high - span
-    count = room // stride + 1
-    if ceil_mode and room % stride and count * stride < n + low:
-        count += 1
+    count = (room + ceil_mode * (stride - 1)) // stride + 1
+    if ceil_mode and (count - 1) * stride >= n + low and room % stride:  # It starts past the input.
+        count -= 1
     return max(count, 0)

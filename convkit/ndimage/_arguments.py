@@ -32,7 +32,10 @@ _SIGNATURES = {name: Signature(data=(name,)) for name in ("weights", "footprint"
 def warn(message: str) -> None:
     """Warn at the line that called into this package."""
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__package__") == __package__:
+    while frame is not None and frame.f_globals.get("__package__") in (
+        __package__,
+        "convkit._dispatch",
+    ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UserWarning, stacklevel=level)
 

@@ -8,6 +8,7 @@ from convkit._args.basic import Array, Ints, Shape
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.operations import CONVOLVE, CORRELATE
 from convkit._dispatch.libraries import NUMPY, library_of, namespace_of
+from convkit._dispatch.tracing import compilable
 from convkit._ext.core.cache import Memo
 from convkit.ndimage import _sums as sums
 from convkit.ndimage import _windows as windows
@@ -82,6 +83,7 @@ def _along_axis(
     return sums.separable(call, window, (kernel,), dtype, cval, algorithm)
 
 
+@compilable
 def correlate(
     input: Array,
     weights: Array,
@@ -126,6 +128,7 @@ def correlate(
     return _dense(input, weights, output, (mode, origin, axes), cval, algorithm, False)
 
 
+@compilable
 def convolve(
     input: Array,
     weights: Array,
@@ -148,6 +151,7 @@ def convolve(
     return _dense(input, weights, output, (mode, origin, axes), cval, algorithm, True)
 
 
+@compilable
 def correlate1d(
     input: Array,
     weights: Array,
@@ -170,6 +174,7 @@ def correlate1d(
     return _along_axis(input, weights, output, (mode, origin, axis), cval, algorithm, False)
 
 
+@compilable
 def convolve1d(
     input: Array,
     weights: Array,

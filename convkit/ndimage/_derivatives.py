@@ -9,6 +9,7 @@ from convkit._args.conv import filter_algorithm
 from convkit._args.dtypes import NDArray
 from convkit._args.padding import Modes
 from convkit._backends.operations import CORRELATE
+from convkit._dispatch.tracing import compilable
 from convkit._ext.core.cache import Cached, Memo
 from convkit.ndimage import _arguments as arguments
 from convkit.ndimage import _arithmetic as arithmetic
@@ -35,6 +36,7 @@ def _edges(call: Call, axis: Any, mode: Any, cval: Any, algorithm: Any, across: 
     return sums.separable(call, window, kernels, _INT64, cval, algorithm)
 
 
+@compilable
 def sobel(
     input: Array,
     axis: int = -1,
@@ -59,6 +61,7 @@ def sobel(
     return _edges(begin(input, output), axis, mode, cval, algorithm, _SOBEL)
 
 
+@compilable
 def prewitt(
     input: Array,
     axis: int = -1,
@@ -92,6 +95,7 @@ def _crosses(ndim: int, mode: Any, axes: Any) -> list[Window]:
     return [joined(sides[i : i + _CROSS_AXES]) for i in range(0, len(sides), _CROSS_AXES)]
 
 
+@compilable
 def laplace(
     input: Array,
     output: Any = None,

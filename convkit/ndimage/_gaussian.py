@@ -11,6 +11,7 @@ from convkit._args.basic import Array, Ints, Shape
 from convkit._args.conv import filter_algorithm
 from convkit._args.dtypes import NDArray
 from convkit._args.padding import Modes
+from convkit._dispatch.tracing import compilable
 from convkit._ext.core.cache import Cached, Memo
 from convkit.ndimage import _arguments as arguments
 from convkit.ndimage import _arithmetic as arithmetic
@@ -192,6 +193,7 @@ def _joined_derivatives(
     return (arithmetic.norm if order == 1 else arithmetic.total)(call, parts, dtype)
 
 
+@compilable
 def gaussian_filter(
     input: Array,
     sigma: Sigmas,
@@ -233,6 +235,7 @@ def gaussian_filter(
     return _filter(call, plan, cval, algorithm)
 
 
+@compilable
 def gaussian_filter1d(
     input: Array,
     sigma: float,
@@ -259,6 +262,7 @@ def gaussian_filter1d(
     return _filter(call, plan, cval, algorithm)
 
 
+@compilable
 def gaussian_laplace(
     input: Array,
     sigma: Sigmas,
@@ -284,6 +288,7 @@ def gaussian_laplace(
     return _joined_derivatives(begin(input, output), 2, sigma, mode, cval, axes, algorithm, kwargs)
 
 
+@compilable
 def gaussian_gradient_magnitude(
     input: Array,
     sigma: Sigmas,

@@ -8,6 +8,7 @@ from convkit._args.basic import Array, Ints
 from convkit._args.dtypes import DType, real_cell
 from convkit._args.padding import Modes
 from convkit._backends.operations import MAX_POOL, MIN_POOL, Operation
+from convkit._dispatch.tracing import compilable
 from convkit.ndimage import _pools as pools
 from convkit.ndimage._arithmetic import difference
 from convkit.ndimage._call import Call, begin
@@ -78,6 +79,7 @@ def _tophat(
     return difference(call, y, dtype, input_first=operations is _OPENING)
 
 
+@compilable
 def grey_erosion(
     input: Array,
     size: Ints | None = None,
@@ -109,6 +111,7 @@ def grey_erosion(
     return _filter(call, _EROSION, (size, footprint, structure), (mode, origin, axes), cval)
 
 
+@compilable
 def grey_dilation(
     input: Array,
     size: Ints | None = None,
@@ -135,6 +138,7 @@ def grey_dilation(
     return _filter(call, _DILATION, (size, footprint, structure), (mode, origin, axes), cval)
 
 
+@compilable
 def grey_opening(
     input: Array,
     size: Ints | None = None,
@@ -159,6 +163,7 @@ def grey_opening(
     return _filter(call, _OPENING, (size, footprint, structure), (mode, origin, axes), cval)
 
 
+@compilable
 def grey_closing(
     input: Array,
     size: Ints | None = None,
@@ -183,6 +188,7 @@ def grey_closing(
     return _filter(call, _CLOSING, (size, footprint, structure), (mode, origin, axes), cval)
 
 
+@compilable
 def white_tophat(
     input: Array,
     size: Ints | None = None,
@@ -207,6 +213,7 @@ def white_tophat(
     return _tophat(call, _OPENING, (size, footprint, structure), (mode, origin, axes), cval)
 
 
+@compilable
 def black_tophat(
     input: Array,
     size: Ints | None = None,

@@ -10,6 +10,7 @@ from convkit._args import basic
 from convkit._args.basic import Array, Ints, Shape
 from convkit._args.padding import Modes
 from convkit._backends.operations import MAX_POOL, MIN_POOL, QUANTILE_POOL, Operation
+from convkit._dispatch.tracing import compilable
 from convkit._ext.core.cache import Memo
 from convkit.ndimage import _arguments as arguments
 from convkit.ndimage import _pools as pools
@@ -61,6 +62,7 @@ def _ranked(
     return pools.run(call, QUANTILE_POOL, element, cval, ((rank + 0.5) / count,))
 
 
+@compilable
 def minimum_filter(
     input: Array,
     size: Ints | None = None,
@@ -93,6 +95,7 @@ def minimum_filter(
     return _extreme(call, MIN_POOL, size, footprint, (mode, origin, axes), cval)
 
 
+@compilable
 def maximum_filter(
     input: Array,
     size: Ints | None = None,
@@ -116,6 +119,7 @@ def maximum_filter(
     return _extreme(call, MAX_POOL, size, footprint, (mode, origin, axes), cval)
 
 
+@compilable
 def minimum_filter1d(
     input: Array,
     size: int,
@@ -137,6 +141,7 @@ def minimum_filter1d(
     return _extreme1d(call, MIN_POOL, size, (mode, origin, axis), cval)
 
 
+@compilable
 def maximum_filter1d(
     input: Array,
     size: int,
@@ -158,6 +163,7 @@ def maximum_filter1d(
     return _extreme1d(call, MAX_POOL, size, (mode, origin, axis), cval)
 
 
+@compilable
 def median_filter(
     input: Array,
     size: Ints | None = None,
@@ -183,6 +189,7 @@ def median_filter(
     return _ranked(call, lambda count: count // 2, size, footprint, (mode, origin, axes), cval)
 
 
+@compilable
 def rank_filter(
     input: Array,
     rank: int,
@@ -218,6 +225,7 @@ def rank_filter(
     return _ranked(call, rank_among, size, footprint, (mode, origin, axes), cval)
 
 
+@compilable
 def percentile_filter(
     input: Array,
     percentile: float,

@@ -6,6 +6,7 @@ from convkit._args.basic import Array, Ints
 from convkit._args.conv import filter_algorithm
 from convkit._args.padding import Modes
 from convkit._backends.operations import AVG_POOL
+from convkit._dispatch.tracing import compilable
 from convkit.ndimage import _pools as pools
 from convkit.ndimage import _windows as windows
 from convkit.ndimage._call import Call, begin
@@ -16,6 +17,7 @@ def _mean(call: Call, window: windows.Window, cval: Any, algorithm: Any) -> Arra
     return pools.run(call, AVG_POOL, pools.Element(window), cval, (False, None))
 
 
+@compilable
 def uniform_filter(
     input: Array,
     size: Ints = 3,
@@ -43,6 +45,7 @@ def uniform_filter(
     return _mean(call, windows.box(call.ndim, size, mode, origin, axes, False), cval, algorithm)
 
 
+@compilable
 def uniform_filter1d(
     input: Array,
     size: int,

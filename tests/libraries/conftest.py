@@ -1,4 +1,4 @@
-"""The `xp` fixture: the same test on every array library."""
+"""The `xp` fixture: the same test on every array library. And a watch on the portable code."""
 
 import contextlib
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import convkit as ck
+from convkit._backends.portable import Portable
 
 
 @dataclass
@@ -86,3 +87,17 @@ def xp(request):
     library = LIBRARIES[request.param](request.param)
     with library.context():
         yield library
+
+
+@pytest.fixture
+def portable_calls(monkeypatch):
+    """The operations that have run on torch's or JAX's portable backend."""
+    seen, find = [], Portable.__getitem__
+
+    def spy(self, operation):
+        if self.library.traces:
+            seen.append(operation.name)
+        return find(self, operation)
+
+    monkeypatch.setattr(Portable, "__getitem__", spy)
+    return seen

@@ -101,9 +101,10 @@ def test_every_function_under_jit_vmap_and_both_modes(name):
         np.testing.assert_allclose(forward, step, atol=1e-5)
 
 
-def test_traces_stay_short_ask_for_full_precision_and_allocate_nothing():
+def test_portable_traces_stay_short_ask_for_full_precision_and_allocate_nothing():
     def trace(function, *shapes):
-        return str(jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(s, "f4") for s in shapes)))
+        with ck.config(backend="portable"):
+            return str(jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(s, "f4") for s in shapes)))
 
     assert trace(ck.correlate, (2000,), (1001,)).count("\n") < 200
     assert trace(lambda x: ck.max_pool(x, 100), (1, 1, 200, 200)).count("\n") < 300
@@ -113,7 +114,7 @@ def test_traces_stay_short_ask_for_full_precision_and_allocate_nothing():
 def test_bfloat16():
     x = jnp.ones(1000, jnp.bfloat16)
     y = ck.correlate(x, x)
-    assert (y.dtype, y.item(), ck.backend_of(x)) == (jnp.bfloat16, 1000, "portable")
+    assert (y.dtype, y.item(), ck.backend_of(x)) == (jnp.bfloat16, 1000, "cpu")
     assert ck.pad(x, 1).dtype == ck.correlate(x, np.asarray(x)).dtype == jnp.bfloat16
     assert ck.correlate(jnp.ones(3), [1], dtype=jnp.bfloat16).dtype == jnp.bfloat16
 
@@ -139,7 +140,7 @@ def test_refusals_name_what_is_wrong():
     ]:
         with pytest.raises(TypeError, match=text):
             call()
-    with ck.config(backend="cpu"), pytest.raises(TypeError, match="tracer"):
+    with ck.config(backend="cuda"), pytest.raises(TypeError, match="tracer"):
         jax.jit(lambda a: ck.pad(a, 1))(x)
 
 

@@ -66,9 +66,9 @@ def test_a_tensor_whose_storage_was_freed_is_refused(start):
         ck.pad(torch.ones(1000 - start), 0, out=x)
 
 
-def test_only_tracked_tensors_leave_the_fast_path():
+def test_parameters_reach_the_kernels_with_or_without_gradients():
     w = torch.nn.Parameter(torch.ones(2))
-    assert ck.backend_of(w) == "portable"
+    assert ck.backend_of(w) == "cpu"
     assert ck.correlate(torch.ones(3), w).requires_grad
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
@@ -258,7 +258,7 @@ def test_a_portable_result_never_aliases_its_input():
 
 def test_bfloat16_sums_in_float32_and_moves_bit_for_bit():
     x = torch.ones(1000, dtype=torch.bfloat16)
-    assert ck.backend_of(x) == "portable"
+    assert ck.backend_of(x) == "cpu"
     y = ck.correlate(x, x)
     assert (y.dtype, y.item()) == (torch.bfloat16, 1000)
     assert ck.correlate(x, [0.5]).dtype == ck.avg_pool(x, 2).dtype == torch.bfloat16
@@ -321,7 +321,7 @@ def test_refusals_name_what_is_wrong():
             call()
 
 
-@pytest.mark.parametrize("backend", ["cpu", "cuda", "dask"])
+@pytest.mark.parametrize("backend", ["cuda", "dask"])
 def test_a_backend_that_would_drop_gradients_is_refused(backend):
     with ck.config(backend=backend), pytest.raises(TypeError, match=f"{backend}.*tracked"):
         ck.correlate(torch.ones(3), randn(2))

@@ -29,6 +29,7 @@ from convkit._backends.cpu.pool.forward import (
     adaptive_max_pool,
 )
 from convkit._backends.cpu.pool.gradients import avg_pool_grad, max_pool_grad
+from convkit._backends.cpu.pool.tangent import max_pool_tangent
 from convkit._backends.cpu.pool.unpool import max_unpool
 
 __all__ = [
@@ -55,6 +56,7 @@ __all__ = [
     "mapped_max_pool_grad",
     "max_pool",
     "max_pool_grad",
+    "max_pool_tangent",
     "max_unpool",
     "min_pool",
     "pad",

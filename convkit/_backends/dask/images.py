@@ -50,8 +50,8 @@ def _local_geometry(g: Geometry, pieces: Sequence[Piece]) -> Geometry:
     )
     if any(piece.overhang for piece in pieces):
         # `ceil_mode` itself would drop a last window that starts on cropped cells.
-        axes = tuple(a._replace(high=piece.pads[1]) for a, piece in zip(local._axes, pieces))
-        vars(local).update(ceil_mode=True, pads=tuple(piece.pads for piece in pieces), _axes=axes)
+        axes = (a._replace(high=piece.pads[1]) for a, piece in zip(local._axes, pieces))
+        return Geometry._of(axes, ceil_mode=True)
     return local
 
 

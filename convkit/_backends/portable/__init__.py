@@ -49,6 +49,7 @@ class Portable:
     min_pool = _method(pooling.min_pool)
     avg_pool = adaptive_avg_pool = mapped_avg_pool = _method(pooling.avg_pool)
     max_pool_grad = mapped_max_pool_grad = _method(pooling.max_pool_grad)
+    max_pool_tangent = _method(pooling.max_pool_tangent)
     avg_pool_grad = mapped_avg_pool_grad = _method(pooling.avg_pool_grad)
     mapped_conv = _method(mapped.conv)
     mapped_conv_grad_input = _method(mapped.conv_grad_input)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from convkit._args.basic import Array
 from convkit._args.dtypes import DType, NDArray, accumulator, extreme_of_none
@@ -143,9 +144,22 @@ def max_pool_grad(lib: Library, spec: PoolSpec | MappedSpec, dy: Array, x: Array
     dx = _summable(lib, spec, dy, len(axes))
     for b, winner in zip(axes[::-1], rounds[::-1]):
         dx = bins.spread(lib, dx, b, winner if math.prod(x.shape) else None)
-    dx = _result(lib, spec, dx, len(axes))
-    # x has no say in the result's type, even if that is one which NumPy lacks.
-    return lib.cast(dx, dy.dtype) if spec.dtype.kind == "f" else dx
+    return _result(lib, spec, dx, len(axes))
+
+
+def at_indices(lib: Library, spec: PoolSpec, x: Array, indices: Array) -> Array:
+    """The cells of `x` that a pool's `indices` name, or 0 for -1."""
+    xp, axis = lib.xp, len(spec.batch) + (not spec.channels_last)
+    x, indices = (xp.reshape(a, spec.laid_out((-1,))) for a in (x, indices))
+    zero = xp.zeros_like(indices)
+    found = xp.take_along_axis(x, xp.maximum(indices, zero), axis=axis)
+    return xp.reshape(xp.where(indices < zero, xp.zeros_like(found), found), spec.shape)
+
+
+def max_pool_tangent(lib: Library, spec: PoolSpec, dx: Array, x: Array) -> Array:
+    pool = replace(spec, dtype=lib.numpy_dtype(x.dtype), indices=True)
+    indices = max_pool(lib, pool, lib.detach(x))[1]
+    return at_indices(lib, spec, lib.finish(dx, spec.dtype), indices)
 
 
 def avg_pool_grad(lib: Library, spec: PoolSpec | MappedSpec, dy: Array) -> Array:

@@ -56,6 +56,9 @@ cdef bint interrupted() noexcept nogil
 # From a task, call `function` with the GIL. It returns 0, and keeps any exception to itself.
 ctypedef int (*python_fn)(void* data) noexcept
 cdef void with_python(python_fn function, void* data) noexcept nogil
+# For a call that arrives on a thread of another library's pool, such as XLA's.
+ctypedef void* (*guest_fn)(void* data) noexcept nogil
+cdef void* run_as_guest(guest_fn function, void* data) noexcept nogil
 
 # Kernel tables of the current instruction set. `type` is CK_F32, CK_F64 or CK_I64; for
 # movers, circuits and cellwise kernels it may be CK_U32, CK_U16 or CK_U8 too.

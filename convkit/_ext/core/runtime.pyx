@@ -38,6 +38,7 @@ cdef extern from "core/teams.h" nogil:
     ck_thread* ck_this_thread()
     bint ck_is_interrupted(ck_thread*)
     void ck_with_python(ck_thread*, python_fn, void*)
+    void* ck_run_as_guest(guest_fn, void*)
     int ck_run(task_fn, void*, Py_ssize_t, size_t, int, ck_parallel, int, double, bint)
 
 cdef extern from "Python.h" nogil:
@@ -141,6 +142,10 @@ cdef bint interrupted() noexcept nogil:
 
 cdef void with_python(python_fn function, void* data) noexcept nogil:
     ck_with_python(ck_this_thread(), function, data)
+
+
+cdef void* run_as_guest(guest_fn function, void* data) noexcept nogil:
+    return ck_run_as_guest(function, data)
 
 
 cdef const ck_products* products(int type) noexcept nogil:

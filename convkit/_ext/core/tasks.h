@@ -27,12 +27,13 @@ typedef struct {
     atomic_int busy; /* threads that may be inside a task */
 } ck_queue;
 
-typedef struct {
+typedef struct ck_thread {
     void *scratch; /* kept between calls, which saves page faults */
     size_t scratch_bytes;
     ck_queue *queue;  /* that it is working on */
     double next_look; /* for a signal; 0 if it does not look */
     struct ck_worker *workers;
+    struct ck_thread *next_spare;
 } ck_thread;
 
 static pthread_key_t ck_thread_key;

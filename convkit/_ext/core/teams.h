@@ -9,6 +9,8 @@
 
 #include "tasks.h"
 
+#include <fenv.h>
+
 #ifdef _OPENMP
 #include <omp.h>
 #define CK_OPENMP _OPENMP
@@ -174,5 +176,30 @@ typedef struct {
     int (*team_size)(void);
 } ck_openmp;
 static _Thread_local ck_openmp ck_borrowed;
+
+/* Runs `function` on a thread of another library's pool. Any of those may call next, so they pass
+ * scratch and workers on, and keep none. They may also flush subnormals, which workers inherit. */
+static void *ck_run_as_guest(void *(*function)(void *), void *data) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static ck_thread *spare;
+    ck_thread *own = pthread_getspecific(ck_thread_key), *lent;
+    pthread_mutex_lock(&lock);
+    if ((lent = spare)) spare = lent->next_spare;
+    pthread_mutex_unlock(&lock);
+    pthread_setspecific(ck_thread_key, lent);
+    fenv_t theirs;
+    fegetenv(&theirs);
+    fesetenv(FE_DFL_ENV);
+
+    void *result = function(data);
+
+    fesetenv(&theirs);
+    lent = pthread_getspecific(ck_thread_key);
+    pthread_setspecific(ck_thread_key, own);
+    pthread_mutex_lock(&lock);
+    if (lent) lent->next_spare = spare, spare = lent;
+    pthread_mutex_unlock(&lock);
+    return result;
+}
 
 #endif

@@ -138,8 +138,10 @@ def conv(
     return y
 
 
-def local_conv(spec: ConvSpec, x: NDArray, w: NDArray, bias: NDArray | None) -> NDArray:
-    y = empty(spec.shape, spec.dtype)
+def local_conv(
+    spec: ConvSpec, x: NDArray, w: NDArray, bias: NDArray | None, out: NDArray | None = None
+) -> NDArray:
+    y = empty(spec.shape, spec.dtype) if out is None else out
     if y.size and w.size:
         w = w.reshape(spec.filters, -1, spec.channels, *spec.geometry.kernel_size).swapaxes(0, 1)
         if bias is not None:

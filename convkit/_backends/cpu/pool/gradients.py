@@ -53,8 +53,8 @@ def _reads_nothing(spec: PoolSpec) -> bool:
     return any(axis.cells == 0 for axis in lay_out(spec, steps, steps).axes)
 
 
-def avg_pool_grad(spec: PoolSpec, dy: NDArray) -> NDArray:
-    dx = empty(spec.shape, spec.dtype)
+def avg_pool_grad(spec: PoolSpec, dy: NDArray, out: NDArray | None = None) -> NDArray:
+    dx = empty(spec.shape, spec.dtype) if out is None else out
     if has_many_axes(spec):
         dy = np.ascontiguousarray(dy)
     key = (dy.strides, dy.dtype)
@@ -132,8 +132,8 @@ def _plan_scatter(spec: PoolSpec, dy: NDArray, x: NDArray, dx: NDArray) -> _Grad
     return _Gradient(plan, layout.covers, dy.size * (repeats and dy.size <= MOST_KNOWN_WINNERS))
 
 
-def max_pool_grad(spec: PoolSpec, dy: NDArray, x: NDArray) -> NDArray:
-    dx = empty(spec.shape, spec.dtype)
+def max_pool_grad(spec: PoolSpec, dy: NDArray, x: NDArray, out: NDArray | None = None) -> NDArray:
+    dx = empty(spec.shape, spec.dtype) if out is None else out
     if has_many_axes(spec):
         dy, x = np.ascontiguousarray(dy), np.ascontiguousarray(x)
     key = (dy.strides, dy.dtype, x.strides, x.dtype)

@@ -1,0 +1,1 @@
+"""What torch and JAX share to differentiate the compiled kernels. Neither is imported here."""

@@ -1,0 +1,6 @@
+from collections.abc import Callable
+
+from convkit._args.dtypes import NDArray
+
+def handler(function: Callable[[bytes, list[NDArray], list[NDArray]], None]) -> object: ...
+def close() -> None: ...
