@@ -88,6 +88,16 @@ def test_train_digits_reaches_97_percent(run):
     assert float(re.search(r"accuracy: ([\d.]+)%", run("train_digits.py"))[1]) >= 97
 
 
+@pytest.mark.slow
+def test_train_unet_follows_torch_and_halves_its_loss(run):
+    pytest.importorskip("torch")
+    printed = run("train_unet.py", "--side", 12, "--steps", 20)
+    first, last = map(float, re.search(r"from (\S+) to (\S+)\.", printed).groups())
+    ours, theirs = map(float, re.search(r"was (\S+), and (\S+) unconverted", printed).groups())
+    assert last < first / 2 and ours == pytest.approx(theirs, rel=0.02)
+    assert re.search(r"\d+ ms with convkit and \d+ ms with torch", printed)
+
+
 def torch_resnet18(torch, weights, x):
     """The same network, layer by layer, with batch normalisation left unfolded."""
     functional = torch.nn.functional
