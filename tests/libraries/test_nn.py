@@ -345,3 +345,46 @@ def test_an_exported_model_holds_torchs_convolutions(strict):
 def test_a_layer_of_four_axes_exports():
     layer, x = nn.Conv(2, 2, (2, 1, 1, 2)), torch.randn(1, 2, 3, 3, 3, 3)
     close(torch.export.export(layer, (x,)).module()(x), layer(x))
+
+
+@pytest.fixture
+def compiled():
+    """Compiles without a graph break, and gives the list of graphs too."""
+
+    def compile(model, backend="aot_eager"):
+        counter = testing.CompileCounterWithBackend(backend)
+        return torch.compile(model, backend=counter, fullgraph=True, dynamic=True), counter.graphs
+
+    testing = pytest.importorskip("torch._dynamo.testing")
+    yield compile
+    torch.compiler.reset()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_one_compiled_graph_serves_every_size(memory_format, compiled):
+    theirs = network().to(memory_format=memory_format)
+    ours, graphs = compiled(nn.convert(copy.deepcopy(theirs)))
+    for size in (2, 4, 6, 7), (3, 4, 9, 8), (5, 4, 11, 20):
+        x = torch.randn(size).to(memory_format=memory_format)
+        got = outcome(ours, x)
+        close(got, outcome(theirs, x))
+        assert got[0].is_contiguous(memory_format=memory_format)
+    (graph,) = graphs
+    assert sum("convkit" in str(node.target) for node in graph.graph.nodes) >= 3
+
+
+@pytest.mark.slow
+def test_compiled_with_an_output_size_and_no_batch(compiled):
+    layer, theirs = pair("ConvTranspose", (3, 3), stride=2, padding=1)
+    ours, _ = compiled(layer)
+    for side, extra in (5, 0), (6, 1), (7, 1):
+        x, size = torch.randn(4, side, 9), (2 * side - 1 + extra, 18)
+        close(outcome(ours, x, size), outcome(theirs, x, size))
+
+
+@pytest.mark.slow
+def test_compiled_under_autocast(compiled):
+    model, x = nn.convert(network()), sample(2)
+    with torch.autocast("cpu"):
+        close(outcome(compiled(model)[0], x), outcome(model, x), rtol=0.01, atol=0.001)
