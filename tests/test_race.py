@@ -180,7 +180,7 @@ def fake_step_row(racing, name, **answers):
 
 
 @pytest.mark.parametrize(
-    ("theirs", "what"), [((1.01, [2.0, 3.0]), "the loss"), ((1.0, [2.0, 3.1]), "gradient 0")]
+    ("theirs", "what"), [((1.01, [2.0, 3.0]), "the loss"), ((1.0, [2.0, 3.3]), "gradient 0")]
 )
 def test_steps_that_disagree_are_not_timed(racing, theirs, what):
     row = fake_step_row(racing, "step-unet", convkit=(1.0, [2.0, 3.0]), torch=theirs)

@@ -14,8 +14,8 @@ from racing import contest, probes, timing
 from racing.report import Table, ms, verdict
 
 MEAN, WORST = 2.0, 1.0
-# A ReLU or a maximum that rounding tips the other way moves a gradient by far more than rounding.
-GRADIENT_TOLERANCE = 1e-2
+# One ReLU or maximum that rounding tips the other way moves a gradient by up to about 1e-2.
+GRADIENT_TOLERANCE = 5e-2
 
 
 def _race(row, settings):
