@@ -105,11 +105,11 @@ class _Traced(RecordingRoute, _Portable):
     def parse_dtype(self, dtype: Any) -> Any:
         return _within_widths(super().parse_dtype(dtype))
 
-    def can_record(self, call: Call, operands: Sequence[Array]) -> bool:
+    def record(self, call: Call, operands: Sequence[Array]) -> Array | None:
         # Traced indices are skipped where they are wrong, and the kernels would refuse them.
-        if call.operation is MAX_UNPOOL or 0 in call.spec.shape:
-            return False
-        return not any(0 in a.shape for a in operands if a is not None)
+        if call.operation is MAX_UNPOOL or not call.is_ordinary(operands):
+            return None
+        return self.engine.run(call, *operands)
 
 
 @functools.cache

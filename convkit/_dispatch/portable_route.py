@@ -41,7 +41,7 @@ class PortableRoute(foreign.ForeignRoute):
     def permute(self, array: Array, axes: Shape) -> Array:
         if isinstance(array, np.ndarray):
             return array.transpose(axes)
-        return self.library.xp.permute_dims(array, axes)
+        return array if list(axes) == sorted(axes) else self.library.xp.permute_dims(array, axes)
 
     def peek(self, array: Array) -> NDArray | None:
         lib = self.library

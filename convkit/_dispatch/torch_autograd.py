@@ -21,13 +21,13 @@ from convkit._dispatch.torch_tensors import (
     internals,
     is_transformed,
     obstacle,
-    on_torch_threads,
+    torch_threads,
 )
 
 
 def compute(call: Call, operands: Sequence[Any]) -> Any:
     """Run the kernels on plain host tensors, unseen by autograd."""
-    result = on_torch_threads(call.on_host, [a if a is None else host_view(a) for a in operands])
+    result = torch_threads()(call.on_host, list(map(host_view, operands)))
     return tuple(map(from_host, result)) if type(result) is tuple else from_host(result)
 
 
@@ -39,47 +39,64 @@ class _Described(NamedTuple):
     dtype: Any
 
 
-def save(context: Any, call: Call, operands: Sequence[Any], needed: Sequence[bool]) -> None:
-    """Keep the operands that the `needed` gradients read. torch notices if those then change."""
-    read = rules.operands_read(call.operation, tuple(needed))
-    context.call = call
-    context.operands = [
-        None if kept or a is None else _Described(a.shape, a.ndim, a.dtype)
-        for a, kept in zip(operands, read)
-    ]
-    context.save_for_backward(*[a if kept else None for a, kept in zip(operands, read)])
+class Node:
+    """What the backward pass knows of a call, apart from the operands that it keeps."""
+
+    def __init__(self, call: Call, operands: Sequence[Any], needed: Sequence[bool]) -> None:
+        self.call = call
+        self.needed = [i for i, wanted in enumerate(needed) if wanted]
+        adjoints = [rules.adjoint_of(call, i) for i in self.needed]
+        self.can_record = call.is_ordinary(operands) and None not in adjoints
+        self.kept = rules.operands_read(call.operation, self.needed, len(operands))
+        self.operands = [a if a is None else _Described(a.shape, a.ndim, a.dtype) for a in operands]
+
+    def save(self, context: Any, operands: Sequence[Any]) -> None:
+        """torch notices if an operand that is kept then changes."""
+        context.node = self
+        if self.kept:
+            context.save_for_backward(*map(operands.__getitem__, self.kept))
+
+
+def node_for(call: Call, operands: Sequence[Any]) -> Node:
+    kinds = [a if a is None else (a.dtype, a.requires_grad) for a in operands]
+    key, plans = (call.operation, call.narrow, *kinds), call.spec.plans
+    return plans.get(key) or plans.put(key, Node(call, operands, [bool(k and k[1]) for k in kinds]))
 
 
 def _conjugate(tensor: Any) -> Any:
     return tensor.conj().clone() if tensor.is_complex() else tensor
 
 
-def gradients(engine: rules.Engine, context: Any, needed: Sequence[bool], dy: Any) -> list[Any]:
-    """For each operand that `save` was given. torch's adjoint is the Hermitian one."""
-    call, saved = context.call, context.saved_tensors
-    operands = [other if a is None else a for a, other in zip(saved, context.operands)]
-    if dy is None:
-        return [None] * len(needed)
-    dy = _conjugate(dy)
-    return [
-        _conjugate(rules.transpose(engine, call, operands, i, dy))
-        if wanted and call.operation.adjoints[i] is not Adjoint.ZERO
-        else None
-        for i, wanted in enumerate(needed)
-    ]
+def gradients(engine: rules.Engine, context: Any, dy: Any) -> list[Any]:
+    """For each operand of the node that saved `context`. torch's adjoint is the Hermitian one."""
+    node = context.node
+    call, operands = node.call, list(node.operands)
+    found = [None] * len(operands)
+    for i, tensor in zip(node.kept, context.saved_tensors):
+        operands[i] = tensor
+    if dy is not None:
+        dy = _conjugate(dy)
+        for i in node.needed:
+            if call.operation.adjoints[i] is not Adjoint.ZERO:
+                found[i] = _conjugate(rules.transpose(engine, call, operands, i, dy))
+    return found
 
 
 class Convkit(Function):  # type: ignore[misc]
     """With the context in `forward`, a call costs a third of what it does with `setup_context`."""
 
     @staticmethod
-    def forward(context: Any, call: Call, *operands: Any) -> Any:
-        save(context, call, operands, context.needs_input_grad[1:])
-        return compute(call, operands)
+    def forward(context: Any, node: Node, *operands: Any) -> Any:
+        node.save(context, operands)
+        return compute(node.call, operands)
 
     @staticmethod
     def backward(context: Any, dy: Any, *_: Any) -> tuple[Any, ...]:
-        return None, *gradients(_ANY_ENGINE, context, context.needs_input_grad[1:], dy)
+        return None, *gradients(_ANY_ENGINE, context, dy)
+
+
+# `Function.apply` only prepares for transforms, which never get here, and takes as long as a kernel.
+record = super(Function, Convkit).apply
 
 
 class _Plain:
@@ -88,8 +105,8 @@ class _Plain:
     library = HOST_LIBRARY
 
     def run(self, call: Call, *operands: Array) -> Array:
-        if torch.is_grad_enabled() and call.spec.dtype.kind in "fc":
-            return Convkit.apply(call, *operands)
+        if torch.is_grad_enabled():
+            return record(node_for(call, operands), *operands)
         return compute(call, operands)
 
 

@@ -61,12 +61,13 @@ def _shapes(text: str, sizes: Sequence[Any], *operands: Any) -> tuple[Any, Any]:
 def _save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     call = parse(*inputs[:2])
     operands = _own(call, inputs[2:])
-    torch_autograd.save(ctx, call, operands, ctx.needs_input_grad[2 : 2 + len(operands)])
+    needed = ctx.needs_input_grad[2 : 2 + len(operands)]
+    torch_autograd.Node(call, operands, needed).save(ctx, operands)
 
 
 def _backward(context: Any, dy: Any, _: Any) -> tuple[Any, ...]:
-    needed = context.needs_input_grad[2:]
-    return None, None, *torch_autograd.gradients(ENGINE, context, needed, dy)
+    found = torch_autograd.gradients(ENGINE, context, dy)
+    return None, None, *found, *[None] * (_MOST_OPERANDS - len(found))
 
 
 _operator = torch.library.custom_op("convkit::call", _run, mutates_args=(), schema=_SCHEMA)

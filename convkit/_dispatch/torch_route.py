@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from convkit._args.basic import Array, symbolic_integer
-from convkit._args.dtypes import DType
+from convkit._args.basic import Array, Shape, symbolic_integer
+from convkit._args.dtypes import DType, NDArray
 from convkit._args.out import check_distinct_cells
 from convkit._backends.specs import Spec
 from convkit._config import check_memory
 from convkit._dispatch import foreign, torch_autograd
-from convkit._dispatch.derivatives import rules
 from convkit._dispatch.derivatives.calls import Call, specialised
 from convkit._dispatch.derivatives.route import RecordingRoute
 from convkit._dispatch.native import cupy_route_for
@@ -32,8 +31,8 @@ from convkit._dispatch.torch_tensors import (
     is_tracked,
     is_transformed,
     obstacle,
-    on_torch_threads,
     resolved,
+    torch_threads,
     writable_view,
 )
 
@@ -63,7 +62,7 @@ class _HostRoute(Route):
         *operands: Any,
         update: bool = False,
     ) -> Array:
-        return on_torch_threads(Route.run, self, kernel, spec, out, *operands, update=update)
+        return torch_threads()(Route.run, self, kernel, spec, out, *operands, update=update)
 
 
 _HOST_ROUTE = _HostRoute(NUMPY_ROUTE.name, NUMPY_ROUTE.backend)
@@ -142,24 +141,31 @@ class _Tracked(RecordingRoute, _Portable):
     def fills_host_memory(self) -> bool:
         return False  # The kernels check for themselves.
 
-    def can_record(self, call: Call, operands: Sequence[Array]) -> bool:
-        if 0 in call.spec.shape:
-            return False
-        for i, tensor in enumerate(operands):
-            if tensor is not None and (
-                0 in tensor.shape
-                or (self.tracked and tensor.requires_grad and rules.adjoint_of(call, i) is None)
-            ):
-                return False
-        return True
+    def dtype_of(self, array: Array) -> DType:
+        return array.dtype if type(array) is np.ndarray else STAND_INS[array.dtype]
+
+    def reshape(self, array: Array, shape: Shape) -> Array:
+        return array if array.shape == shape else array.reshape(shape)
+
+    def adopt(self, weights: NDArray) -> Array:
+        return torch.from_numpy(weights.astype(weights.dtype.newbyteorder("="), order="C"))
+
+    def record(self, call: Call, operands: Sequence[Array]) -> Array | None:
+        node = torch_autograd.node_for(call, operands)
+        return torch_autograd.record(node, *operands) if node.can_record else None
 
     def fall_back(self, call: Call, operands: Sequence[Array]) -> Array:
         check_memory(call.spec.final_shape, call.spec.dtype)
         return super().fall_back(call, operands)
 
 
-class _Compiling(_Tracked):
+class _Compiling(RecordingRoute, _Portable):
     """The stand-ins for host tensors with which `torch.compile` traces."""
+
+    def record(self, call: Call, operands: Sequence[Array]) -> Array | None:
+        needed = [a is not None and is_tracked(a) for a in operands]
+        node = torch_autograd.Node(call, operands, needed)
+        return self.engine.run(call, *operands) if node.can_record else None
 
     def fall_back(self, call: Call, operands: Sequence[Array]) -> Array:
         for tensor in operands:
@@ -186,7 +192,7 @@ def _host_route(
     if needs_gradient and torch.is_grad_enabled():
         name = _narrow_of(operands) if narrow else None
         return _Tracked(torch_autograd.PLAIN_ENGINE, like, name, "cpu", bool(wanted)), operands
-    views = [host_view(a) if isinstance(a, torch.Tensor) else a for a in operands]
+    views = list(map(host_view, operands))
     route = _Bridge(_HOST_ROUTE, like)
     if narrow:
         route.take_bfloat16(views)

@@ -10,6 +10,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack
 
+from convkit._args.basic import Array
 from convkit._args.dtypes import BFLOAT16, NDArray
 from convkit._ext.core.runtime import BorrowedTeam
 
@@ -95,8 +96,10 @@ class _Export:
         return to_dlpack(self.tensor)
 
 
-def host_view(tensor: Any) -> NDArray:
-    """Read-only. A bfloat16 tensor gives `BFLOAT16` cells."""
+def host_view(tensor: Any) -> Array:
+    """Read-only. A bfloat16 tensor gives `BFLOAT16` cells, and what is no tensor stays as it is."""
+    if tensor is None or type(tensor) is np.ndarray:
+        return tensor
     if tensor.dtype is torch.bfloat16:
         return np.from_dlpack(_Export(resolved(tensor).view(torch.int16))).view(BFLOAT16)
     return np.from_dlpack(_Export(resolved(tensor)))
@@ -138,7 +141,7 @@ def _borrow_team() -> Callable[..., Any]:
 _team = _borrow_team()
 
 
-def on_torch_threads(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """torch's threads spin after each of its calls, and would hold up ours."""
+def torch_threads() -> Callable[..., Any]:
+    """Calls a function on torch's threads, which spin after its calls and would hold up ours."""
     torch.get_num_threads()  # A new thread learns of `set_num_threads` only when it asks.
-    return _team(function, *args, **keywords)
+    return _team

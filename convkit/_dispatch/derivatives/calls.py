@@ -1,6 +1,7 @@
 """One call of a backend as a framework records it, and the text that a compiled program holds."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ from convkit.geometry import Geometry
 from convkit.geometry._axis import Axis
 
 _OPERATIONS = {**OPERATIONS, MAX_POOL_TANGENT.name: MAX_POOL_TANGENT}
+# `conv` also takes a store for packed weights, and its transpose always a bias.
+_ARGUMENTS = {"conv": 4, "conv_transpose": 3}
 
 
 class Call(NamedTuple):
@@ -37,17 +40,25 @@ class Call(NamedTuple):
     def has_indices(self) -> bool:
         return getattr(self.spec, "indices", False)
 
+    def is_ordinary(self, operands: Sequence[Array]) -> bool:
+        """Whether it can be described, makes a new array, and has none that is empty."""
+        spec = self.spec
+        if isinstance(spec, specs.MappedSpec) or getattr(spec, "accumulate", False):
+            return False
+        return 0 not in spec.shape and not any(0 in a.shape for a in operands if a is not None)
+
     def _arguments(self, operands: Sequence[Array]) -> Sequence[Array]:
-        """`conv` takes a store for packed weights, and a transposed one always a bias."""
-        count = {"conv": 4, "conv_transpose": 3}.get(self.operation.function, 0)
-        return (*operands, *[None] * (count - len(operands)))
+        count = _ARGUMENTS.get(self.operation.function)
+        return (*operands, None, None)[:count] if count else operands
 
     def on_host(self, views: Sequence[NDArray | None], **out: NDArray) -> Array:
         """Run the compiled kernels on NumPy arrays, of which any may be `BFLOAT16`."""
         operation, spec, narrow = self
         function = NUMPY_ROUTE.backend[operation]
-        if narrow or any(view is not None and view.dtype is BFLOAT16 for view in views):
-            return bfloat16.serve(function, operation, narrow, spec, *self._arguments(views), **out)
+        for view in views:
+            if narrow or (view is not None and view.dtype is BFLOAT16):
+                function = functools.partial(bfloat16.serve, function, operation, narrow)
+                break
         return function(spec, *self._arguments(views), **out)
 
     def portable(self, library: Library, operands: Sequence[Array]) -> Array:

@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from convkit._args.basic import Array
-from convkit._backends.operations import Operation
-from convkit._backends.specs import ConvSpec, MappedSpec, Spec
+from convkit._args.dtypes import NDArray
+from convkit._backends.operations import CONV, Operation
+from convkit._backends.specs import ConvSpec, Spec
 from convkit._dispatch import foreign
 from convkit._dispatch.derivatives import specs
 from convkit._dispatch.derivatives.calls import Call
@@ -16,7 +18,7 @@ from convkit._dispatch.portable_route import PortableRoute
 
 
 class RecordingRoute(PortableRoute):
-    """Operands stay the framework's own, and `engine` gets each call that it `can_record`.
+    """Operands stay the framework's own, and each call is offered to `record`.
 
     The route is its own backend, since a call depends on the types that the route has seen.
     """
@@ -35,24 +37,29 @@ class RecordingRoute(PortableRoute):
     def __getitem__(self, operation: Operation) -> Callable[..., Array]:
         return functools.partial(self._serve, operation)
 
-    def can_record(self, call: Call, operands: Sequence[Array]) -> bool:
+    def adopt(self, weights: NDArray) -> Array:
+        """A copy of NumPy weights as the framework's array."""
+        return self.library.constant(weights, None)
+
+    def record(self, call: Call, operands: Sequence[Array]) -> Array | None:
+        """The result, if the kernels can serve the call and its derivatives."""
         raise NotImplementedError
 
     def fall_back(self, call: Call, operands: Sequence[Array]) -> Array:
         return call.portable(self.library, operands)
 
-    def _serve(self, operation: Operation, spec: Spec, *given: Array) -> Array:
-        lib = self.library
-        given = given[:3] if operation.function == "conv" else given  # without its packed weights
-        operands = [lib.constant(a, None) if type(a) is np.ndarray else a for a in given]
-        if isinstance(spec, ConvSpec) and spec.conjugate:
-            spec, operands[1] = specs.unconjugated(spec), lib.xp.conj(operands[1])
-        call = Call(
-            operation, spec, self.narrow is not None and self.narrow_name(spec) == "bfloat16"
-        )
-        unusual = isinstance(spec, MappedSpec) or getattr(spec, "accumulate", False)
-        if not unusual and self.can_record(call, operands):
-            return self.engine.run(call, *operands)
+    def _serve(self, operation: Operation, spec: Spec, *operands: Array) -> Array:
+        if operation is CONV:
+            operands = operands[:3]  # without a store for packed weights
+        if np.ndarray in map(type, operands):
+            operands = tuple([self.adopt(a) if type(a) is np.ndarray else a for a in operands])
+        if type(spec) is ConvSpec and spec.conjugate:
+            spec = specs.unconjugated(spec)
+            operands = (operands[0], self.library.xp.conj(operands[1]), *operands[2:])
+        narrow = self.narrow is not None and self.narrow_name(spec) == "bfloat16"
+        call = Call(operation, spec, narrow)
+        if (result := self.record(call, operands)) is not None:
+            return result
         if self.insists:
             what = f"tracked or traced in a call of {operation.name} that needs portable code"
             raise foreign.wrong_backend("cpu", "an operand", what, "'portable'")
@@ -60,3 +67,15 @@ class RecordingRoute(PortableRoute):
 
     def own(self, result: Array) -> Array:
         return result
+
+    def run(
+        self,
+        kernel: Callable[..., Array],
+        spec: Spec,
+        out: Array,
+        *operands: Any,
+        update: bool = False,
+    ) -> Array:
+        if out is None and self.narrow is None and spec.shape == spec.final_shape:
+            return kernel(spec, *operands)
+        return super().run(kernel, spec, out, *operands, update=update)

@@ -20,7 +20,6 @@ from convkit._backends.portable.library import Library
 from convkit._backends.specs import FilterSpec, PadSpec, PoolSpec, Spec
 from convkit._dispatch.derivatives import specs
 from convkit._dispatch.derivatives.calls import Call
-from convkit._ext.core.cache import Cached
 
 
 class Engine(Protocol):
@@ -245,18 +244,16 @@ def _chooses_by_itself(operation: Operation) -> bool:
     return operation.adjoints == (Adjoint.SCATTER,)
 
 
-@Cached
-def operands_read(operation: Operation, needed: tuple[bool, ...]) -> tuple[bool, ...]:
-    """For each operand, whether the transposes in the `needed` ones read its values."""
-    adjoints = [*operation.adjoints, *[None] * len(needed)]
-    readers = [
-        i for i, n in enumerate(needed) if n and adjoints[i] not in (Adjoint.BIAS, Adjoint.ZERO)
-    ]
-    return tuple(
-        adjoints[other] is not Adjoint.BIAS
+def operands_read(operation: Operation, needed: Sequence[int], count: int) -> list[int]:
+    """Which of `count` operands have values that the transposes in the `needed` ones read."""
+    adjoints = dict(enumerate(operation.adjoints))
+    readers = [i for i in needed if adjoints.get(i) not in (Adjoint.BIAS, Adjoint.ZERO)]
+    return [
+        other
+        for other in range(count)
+        if adjoints.get(other) is not Adjoint.BIAS
         and any(i != other or _chooses_by_itself(operation) for i in readers)
-        for other in range(len(needed))
-    )
+    ]
 
 
 def transpose(
