@@ -95,7 +95,7 @@ class Convkit(Function):  # type: ignore[misc]
         return None, *gradients(_ANY_ENGINE, context, dy)
 
 
-# `Function.apply` only prepares for transforms, which never get here, and takes as long as a kernel.
+# `Function.apply` is slow, and only prepares for transforms, which never get here.
 record = super(Function, Convkit).apply
 
 
