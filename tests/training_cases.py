@@ -20,6 +20,8 @@ def trainable_call(name, rng, dtype):
         call = random_call(name, rng, dtype)
         footprint = any(isinstance(size, np.ndarray) for size in call.args)
         unusual = footprint or call.options.get("skip_nan") or call.options.get("saturate")
+        if name.startswith("adaptive"):
+            unusual = np.remainder(call.arrays[0].shape, np.maximum(call.want[0].shape, 1)).any()
         if not unusual and all(a.size and np.isfinite(a).all() for a in (*call.arrays, *call.want)):
             return call, list(range(min(len(OPERATIONS[name].adjoints), len(call.arrays))))
 

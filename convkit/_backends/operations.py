@@ -229,8 +229,10 @@ LP_POOL = _row("lp_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS)
 VAR_POOL = _row("var_pool", PoolSpec, Split.WINDOWS, Cases.WINDOWS)
 QUANTILE_POOL = _row("quantile_pool", PoolSpec, Split.WINDOWS, Cases.QUANTILE, exact=True)
 MEDIAN_POOL = _form("median_pool", QUANTILE_POOL, cases=Cases.WINDOWS)
-ADAPTIVE_AVG_POOL = _row("adaptive_avg_pool", AdaptiveSpec, Split.PLANES, Cases.BINS)
-ADAPTIVE_MAX_POOL = _row("adaptive_max_pool", AdaptiveSpec, Split.PLANES, Cases.BINS, exact=True)
+ADAPTIVE_AVG_POOL = _row("adaptive_avg_pool", AdaptiveSpec, Split.PLANES, Cases.BINS, Adjoint.SHARE)
+ADAPTIVE_MAX_POOL = _row(
+    "adaptive_max_pool", AdaptiveSpec, Split.PLANES, Cases.BINS, Adjoint.SCATTER, exact=True
+)
 # The backend checks the values of `indices`, and raises `spec.index_error`.
 MAX_UNPOOL = _row(
     "max_unpool", UnpoolSpec, Split.PLANES, Cases.UNPOOL, data=("y", "indices"), exact=True

@@ -12,6 +12,7 @@ from convkit._backends.operations import Signature
 from convkit._config import chosen_backend
 from convkit._dispatch.route import NUMPY_ROUTE, Route
 from convkit._dispatch.select import known_routers, select
+from convkit._dispatch.tracing import untraced
 
 _ONE_ARRAY = Signature()
 
@@ -53,4 +54,4 @@ def backend_of(x: Array) -> str:
     >>> ck.backend_of([1, 2, 3])
     'cpu'
     """
-    return dispatch(_ONE_ARRAY, (x,))[0].name
+    return untraced(dispatch, _ONE_ARRAY, (x,))[0].name

@@ -3,7 +3,9 @@
 It is lowered to a custom call for one CPU, and to portable code for anything else.
 """
 
+import contextlib
 import functools
+import importlib
 import operator
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import jet
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -84,13 +87,15 @@ def _is_explicitly_sharded(array: Array) -> bool:
 
 def _evaluate(*arrays: Array, call: _Bound) -> list[Array]:
     """Outside `jit`, as under a bare `grad`."""
-    arrays = tuple(map(jnp.asarray, arrays))
-    views = jax_host.host_views(call.spread(arrays))
-    if views is None:
-        return call.portable(*arrays)
-    like = next((a for a in arrays if a.committed), arrays[0])
-    jax_host.fastest().release()
-    return [jax_host.put(result, like) for result in call.listed(call.call.on_host(views))]
+    with jax.transfer_guard("allow"):  # Nothing leaves its device.
+        arrays = tuple(map(jnp.asarray, arrays))
+        views = jax_host.host_views(call.spread(arrays))
+        placed = [a for a in arrays if a.committed] or arrays[:1]
+        if views is None or any(a.device != placed[0].device for a in placed):
+            return call.portable(*arrays)
+        jax_host.fastest().release()
+        results = call.listed(call.call.on_host(views))
+        return [jax_host.put(result, placed[0]) for result in results]
 
 
 def _result_types(*_: Any, call: _Bound) -> list[Any]:
@@ -197,6 +202,10 @@ def _lower_for_cpu(context: Any, *values: Any, call: _Bound) -> Any:
     return jax.ffi.ffi_lowering(jax_ffi.TARGET)(context, *values, call=jax_ffi.attribute(*call))
 
 
+def _taylor(arrays: Sequence[Array], series: Sequence[Any], *, call: _Bound) -> Any:
+    return jet.jet(call.portable, arrays, series, factorial_scaled=False)
+
+
 _primitive.def_impl(_evaluate)
 _primitive.def_abstract_eval(_result_types)
 ad.primitive_jvps[_primitive] = _jvp
@@ -204,6 +213,10 @@ ad.primitive_transposes[_primitive] = _transpose
 batching.primitive_batchers[_primitive] = _batch
 mlir.register_lowering(_primitive, _lower_portable)
 mlir.register_lowering(_primitive, _lower_for_cpu, platform="cpu")
+jet.jet_rules[_primitive] = _taylor
+with contextlib.suppress(ImportError, AttributeError):  # Without it, only the check is lost.
+    _checks = importlib.import_module("jax._src.checkify")
+    _checks.error_checks[_primitive] = functools.partial(_checks.nan_error_check, _primitive)
 
 ENGINE = _Engine()
 

@@ -23,6 +23,7 @@ from convkit._dispatch.torch_tensors import (
     obstacle,
     torch_threads,
 )
+from convkit._dispatch.tracing import untraced
 
 
 def compute(call: Call, operands: Sequence[Any]) -> Any:
@@ -37,6 +38,11 @@ class _Described(NamedTuple):
     shape: Shape
     ndim: int
     dtype: Any
+
+
+def _savable(tensor: Any) -> Any:
+    """An inference tensor has no version, by which torch could tell that it has changed."""
+    return tensor.clone() if tensor is not None and tensor.is_inference() else tensor
 
 
 class Node:
@@ -54,7 +60,7 @@ class Node:
         """torch notices if an operand that is kept then changes."""
         context.node = self
         if self.kept:
-            context.save_for_backward(*map(operands.__getitem__, self.kept))
+            context.save_for_backward(*map(_savable, map(operands.__getitem__, self.kept)))
 
 
 def node_for(call: Call, operands: Sequence[Any]) -> Node:
@@ -92,7 +98,7 @@ class Convkit(Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, dy: Any, *_: Any) -> tuple[Any, ...]:
-        return None, *gradients(_ANY_ENGINE, context, dy)
+        return None, *untraced(gradients, _ANY_ENGINE, context, dy)
 
 
 # `Function.apply` is slow, and only prepares for transforms, which never get here.

@@ -5,6 +5,7 @@ the eager ones, and what is left in the graph is `torch_operator`.
 """
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,11 @@ def _fixed(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_fixed, value)) if isinstance(value, list) else tuple(map(_fixed, value))
     return _PYTHON_TYPES[type(value)](value) if type(value) in _PYTHON_TYPES else value
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def outside_the_graph(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

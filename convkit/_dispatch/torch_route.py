@@ -168,10 +168,9 @@ class _Compiling(RecordingRoute, _Portable):
         return self.engine.run(call, *operands) if node.can_record else None
 
     def fall_back(self, call: Call, operands: Sequence[Array]) -> Array:
-        for tensor in operands:
-            if tensor is not None:
-                tuple(map(int, tensor.shape))  # Portable code knows no symbols, so this fixes them.
-        return specialised(call).portable(self.library, operands)
+        # Portable code knows no symbols, so the sizes are fixed.
+        fixed = [a if a is None else a.expand(tuple(map(int, a.shape))) for a in operands]
+        return specialised(call).portable(self.library, fixed)
 
 
 def _narrow_of(operands: Sequence[Array]) -> str | None:

@@ -17,6 +17,15 @@ def is_compiling() -> bool:
     return "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling()
 
 
+def untraced(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function that Dynamo must not read. If it is at work, its graph breaks here."""
+    if is_compiling():
+        from convkit._dispatch.torch_compile import outside_the_graph
+
+        return outside_the_graph(function, *args)
+    return function(*args)
+
+
 def compilable(function: _Function) -> _Function:
     """Make an array function one step of a compiled graph."""
     name = f"{function.__module__}.{function.__name__}"

@@ -5,13 +5,20 @@ from typing import TypeVar
 import torch
 
 from convkit.nn._layers import REPLACEMENTS
+from convkit.nn._native import padding_widths
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
 
 def _is_plain(layer: torch.nn.Module) -> bool:
-    """Whether no hook computes the layer's parameters, and nothing has replaced its `forward`."""
-    return {"weight", "bias"} <= layer._parameters.keys() and "forward" not in vars(layer)
+    """Whether no hook computes the layer's parameters, and nothing has patched what it does."""
+    if {"forward", "_conv_forward"} & vars(layer).keys():
+        return False
+    if layer.padding_mode != "zeros":  # torch then pads by a list that it made at the start.
+        widths = padding_widths(layer.padding, layer.kernel_size, layer.dilation)
+        if widths != list(layer._reversed_padding_repeated_twice):
+            return False
+    return {"weight", "bias"} <= layer._parameters.keys()
 
 
 def convert(model: _Model) -> _Model:
@@ -21,7 +28,7 @@ def convert(model: _Model) -> _Model:
     layer stays the same object and only changes its class. So it keeps its parameters, buffers,
     hooks and mode, and an optimiser that was made earlier goes on working.
 
-    Subclasses are left alone, and so are layers that are parametrized, pruned, under
+    Subclasses are left alone, and so are layers that are patched, parametrized, pruned, under
     ``weight_norm`` or ``spectral_norm``, or lazy and not yet run.
 
     Parameters

@@ -10,7 +10,8 @@ from torch import Tensor
 import convkit as ck
 from convkit._args.basic import Shape
 from convkit.nn import _native
-from convkit.nn._operands import in_one_type, is_batched, is_channels_last
+from convkit.nn._memory_format import channels_second, is_channels_last
+from convkit.nn._operands import in_one_type, is_batched
 
 
 def _run(
@@ -28,7 +29,7 @@ def _run(
     x, weight, bias = in_one_type(x, weight, bias)
     if is_channels_last(x) or is_channels_last(weight):
         y = ours(x.movedim(1, -1), weight, bias, layout="channels_last", **options)
-        return y.movedim(-1, 1)
+        return channels_second(y)
     return ours(x, weight, bias, **options)
 
 

@@ -18,8 +18,9 @@ _is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)  # new in
 
 def serves(x: Tensor, weight: Tensor) -> bool:
     """Whether torch has this convolution, and the compiled CPU kernels cannot take it."""
-    return weight.ndim <= 5 and (
+    return len(weight.shape) <= 5 and (
         not x.is_cpu
+        or x.is_mkldnn
         or type(x) not in _PLAIN
         or type(weight) not in _PLAIN
         or _is_exporting()
@@ -27,7 +28,7 @@ def serves(x: Tensor, weight: Tensor) -> bool:
     )
 
 
-def _widths(padding: str | Shape, kernel: Shape, dilation: Shape) -> list[int]:
+def padding_widths(padding: str | Shape, kernel: Shape, dilation: Shape) -> list[int]:
     """`padding` as `functional.pad` takes it: low and high, from the last axis to the first."""
     if isinstance(padding, str):
         totals = [(k - 1) * d if padding == "same" else 0 for k, d in zip(kernel, dilation)]
@@ -46,10 +47,10 @@ def conv(
     **window: Any,
 ) -> Tensor:
     if padding_mode != "zeros":
-        widths = _widths(padding, weight.shape[2:], window["dilation"])
+        widths = padding_widths(padding, weight.shape[2:], window["dilation"])
         x, padding = functional.pad(x, widths, padding_mode), 0
-    return _CONV[weight.ndim - 3](x, weight, bias, padding=padding, **window)
+    return _CONV[len(weight.shape) - 3](x, weight, bias, padding=padding, **window)
 
 
 def conv_transpose(x: Tensor, weight: Tensor, bias: Tensor | None, **window: Any) -> Tensor:
-    return _TRANSPOSE[weight.ndim - 3](x, weight, bias, **window)
+    return _TRANSPOSE[len(weight.shape) - 3](x, weight, bias, **window)

@@ -38,21 +38,3 @@ def in_one_type(
             "Convert one of them with .to()."
         )
     return x, weight, bias
-
-
-def is_channels_last(tensor: Tensor) -> bool:
-    """Whether torch takes `tensor` for `channels_last` or `channels_last_3d`.
-
-    Its axes nest in that order, with or without gaps, so a crop counts. Where axes of length 1
-    leave the order open, the strides that they were given decide.
-    """
-    steps = tensor.stride()
-    if len(steps) not in (4, 5) or not 0 < steps[1] <= steps[-1]:
-        return False
-    sizes = tensor.shape
-    extent = steps[1] * sizes[1]
-    for axis in range(len(steps) - 1, 1, -1):
-        if steps[axis] < extent:
-            return False
-        extent = steps[axis] * sizes[axis]
-    return steps[1] < extent <= steps[0]

@@ -173,6 +173,39 @@ def test_a_kernel_s_error_reaches_the_caller(monkeypatch):
         jax.jit(lambda x: ck.im2col(x, 2))(jnp.ones(3)).block_until_ready()
 
 
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), TimeoutError("alarm")])
+def test_what_a_signal_s_handler_raises_in_a_kernel_reaches_the_caller_as_it_is(error, monkeypatch):
+    from convkit._backends.cpu import functions as cpu
+
+    def interrupted(*_, **__):
+        monkeypatch.undo()
+        raise error
+
+    twice, x = jax.jit(lambda x: ck.pad(ck.pad(x, 1), 1)), jnp.ones(1)
+    twice(x).block_until_ready()
+    monkeypatch.setattr(cpu, "pad", interrupted)
+    with pytest.raises(type(error)) as caught:
+        for _ in range(100):
+            twice(x).block_until_ready()
+    assert caught.value is error
+    assert twice(x).tolist() == [0, 0, 1, 0, 0]
+
+
+def test_jet_checkify_and_the_transfer_guard():
+    from jax.experimental import checkify, jet
+
+    x = jnp.array([1.0, 2.0, 4.0])
+    series = [(x + 1, x * x)] * 2
+    got = jet.jet(jax.jit(ck.correlate), (x, x), series)
+    assert_trees_close(got, jet.jet(lambda a, b: (a * b).sum(keepdims=True), (x, x), series))
+    checked = checkify.checkify(lambda x: ck.correlate(2 * x, [1, -1]), checkify.nan_checks)
+    assert checked(x)[0].get() is None
+    assert "nan generated" in checked(x * jnp.inf)[0].get()
+    with jax.transfer_guard("disallow"):
+        (dx,) = jax.vjp(lambda x: ck.pad(x, (1, -1)), x)[1](x)
+    assert dx.tolist() == [2, 4, 0]
+
+
 def test_exported_programs_hold_no_call_of_ours():
     w, x = jnp.ones((2, 2, 3)), jnp.arange(30.0).reshape(3, 2, 5) / 30
     step = jax.jit(jax.grad(loss(ours)))

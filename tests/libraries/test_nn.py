@@ -388,3 +388,40 @@ def test_compiled_under_autocast(compiled):
     model, x = nn.convert(network()), sample(2)
     with torch.autocast("cpu"):
         close(outcome(compiled(model)[0], x), outcome(model, x), rtol=0.01, atol=0.001)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_channels_last_result_is_no_view(dtype):
+    layer = nn.Conv(2, 3, (1, 1), dtype=dtype)
+    x, seen = torch.ones(1, 2, 4, 4, dtype=dtype).to(memory_format=torch.channels_last), []
+    y = layer(x)
+    y.register_hook(seen.append)
+    y.relu_().sum().backward()
+    assert [grad.shape for grad in seen] == [y.shape]
+    assert not layer(x).detach_().requires_grad
+    with torch.no_grad():
+        y = layer(x)
+    assert y.add_(layer.bias[:, None, None]).requires_grad
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("_conv_forward", lambda x, weight, bias: x),
+        ("_reversed_padding_repeated_twice", [0, 2]),
+        ("padding", (2,)),
+    ],
+)
+def test_convert_leaves_a_patched_layer_alone(name, value):
+    layer = torch.nn.Conv1d(1, 1, 3, padding=1, padding_mode="reflect")
+    setattr(layer, name, value)
+    assert type(nn.convert(layer)) is torch.nn.Conv1d
+
+
+def test_torch_s_own_kinds_of_tensor_reach_its_convolution():
+    from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
+
+    layer, x = nn.Conv(2, 3, (1, 1)), torch.randn(5, 2, 4, 4)
+    call_for_per_sample_grads(layer)(x).sum().backward()
+    torch.testing.assert_close(layer.weight.grad_sample[:, 0, :, 0, 0], x.sum((2, 3)))
+    torch.testing.assert_close(layer(x.to_mkldnn()).to_dense(), layer(x))

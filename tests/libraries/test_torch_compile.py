@@ -123,14 +123,16 @@ def test_inductor_trains_in_bfloat16_and_channels_last():
     [*(case for case in in_every_mode(4) if "conv-" in case.id or "reflect" in case.id)],
 )
 def test_opcheck(function, shapes, monkeypatch):
-    from convkit._dispatch import torch_autograd, torch_operator
+    from convkit._dispatch import torch_operator
 
-    seen, operator = [], torch_operator._operator
+    seen, operator = [], torch.ops.convkit.call.default
+    inputs = [randn(*shape, seed=i) for i, shape in enumerate(shapes)]
     with monkeypatch.context() as patch:
-        patch.setattr(torch_autograd, "PLAIN_ENGINE", torch_operator.ENGINE)
         patch.setattr(torch_operator, "_operator", lambda *a: seen.append(a) or operator(*a))
-        function(*(randn(*shape, seed=i) for i, shape in enumerate(shapes)))
-    (arguments,) = seen
+        Recorder().compile(function)(*inputs)
+    text, sizes, *traced = seen[0]
+    given = [randn(*a.shape) if isinstance(a, torch.Tensor) else a for a in traced]
+    arguments = (text, sizes, *given)
     assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
 
 
@@ -207,3 +209,36 @@ def test_an_exported_program_holds_no_operator_of_ours(strict):
     targets = {str(node.target) for node in program.graph.nodes if node.op == "call_function"}
     assert [target for target in targets if "convkit" in target] == []
     torch.testing.assert_close(program.module()(x), layer(x))
+
+
+def test_a_portable_call_is_compiled_for_each_size():
+    def function(x, kernel):
+        return ck.correlate_separable(x, [kernel], padding=2, padding_mode="reflect")
+
+    compiled = Recorder().compile(function, dynamic=True)
+    for inputs in [(randn(3, 9), randn(4)), (randn(5, 7), randn(2))]:
+        torch.testing.assert_close(*(with_gradients(f, *inputs) for f in (compiled, function)))
+
+
+def test_compiled_autograd_takes_an_eager_forward_pass(portable_calls):
+    x, w = randn(2, 2, 6), randn(2, 2, 3)
+    loss = ck.max_pool(ck.conv(x, w), (2,)).square().sum()
+    want = torch.autograd.grad(loss, (x, w), retain_graph=True)
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda: loss.backward(), backend="aot_eager")()
+    torch.testing.assert_close((x.grad, w.grad), want)
+    assert portable_calls == []
+
+
+def test_backend_of_answers_inside_a_compiled_function():
+    assert torch.compile(lambda x: ck.backend_of(x + 1), backend="eager")(randn(2)) == "cpu"
+
+
+def test_a_call_without_tensors_works_inside_a_compiled_function():
+    prepared = ck.PreparedConv([[[1, 10]]])
+
+    def function(x):
+        return x + 1, ck.pad([1, 2], 1), prepared([[1, 2]]), ck.backend_of([1])
+
+    _, padded, y, backend = torch.compile(function, backend="eager")(randn(2))
+    assert (padded.tolist(), y.tolist(), backend) == ([0, 1, 2, 0], [[21]], "cpu")

@@ -277,3 +277,13 @@ def test_channels_last_memory_gives_contiguous_results_and_the_same_gradients(gr
     assert got[0].is_contiguous()
     want = two_orders(lambda *a: F.conv2d(*a, padding=1, groups=groups), [x, w])
     torch.testing.assert_close(got, want)
+
+
+def test_an_inference_tensor_may_be_the_input_of_tracked_weights():
+    with torch.inference_mode():
+        x = torch.tensor([1.0, 2.0, 4.0])
+    kernel = torch.ones(2, requires_grad=True)
+    y = ck.correlate(x, kernel)
+    with torch.inference_mode():
+        x.zero_()
+    assert torch.autograd.grad(y.sum(), kernel)[0].tolist() == [3, 6]

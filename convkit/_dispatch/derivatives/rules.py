@@ -17,7 +17,7 @@ from convkit._backends.operations import Adjoint, Operation
 from convkit._backends.portable import cells
 from convkit._backends.portable.convolution import product
 from convkit._backends.portable.library import Library
-from convkit._backends.specs import FilterSpec, PadSpec, PoolSpec, Spec
+from convkit._backends.specs import AdaptiveSpec, FilterSpec, PadSpec, PoolSpec, Spec
 from convkit._dispatch.derivatives import specs
 from convkit._dispatch.derivatives.calls import Call
 
@@ -39,6 +39,8 @@ def adjoint_of(call: Call, position: int) -> Adjoint | None:
         return Adjoint.ZERO
     if isinstance(spec, PoolSpec):
         known = not spec.skip_nan and spec.footprint is None and spec.heights is None
+    elif isinstance(spec, AdaptiveSpec):
+        known = all(n % m == 0 for n, m in zip(spec.spatial_shape, spec.output_size))
     elif isinstance(spec, FilterSpec):  # A NaN under a zero weight must not reach its gradient.
         known = not spec.norm and not (spec.sparse and position > 0)
     else:
@@ -57,7 +59,8 @@ class _Step:
     ) -> None:
         self.engine, self.lib, self.xp = engine, engine.library, engine.library.xp
         self.operation, self.operands, self.d = call.operation, operands, d
-        self.spec: Any = call.spec
+        spec = call.spec
+        self.spec: Any = specs.windowed(spec) if isinstance(spec, AdaptiveSpec) else spec
         # A real operand of a complex result gets the real part of what comes back.
         self.drops_imaginary = (
             self.type_of(d).kind == "c" and self.lib.numpy_dtype(goal).kind != "c"

@@ -11,6 +11,7 @@ from convkit._args.dtypes import DType, NDArray, accumulator
 from convkit._args.padding import Pads
 from convkit._backends.operations import Adjoint
 from convkit._backends.specs import (
+    AdaptiveSpec,
     Col2imSpec,
     ConvSpec,
     FilterSpec,
@@ -55,14 +56,12 @@ def unconjugated(spec: ConvSpec) -> ConvSpec:
 
 @_kept
 def unfilled(spec: _Spec) -> _Spec:
-    """With zeros for a fill, which makes the call linear in its image. It has no indices."""
+    """With zeros for a fill, which makes the call linear in its image."""
     if isinstance(spec, PadSpec):
         zero = np.zeros((), spec.dtype)
         return recast(spec, type(spec), fills=((zero, zero),) * len(spec.pads))
     fill = getattr(spec, "fill", None)
-    zero = np.zeros((), spec.dtype if fill is None else fill.dtype)
-    keeps_none = isinstance(spec, PoolSpec) and fill is None
-    return recast(spec, type(spec), fill=None if keeps_none else zero)
+    return spec if fill is None else recast(spec, type(spec), fill=np.zeros_like(fill))
 
 
 @_kept
@@ -226,6 +225,15 @@ def reversal(spec: FilterSpec, dtype: DType, flip: bool) -> FilterSpec:
         fill=np.zeros((), accumulator(dtype)),
         flip=flip,
     )
+
+
+@_kept
+def windowed(spec: AdaptiveSpec) -> PoolSpec:
+    """The same pool, if its bins on each axis are equally long."""
+    axes = (
+        Axis(n, n // m, n // m, 1, 0, 0, m) for n, m in zip(spec.spatial_shape, spec.output_size)
+    )
+    return recast(spec, PoolSpec, geometry=Geometry._of(axes))
 
 
 @_kept

@@ -1,8 +1,8 @@
 """A handler for XLA's custom calls, which hands their buffers to Python as NumPy arrays."""
 
 cimport numpy as cnp
-from cpython.exc cimport PyErr_SetInterrupt
 from cpython.pycapsule cimport PyCapsule_New
+from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int64_t
 from posix.unistd cimport usleep
 
@@ -43,7 +43,9 @@ cdef extern from "numpy/arrayobject.h":
     object view_of "PyArray_NewFromDescr"(
         type, cnp.dtype, int, const cnp.npy_intp*, const cnp.npy_intp*, void*, int, void*
     )
-    void keep "Py_INCREF"(object)
+
+cdef extern from "Python.h":
+    int Py_AddPendingCall(int (*function)(void*) except -1, void* data)
 
 cdef enum:
     CLOSED = 1 << 30
@@ -64,7 +66,7 @@ cdef list views(const ck_xla_buffers* buffers, int flags):
     for i in range(buffers.count):
         buffer = buffers.items[i]
         dtype = TYPES[buffer.type]
-        keep(dtype)  # NumPy takes a reference over.
+        Py_INCREF(dtype)  # NumPy takes a reference over.
         arrays.append(
             view_of(
                 cnp.ndarray, dtype, <int>buffer.rank, <cnp.npy_intp*>buffer.shape, NULL,
@@ -74,20 +76,35 @@ cdef list views(const ck_xla_buffers* buffers, int flags):
     return arrays
 
 
+cdef int raise_later(void* given) except -1:
+    error = <object>given
+    Py_DECREF(error)
+    raise error
+
+
 cdef void* serve(void* given) noexcept with gil:
+    """On the main thread a signal's handler may raise, and XLA would make that an error of its own.
+    So a call that fails is tried again. If it then works, the exception waits for XLA to return."""
     cdef const ck_xla_frame* frame = <ck_xla_frame*>given
     cdef const ck_xla_text* text = frame.attributes.values[0]
-    try:
-        server(
-            text.start[:text.length],
-            views(&frame.operands, 0),
-            views(&frame.results, cnp.NPY_ARRAY_WRITEABLE),
-        )
-    except BaseException as error:
-        message = f"{type(error).__name__}: {error}".encode(errors="replace")
-        if isinstance(error, KeyboardInterrupt):  # XLA would turn it into an error of its own.
-            PyErr_SetInterrupt()
-        return ck_xla_error(frame, CK_XLA_INTERNAL, message)
+    first = None
+    while True:
+        try:
+            server(
+                text.start[:text.length],
+                views(&frame.operands, 0),
+                views(&frame.results, cnp.NPY_ARRAY_WRITEABLE),
+            )
+            break
+        except BaseException as error:
+            if first is not None or isinstance(error, MemoryError):
+                message = f"{type(error).__name__}: {error}".encode(errors="replace")
+                return ck_xla_error(frame, CK_XLA_INTERNAL, message)
+            first = error
+    if first is not None:
+        first.__traceback__ = None  # Its frames hold XLA's buffers.
+        Py_INCREF(first)
+        Py_AddPendingCall(raise_later, <void*>first)
     return NULL
 
 
