@@ -89,7 +89,7 @@ cdef void add_terms(const DirectJob* job, const Block* block, ck_product* produc
         term = block.taps.first + done
         product.terms = job.terms + done
         product.depth = min(settings.depth_block, block.taps.depth - done)
-        product.accumulate = term > 0
+        product.accumulate, product.fetches_y = term > 0, block.in_place and term == 0
         done += product.depth
         if settings.kernel == BY_PIXELS:
             product.w = w + term * size

@@ -150,7 +150,7 @@ cdef void add_panels(const WeightJob* job, const Block* block, char* scratch) no
     cdef ck_product product
     product.x, product.bias, product.accumulate = block.x, NULL, True
     product.x_starts, product.y_starts = job.terms + skipped, job.sum_rows + skipped
-    product.starts = block.taps.depth
+    product.starts, product.fetches_y = block.taps.depth, False
     while filter < block.filters:
         if filter == loaded:
             dy = scratch + job.dy_at
@@ -222,7 +222,7 @@ cdef void add_tiles(const WeightJob* job, const Block* block, char* scratch) noe
             )
     product.x_starts, product.y_starts, product.starts = job.terms, job.sum_rows, channels
     product.terms, product.depth = job.tile_rows, block.rows
-    product.bias, product.accumulate = NULL, not block.fresh
+    product.bias, product.accumulate, product.fetches_y = NULL, not block.fresh, False
     for point in range(s.points):
         product.x = scratch + job.inputs_at + point * s.input_point
         for index in range(panels):

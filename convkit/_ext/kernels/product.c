@@ -63,6 +63,9 @@ INLINE void pixel_tile(const ck_product *p, ck_int start, ck_int filter, const i
         OPAQUE(w[s]);
     }
     EACH_SUM sums[s][v] = splat(0);
+    if (p->fetches_y) {
+        EACH_SUM __builtin_prefetch(p->y + (filter + s) * p->y_step + p->y_starts[start + v], 1);
+    }
     ck_int k = 0;
     do multiply(sums, vectors, x, terms[k], scalars, w, k * NUM_BYTES);
     while (++k < depth);
@@ -121,6 +124,10 @@ INLINE void filter_tile(const ck_product *p, ck_int start, const char *ahead, co
     UNROLL for (int s = 0; s < scalars; s++) x[s] = p->x + p->x_starts[start + s];
     UNROLL for (int v = 0; v < vectors; v++) w[v] = p->w + v * CK_VECTOR_BYTES;
     EACH_SUM sums[s][v] = splat(0);
+    if (p->fetches_y) {
+        EACH_SUM if (v * CK_VECTOR_BYTES % 64 == 0)
+            __builtin_prefetch(p->y + p->y_starts[start + s] + v * CK_VECTOR_BYTES, 1);
+    }
     for (; !NARROW_TILES && end - term >= 4; term += 4, ahead += PANEL_BYTES) {
         UNROLL for (int at = 0; at < PANEL_BYTES; at += 64) __builtin_prefetch(ahead + at, 0, 2);
         UNROLL for (int k = 0; k < 4; k++) {

@@ -17,6 +17,7 @@ typedef struct {
     ck_int starts, filters, depth;
     ck_int w_step, y_step; /* from one filter to the next; `by_filters` ignores both */
     int accumulate;
+    int fetches_y; /* which is not in the cache yet, so each tile asks for it as it begins */
 } ck_product;
 
 /* Rows of `columns` windows, each of which has `vectors` adjacent vectors. */

@@ -11,7 +11,7 @@ cdef extern from "kernels/product.h" nogil:
         const ck_int* y_starts
         const ck_int* terms
         ck_int starts, filters, depth, w_step, y_step
-        int accumulate
+        int accumulate, fetches_y
 
     ctypedef struct ck_lanes:
         ck_int vectors, columns, x_column, w_column, y_term
