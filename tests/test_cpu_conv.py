@@ -117,3 +117,16 @@ def test_grad_weight_of_a_pointwise_layer_reads_x_where_it_lies(length, machine,
             with forcing("Panels", **machine):
                 got = ck.conv_grad_weight(dy, view, 1, **options)
             assert_same(got, reference.conv_grad_weight(dy, view, 1, **options))
+
+
+@pytest.mark.parametrize("machine", [{}, CRAMPED, CRAMPED | {"chunk_terms": 7}])
+@pytest.mark.parametrize("padding", [0, ((-1, 0), (-2, -1)), ((0, 1), (1, 0))])
+def test_a_channels_last_1x1_layer_is_read_where_it_lies(machine, padding):
+    rng = np.random.default_rng(0)
+    x, w = small_integers(rng, (2, 9, 300, 40), "f4"), small_integers(rng, (36, 20, 1, 1), "f4")
+    overlapping = np.lib.stride_tricks.sliding_window_view(x[..., 0].copy(), 40, axis=2)
+    views = x, x[:, ::-1, :11], np.broadcast_to(x[:, :, :1], (2, 9, 7, 40)), overlapping[:, :, :9]
+    options = {"stride": (2, 3), "padding": padding, "groups": 2, "layout": "channels_last"}
+    with forcing("ByFilters", **machine):
+        for view in views:
+            assert_same(ck.conv(view, w, **options), reference.conv(view, w, **options))

@@ -32,6 +32,7 @@ class Machine:
     l2: int = _L2
     l3: int = min(_L3, 24 << 20)  # a larger one has many other cores to serve
     bytes_per_cycle: float = 6  # that one core copies, between the last cache and memory
+    prefetch_bytes: int = 1 << 20  # a smaller input is likely to be in the caches already
 
     # Threads.
     thread_cycles: float = 150e3  # waking a worker costs about this, so each must get more
@@ -52,6 +53,7 @@ class Machine:
     box_cycles: float = 1500  # to find a box, list its offsets and start staging it
     search_cycles: float = 50e3  # a call that costs less does not repay a search for its box
     scratch: int = 12 << 20  # for a plan; it leaves room under the promised 32 MiB for the tables
+    ahead_bytes: int = _L2 // 2  # of the next box: more would push this one out of the cache
     chunk_terms: int = 1 << 14  # staged at a time, which bounds the table of their offsets
     partial_terms: int = 256  # added in a row before they join a total; rounding grows with this
     temporary_bytes: int = 8 << 20  # of an intermediate array, which should stay in the last cache
@@ -63,7 +65,6 @@ class Machine:
     most_pool_bytes: int = 1 << 20  # which keeps the promise on scratch
     pool_chunk_bytes: int = min(_L1, 64 << 10)  # of a window that is too large for one box
     pool_sum_bytes: int = 6 << 20  # of the box of a gradient that a thread sums at a time
-    prefetch_bytes: int = 1 << 20  # a smaller input is likely to be in the caches already
     long_row: int = 1024  # cells that make the cost of starting a row negligible
 
     # Filters.

@@ -2,10 +2,11 @@
 
 cimport numpy as cnp
 
+from convkit._ext.conv.ahead cimport TILE_ROWS, lines_a_tile, runs_in_x, runs_in_y
 from convkit._ext.conv.layout cimport (
-    IN_Y, INNER, OUTER, RESULT, ROW, SET, STAGED, BoxAxis, Chunk, CompiledLayout, Layout,
-    box_origin, count_of, find_chunk, find_windows, first_set, fit_layout, list_offsets,
-    move_filters, pack_panel, stage_box,
+    IN_Y, INNER, OUTER, RESULT, ROW, SET, STAGED, Chunk, CompiledLayout, Layout,
+    box_origin, cells_in_x, count_of, find_chunk, find_windows, first_set, fit_layout, list_offsets,
+    move_filters, pack_panel, stage_box, step_through_x,
 )
 from convkit._ext.core.boxes cimport Box
 from convkit._ext.core.counting cimport ceil_div
@@ -13,7 +14,7 @@ from convkit._ext.core.runtime cimport (
     Team, interrupted, products, run_tasks, strip_kernels, team_for, tuning,
 )
 from convkit._ext.core.scratch cimport claim
-from convkit._ext.kernels.product cimport ck_product, ck_products
+from convkit._ext.kernels.product cimport ck_product, ck_products, ck_runs
 from convkit._ext.kernels.types cimport ck_ahead
 from convkit._ext.kernels.strips cimport ck_plane, ck_strips
 
@@ -24,14 +25,19 @@ cnp.import_array()
 cdef enum:  # kernels
     BY_PIXELS, BY_FILTERS, STRIPS, FOLDED_STRIPS, LANEWISE_STRIPS
 
+cdef enum:
+    LONG_SUM = 48  # terms that take long enough for a line of y to arrive meanwhile
+
 # Filled in by _backends/cpu/conv/direct.py.
 cdef struct DirectSettings:
     int kernel
     bint in_place  # the kernel writes to y itself, wherever a box allows it
     bint packed    # by_filters: w is already in panels
+    bint skips_staging  # by_filters: the terms are adjacent channels of the arithmetic type
     Py_ssize_t filter_range, filter_block, depth_block
     Py_ssize_t staged_bytes, result_bytes, result_step
-    Py_ssize_t x_row, y_row, ahead_bytes  # strips
+    Py_ssize_t ahead_bytes  # the most of x, and of y, to fetch for the next box
+    Py_ssize_t x_row, y_row  # strips
 
 cdef struct DirectJob:
     Layout layout
@@ -48,6 +54,12 @@ cdef struct DirectJob:
     char* y
     Py_ssize_t w_set, w_filter, bias_set, bias_filter
     Py_ssize_t pieces, chain  # a piece is a box and a range of filters; a task is a chain of them
+
+# What the kernels fetch for the next box.
+cdef struct Ahead:
+    ck_runs runs[2]
+    Py_ssize_t lines
+    ck_ahead spans[2]  # strips
 
 # One block of filters, for the windows of a box that share their weights.
 cdef struct Block:
@@ -89,7 +101,8 @@ cdef void add_terms(const DirectJob* job, const Block* block, ck_product* produc
         term = block.taps.first + done
         product.terms = job.terms + done
         product.depth = min(settings.depth_block, block.taps.depth - done)
-        product.accumulate, product.fetches_y = term > 0, block.in_place and term == 0
+        product.accumulate = term > 0
+        product.fetches_y = block.in_place and term == 0 and product.depth >= LONG_SUM
         done += product.depth
         if settings.kernel == BY_PIXELS:
             product.w = w + term * size
@@ -150,37 +163,25 @@ cdef void run_set(
         done += most
 
 
-cdef void widen(ck_ahead* span, Py_ssize_t first, Py_ssize_t last, Py_ssize_t step) noexcept nogil:
-    span.at += min(first * step, last * step)
-    span.end += max(first * step, last * step)
-    span.bytes *= last + 1 - first
-
-
-cdef void look_ahead(const DirectJob* job, Py_ssize_t index, ck_ahead* ahead) noexcept nogil:
-    """Find the stretches of x and y that a box touches, if it touches most of them."""
+cdef void look_ahead(const DirectJob* job, Py_ssize_t index, Ahead* ahead) noexcept nogil:
+    """Spread the fetching of a box over the work on the one before, which is about as large."""
     cdef const Layout* layout = &job.layout
-    cdef const BoxAxis* axis
-    cdef Py_ssize_t first, last, vectors = layout.filters
+    cdef const DirectSettings* settings = &job.settings
+    cdef Py_ssize_t most = settings.ahead_bytes, sums
+    cdef ck_runs* runs = ahead.runs
     cdef Box box
     cdef int a
     find_windows(layout, index, &box)
-    # `bytes` first counts the cells.
-    ahead[0], ahead[1] = ck_ahead(job.x, job.x + 1, 1), ck_ahead(job.y, job.y + 1, 1)
-    widen(&ahead[1], 0, layout.bank - 1, layout.filter_step)
-    for a in range(layout.ndim):
-        axis = &layout.axes[a]
-        first = box.start[a] * axis.stride - axis.low
-        last = first + (box.count[a] - 1) * axis.stride + (axis.taps - 1) * axis.dilation
-        first = min(max(first, axis.first), axis.stop)
-        widen(&ahead[0], first, max(min(last, axis.stop - 1), first - 1), axis.x_step)
-        widen(&ahead[1], box.start[a], box.start[a] + box.count[a] - 1, axis.y_step)
-        vectors *= box.count[a]
-    vectors = ceil_div(vectors, layout.source.move.lanes)
+    runs[0], runs[1] = runs_in_x(layout, job.x, &box, most), runs_in_y(layout, job.y, &box, most)
+    sums = box.cells * layout.filters
+    if settings.kernel <= BY_FILTERS:
+        sums *= ceil_div(layout.terms, settings.depth_block)
+        ahead.lines = lines_a_tile(runs, sums // (TILE_ROWS * job.products.panel))
+        return
+    sums = ceil_div(sums, layout.source.move.lanes)
     for a in range(2):
-        last = ahead[a].end - ahead[a].at
-        if last > min(2 * ahead[a].bytes * layout.source.move.size, job.settings.ahead_bytes):
-            ahead[a].end = ahead[a].at
-        ahead[a].bytes = last // vectors
+        if not runs[a].left:
+            ahead.spans[a] = ck_ahead(runs[a].at, runs[a].end, runs[a].length // sums)
 
 
 cdef inline bint sums_in_place(const DirectJob* job, Py_ssize_t columns) noexcept nogil:
@@ -194,7 +195,7 @@ cdef inline bint sums_in_place(const DirectJob* job, Py_ssize_t columns) noexcep
 
 
 cdef void convolve_box(
-    const DirectJob* job, Py_ssize_t task, ck_ahead* ahead, char* scratch
+    const DirectJob* job, Py_ssize_t task, Ahead* ahead, char* scratch
 ) noexcept nogil:
     cdef const Layout* layout = &job.layout
     cdef const DirectSettings* settings = &job.settings
@@ -218,7 +219,8 @@ cdef void convolve_box(
     sets = list_offsets(layout, &box, OUTER, STAGED, outer)
     list_offsets(layout, &box, OUTER, result, outer + RESULT * job.most_outer)
     list_offsets(layout, &box, OUTER, SET, outer + SET * job.most_outer)
-    block.panel, block.ahead = scratch + job.panel_at, ahead
+    block.panel, block.ahead = scratch + job.panel_at, ahead.spans
+    block.product.ahead, block.product.ahead_lines = ahead.runs, ahead.lines
     block.product.bias = NULL
     block.product.w_step = job.w_filter
     block.product.y_step = layout.filter_step if block.in_place else settings.result_step
@@ -240,7 +242,9 @@ cdef void convolve_box(
             if interrupted():
                 return
             find_chunk(layout, index, &block.taps)
-            if layout.chunks > 1 or block.first_filter == first:
+            if settings.skips_staging:
+                staged = <char*>cells_in_x(layout, job.x, &box, &block.taps.taps)
+            elif layout.chunks > 1 or block.first_filter == first:
                 stage_box(layout, job.x, job.fill, &box, &block.taps.taps, staged)
             for i in range(sets):
                 run_set(
@@ -257,14 +261,15 @@ cdef void convolve_box(
 cdef void convolve_chain(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
     cdef const DirectJob* job = <DirectJob*>context
     cdef Py_ssize_t index, stop = min((task + 1) * job.chain, job.pieces)
-    cdef ck_ahead ahead[2]
+    cdef Ahead ahead
     for index in range(task * job.chain, stop):
         if interrupted():
             return
-        ahead[0] = ahead[1] = ck_ahead(job.x, job.x, 0)
+        ahead.spans[0] = ahead.spans[1] = ck_ahead(job.x, job.x, 0)
+        ahead.lines = 0
         if job.settings.ahead_bytes and index + 1 < stop and job.pieces == job.layout.boxes:
-            look_ahead(job, index + 1, ahead)
-        convolve_box(job, index, ahead, scratch)
+            look_ahead(job, index + 1, &ahead)
+        convolve_box(job, index, &ahead, scratch)
 
 
 cdef class Direct:
@@ -307,6 +312,9 @@ cdef class Direct:
         cdef Team team = team_for(requested, cycles)
         cdef int a
         fit_layout(&job.layout, problem)
+        job.settings.skips_staging = job.settings.skips_staging and not problem.reads_padding
+        if job.settings.skips_staging:
+            step_through_x(&job.layout)
         for a in range(job.layout.ndim):
             if job.settings.in_place and job.layout.axes[a].role == ROW:
                 job.settings.y_row = job.layout.axes[a].y_step

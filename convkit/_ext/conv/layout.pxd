@@ -84,3 +84,22 @@ cdef void pack_panel(
 
 cdef inline void find_windows(const Layout* layout, Py_ssize_t number, Box* box) noexcept nogil:
     find_box(layout.window_cuts, layout.ndim, number, box)
+
+
+cdef inline void step_through_x(Layout* layout) noexcept nogil:
+    """For boxes that are read where they lie, and so must reach no padding."""
+    cdef int a
+    for a in range(layout.ndim):
+        layout.axes[a].steps[STAGED] = layout.axes[a].stride * layout.axes[a].x_step
+
+
+cdef inline const char* cells_in_x(
+    const Layout* layout, const char* x, const Box* box, const Box* taps
+) noexcept nogil:
+    """The first tap of a box's first window."""
+    cdef const BoxAxis* axis
+    cdef int a
+    for a in range(layout.ndim):
+        axis = &layout.axes[a]
+        x += (box.start[a] * axis.stride + taps.start[a] * axis.dilation - axis.low) * axis.x_step
+    return x

@@ -9,8 +9,8 @@ cimport numpy as cnp
 from libc.string cimport memset
 
 from convkit._ext.conv.layout cimport (
-    INNER, OUTER, RESULT, ROW, STAGED, BoxAxis, Chunk, CompiledLayout, Layout, count_of, find_chunk,
-    find_windows, fit_layout, list_offsets, move_filters, stage_box,
+    INNER, OUTER, RESULT, ROW, STAGED, Chunk, CompiledLayout, Layout, cells_in_x, count_of,
+    find_chunk, find_windows, fit_layout, list_offsets, move_filters, stage_box, step_through_x,
 )
 from convkit._ext.conv.transforms cimport Transform, apply, read_transform
 from convkit._ext.core.boxes cimport Box
@@ -76,16 +76,10 @@ cdef struct Block:
 
 
 cdef const char* cells_of(const WeightJob* job, const Block* block, char* staged) noexcept nogil:
-    cdef const char* x = job.x
-    cdef const BoxAxis* axis
-    cdef int a
-    if not job.skips_staging:
-        stage_box(&job.layout, x, job.fill, &block.box, &block.taps.taps, staged)
-        return staged
-    for a in range(job.layout.ndim):
-        axis = &job.layout.axes[a]
-        x += (block.box.start[a] + block.taps.taps.start[a] - axis.low) * axis.x_step
-    return x
+    if job.skips_staging:
+        return cells_in_x(&job.layout, job.x, &block.box, &block.taps.taps)
+    stage_box(&job.layout, job.x, job.fill, &block.box, &block.taps.taps, staged)
+    return staged
 
 
 cdef void add_dots(const WeightJob* job, const Block* block, char* scratch) noexcept nogil:
@@ -150,7 +144,7 @@ cdef void add_panels(const WeightJob* job, const Block* block, char* scratch) no
     cdef ck_product product
     product.x, product.bias, product.accumulate = block.x, NULL, True
     product.x_starts, product.y_starts = job.terms + skipped, job.sum_rows + skipped
-    product.starts, product.fetches_y = block.taps.depth, False
+    product.starts, product.fetches_y, product.ahead_lines = block.taps.depth, False, 0
     while filter < block.filters:
         if filter == loaded:
             dy = scratch + job.dy_at
@@ -222,7 +216,8 @@ cdef void add_tiles(const WeightJob* job, const Block* block, char* scratch) noe
             )
     product.x_starts, product.y_starts, product.starts = job.terms, job.sum_rows, channels
     product.terms, product.depth = job.tile_rows, block.rows
-    product.bias, product.accumulate, product.fetches_y = NULL, not block.fresh, False
+    product.bias, product.accumulate = NULL, not block.fresh
+    product.fetches_y, product.ahead_lines = False, 0
     for point in range(s.points):
         product.x = scratch + job.inputs_at + point * s.input_point
         for index in range(panels):
@@ -359,8 +354,7 @@ cdef class WeightGrad:
         if job.skips_staging:
             terms = self.channel_order * job.layout.axes[CHANNEL_AXIS].x_step
             job.terms = <Py_ssize_t*>cnp.PyArray_DATA(terms)
-            for a in range(job.layout.ndim):
-                job.layout.axes[a].steps[STAGED] = job.layout.axes[a].x_step
+            step_through_x(&job.layout)
         job.group_boxes = job.layout.window_cuts[0].boxes
         cdef Py_ssize_t count = job.group_boxes * job.settings.shares * job.layout.chunks
         count *= ceil_div(job.layout.filters, job.settings.filter_block)

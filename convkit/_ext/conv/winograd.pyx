@@ -118,7 +118,7 @@ cdef void multiply(
     cdef Py_ssize_t point, done, channel = 0
     cdef const char* block = scratch + job.weights_at
     cdef ck_product product
-    product.fetches_y = False
+    product.fetches_y, product.ahead_lines = False, 0
     product.bias, product.starts, product.terms = NULL, tiles, job.terms
     product.x_starts, product.y_starts = job.input_rows, job.product_rows
     while channel < s.channels:

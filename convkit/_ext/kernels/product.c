@@ -45,6 +45,23 @@ INLINE void multiply(vec sums[SIDE][SIDE], const int vectors, const char *const 
     }
 }
 
+APART void fetch_lines(ck_runs *runs, ck_int lines) {
+    if (runs->at >= runs->end) runs++;
+    const char *at = runs->at, *end = runs->end;
+    for (; lines > 0 && at < end; lines--) {
+        __builtin_prefetch(at, 0, 2);
+        at += 64;
+        if (at < end) continue;
+        __builtin_prefetch(end - 1, 0, 2);
+        if (runs->left-- > 0) end += runs->step, at = end - runs->length;
+    }
+    runs->at = at, runs->end = end;
+}
+
+INLINE void fetch(const ck_product *p) {
+    if (p->ahead_lines) fetch_lines(p->ahead, p->ahead_lines);
+}
+
 #define EACH_SUM \
     UNROLL for (int s = 0; s < scalars; s++) UNROLL for (int v = 0; v < vectors; v++)
 
@@ -95,6 +112,7 @@ INLINE void pixel_tile(const ck_product *p, ck_int start, ck_int filter, const i
     APART void pixel_tiles_##v(const ck_product *p, ck_int start) {                      \
         for (ck_int filter = 0, filters; filter < p->filters; filter += filters) {       \
             filters = piece(p->filters - filter, MOST_FILTERS(v), EVERY_SHAPE);          \
+            fetch(p);                                                                    \
             if (HAS_VECTORS(v)) switch (filters) { UP_TO_SIDE(PIXEL_CASE, v) }           \
         }                                                                                \
     }
@@ -164,6 +182,7 @@ INLINE void filter_tile(const ck_product *p, ck_int start, const char *ahead, co
         for (ck_int start = 0, rows, tile = 0; start < p->starts; start += rows, tile++) { \
             const char *ahead = tile < 4 ? p->w + (4 + tile) * quarter : p->w;             \
             rows = piece(p->starts - start, MOST_ROWS(v), ANY_ROWS(v));                    \
+            fetch(p);                                                                      \
             switch (rows) { UP_TO_SIDE(FILTER_CASE, v) }                                   \
         }                                                                                  \
     }

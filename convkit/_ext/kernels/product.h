@@ -4,6 +4,12 @@
 
 #include "types.h"
 
+/* Memory to fetch: from `at` to `end`, and then `left` more runs that lie `step` apart. */
+typedef struct {
+    const char *at, *end;
+    ck_int length, step, left;
+} ck_runs;
+
 /* For each start s and filter f,
  *
  *     y[y_starts[s], f] = sum over k < depth of x[x_starts[s] + terms[k]] * w[f, k],
@@ -18,6 +24,8 @@ typedef struct {
     ck_int w_step, y_step; /* from one filter to the next; `by_filters` ignores both */
     int accumulate;
     int fetches_y; /* which is not in the cache yet, so each tile asks for it as it begins */
+    ck_runs *ahead;     /* two, which the next box will need */
+    ck_int ahead_lines; /* of those, that each tile fetches */
 } ck_product;
 
 /* Rows of `columns` windows, each of which has `vectors` adjacent vectors. */

@@ -2,6 +2,11 @@ from convkit._ext.kernels.types cimport ck_int
 
 
 cdef extern from "kernels/product.h" nogil:
+    ctypedef struct ck_runs:
+        const char* at
+        const char* end
+        ck_int length, step, left
+
     ctypedef struct ck_product:
         const char* x
         const char* w
@@ -12,6 +17,8 @@ cdef extern from "kernels/product.h" nogil:
         const ck_int* terms
         ck_int starts, filters, depth, w_step, y_step
         int accumulate, fetches_y
+        ck_runs* ahead
+        ck_int ahead_lines
 
     ctypedef struct ck_lanes:
         ck_int vectors, columns, x_column, w_column, y_term

@@ -42,6 +42,18 @@ class DirectMethod(Method):
         self.taps = layout.chunk_taps(problem, self.machine.chunk_terms)
         self.depth = math.prod(self.taps)
 
+    @property
+    def ahead_bytes(self) -> int:
+        """The most of x, and of y, that the kernels fetch for the next box.
+
+        The planes of small groups are long runs, which the processor fetches by itself.
+        """
+        problem = self.problem
+        whole = problem.windows * (problem.channels + problem.filters) * self.size
+        small_groups = problem.axes[GROUP].windows > 1 and problem.filters < self.lanes
+        wanted = whole > self.machine.prefetch_bytes and not small_groups
+        return self.machine.ahead_bytes if wanted else 0
+
     def assign(self, inner: list[int], rows: Sequence[int]) -> None:
         self.inner = inner
         self.roles = [OUTER, TERM, TERM] + [OUTER] * len(self.body)
@@ -88,7 +100,8 @@ class DirectMethod(Method):
         return placed
 
     def driver(self, placed: list[BoxAxis], terms: NDArray, box: Shape, **given: Any) -> Direct:
-        settings = dict.fromkeys(("packed", "x_row", "y_row", "ahead_bytes"), 0) | given
+        settings = dict.fromkeys(("packed", "skips_staging", "x_row", "y_row"), 0)
+        settings |= {"ahead_bytes": self.ahead_bytes, **given}
         settings["filter_range"] = box[-1]
         return Direct(layout.compile_layout(self.problem, placed), terms, settings)
 
@@ -200,6 +213,10 @@ class ByFilters(DirectMethod):
         most = min(self.machine.partial_terms, self.machine.l1 // (2 * self.panel * self.size))
         self.depth_block = layout.even_block(self.depth, most, 4)
         self.in_place = self.writes_in_place(problem.filter_step) and not problem.bank % self.lanes
+        # A channels-last 1x1 layer already lies as it would be staged.
+        channel = problem.axes[CHANNEL]
+        adjacent = channel.x_step == self.size and problem.x_dtype == problem.dtype
+        self.skips_staging = adjacent and self.order[0] == CHANNEL and channel.taps == self.terms
         self.filter_block = self.panel * (4 if abs(problem.filter_step) <= 16 else 1)
         if self.depth < self.terms:  # x is staged again for each block
             self.filter_block = 8 * self.panel
@@ -249,6 +266,7 @@ class ByFilters(DirectMethod):
             kernel=BY_FILTERS,
             in_place=self.in_place,
             packed=packed,
+            skips_staging=self.skips_staging,
             filter_block=block,
             depth_block=self.depth_block,
             staged_bytes=staged,

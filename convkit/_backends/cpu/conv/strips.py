@@ -112,7 +112,7 @@ class _StripMethod(direct.DirectMethod):
             result_step=plane,
             x_row=x_row,
             y_row=y_row,
-            ahead_bytes=self.machine.l2 // 2,
+            ahead_bytes=self.machine.ahead_bytes,
         )
 
 
