@@ -17,7 +17,7 @@ GRADIENT_KERNELS = ("Dots", "LanewiseDots", "Panels")
 # Caches so small that even these cases are cut into many boxes, chunks and partial sums.
 SEARCHING = {"box_cycles": 0, "search_cycles": 0}  # for boxes, however small the call is
 CRAMPED = {"l1": 1 << 10, "l2": 4 << 10, "l3": 16 << 10, "partial_terms": 8}
-CRAMPED |= {"temporary_bytes": 400, "prefetch_bytes": 0, **SEARCHING}
+CRAMPED |= {"temporary_bytes": 400, **SEARCHING}
 machines = st.sampled_from([{}, CRAMPED, CRAMPED | {"chunk_terms": 7}])
 
 

@@ -32,7 +32,6 @@ class Machine:
     l2: int = _L2
     l3: int = min(_L3, 24 << 20)  # a larger one has many other cores to serve
     bytes_per_cycle: float = 6  # that one core copies, between the last cache and memory
-    prefetch_bytes: int = 1 << 20  # a smaller input is likely to be in the caches already
 
     # Threads.
     thread_cycles: float = 150e3  # waking a worker costs about this, so each must get more
@@ -65,6 +64,7 @@ class Machine:
     most_pool_bytes: int = 1 << 20  # which keeps the promise on scratch
     pool_chunk_bytes: int = min(_L1, 64 << 10)  # of a window that is too large for one box
     pool_sum_bytes: int = 6 << 20  # of the box of a gradient that a thread sums at a time
+    prefetch_bytes: int = 1 << 20  # a smaller input is likely to be in the caches already
     long_row: int = 1024  # cells that make the cost of starting a row negligible
 
     # Filters.

@@ -11,7 +11,7 @@ from convkit._ext.conv.layout cimport (
 from convkit._ext.core.boxes cimport Box
 from convkit._ext.core.counting cimport ceil_div
 from convkit._ext.core.runtime cimport (
-    Team, interrupted, products, run_tasks, strip_kernels, team_for, tuning,
+    Team, interrupted, products, run_tasks, strip_kernels, task_count, team_for,
 )
 from convkit._ext.core.scratch cimport claim
 from convkit._ext.kernels.product cimport ck_product, ck_products, ck_runs
@@ -53,7 +53,7 @@ cdef struct DirectJob:
     const char* fill
     char* y
     Py_ssize_t w_set, w_filter, bias_set, bias_filter
-    Py_ssize_t pieces, chain  # a piece is a box and a range of filters; a task is a chain of them
+    Py_ssize_t pieces, tasks  # a piece is a box and a range of filters; a task is a chain of them
 
 # What the kernels fetch for the next box.
 cdef struct Ahead:
@@ -172,7 +172,8 @@ cdef void look_ahead(const DirectJob* job, Py_ssize_t index, Ahead* ahead) noexc
     cdef Box box
     cdef int a
     find_windows(layout, index, &box)
-    runs[0], runs[1] = runs_in_x(layout, job.x, &box, most), runs_in_y(layout, job.y, &box, most)
+    runs[0] = runs_in_x(layout, job.x, &box, most)
+    runs[1] = runs_in_y(layout, job.y, &box, most)
     sums = box.cells * layout.filters
     if settings.kernel <= BY_FILTERS:
         sums *= ceil_div(layout.terms, settings.depth_block)
@@ -260,9 +261,9 @@ cdef void convolve_box(
 
 cdef void convolve_chain(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
     cdef const DirectJob* job = <DirectJob*>context
-    cdef Py_ssize_t index, stop = min((task + 1) * job.chain, job.pieces)
+    cdef Py_ssize_t index, stop = (task + 1) * job.pieces // job.tasks
     cdef Ahead ahead
-    for index in range(task * job.chain, stop):
+    for index in range(task * job.pieces // job.tasks, stop):
         if interrupted():
             return
         ahead.spans[0] = ahead.spans[1] = ck_ahead(job.x, job.x, 0)
@@ -319,16 +320,14 @@ cdef class Direct:
             if job.settings.in_place and job.layout.axes[a].role == ROW:
                 job.settings.y_row = job.layout.axes[a].y_step
         job.pieces = job.layout.boxes * ceil_div(job.layout.filters, job.settings.filter_range)
-        job.chain = 1
-        if job.settings.ahead_bytes:
-            job.chain = ceil_div(job.pieces, tuning().tasks_a_thread * team.threads)
+        job.tasks = task_count(team, job.pieces) if job.settings.ahead_bytes else job.pieces
         job.x, job.y, job.fill = cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(y), cnp.PyArray_BYTES(fill)
         job.w, job.w_set, job.w_filter = cnp.PyArray_BYTES(w), w.strides[0], w.strides[1]
         job.bias = NULL
         if bias is not None:
             job.bias = cnp.PyArray_BYTES(bias)
             job.bias_set, job.bias_filter = bias.strides[0], bias.strides[1]
-        run_tasks(convolve_chain, &job, ceil_div(job.pieces, job.chain), team, job.scratch_bytes)
+        run_tasks(convolve_chain, &job, job.tasks, team, job.scratch_bytes)
 
 
 cdef struct SpinJob:

@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 
+from convkit._ext.conv.ahead cimport TILE_ROWS, lines_a_tile, runs_in_x, runs_in_y
 from convkit._ext.conv.layout cimport (
     RESULT, ROW, STAGED, Chunk, CompiledLayout, Layout, count_of, find_chunk, find_windows,
     first_set, fit_layout, list_offsets, move_filters, pack_panel, stage_box,
@@ -9,9 +10,11 @@ from convkit._ext.conv.layout cimport (
 from convkit._ext.conv.transforms cimport Transform, apply, read_transform
 from convkit._ext.core.boxes cimport Box
 from convkit._ext.core.counting cimport ceil_div
-from convkit._ext.core.runtime cimport interrupted, products, run_tasks, team_for, winograd_kernels
+from convkit._ext.core.runtime cimport (
+    Team, interrupted, products, run_tasks, task_count, team_for, winograd_kernels,
+)
 from convkit._ext.core.scratch cimport claim
-from convkit._ext.kernels.product cimport ck_product, ck_products
+from convkit._ext.kernels.product cimport ck_product, ck_products, ck_runs
 
 cnp.import_array()
 
@@ -25,6 +28,7 @@ cdef struct WinogradSettings:
     Py_ssize_t points, taps, channels, tiles
     Py_ssize_t filter_range, filter_block, channel_block, channel_batch
     Py_ssize_t staged_bytes, result_bytes
+    Py_ssize_t ahead_bytes  # the most of y, and of the next box's x, that the products fetch
     Py_ssize_t input_tile, input_point, weight_point, product_point
 
 cdef struct WinogradJob:
@@ -44,6 +48,7 @@ cdef struct WinogradJob:
     char* y
     char* transformed
     Py_ssize_t w_set, w_filter, bias_set
+    Py_ssize_t pieces, tasks  # a piece is a box and a range of filters; a task is a chain of them
     bint spoilt  # only ever set, so a race on it is harmless
 
 
@@ -109,8 +114,7 @@ cdef void transform_inputs(
 
 cdef void multiply(
     const WinogradJob* job, Py_ssize_t weight_set, Py_ssize_t filter, Py_ssize_t filters,
-    Py_ssize_t tiles,
-    char* scratch,
+    Py_ssize_t tiles, ck_runs* ahead, Py_ssize_t ahead_lines, char* scratch,
 ) noexcept nogil:
     """One matrix product for each point."""
     cdef const WinogradSettings* s = &job.settings
@@ -118,7 +122,7 @@ cdef void multiply(
     cdef Py_ssize_t point, done, channel = 0
     cdef const char* block = scratch + job.weights_at
     cdef ck_product product
-    product.fetches_y, product.ahead_lines = False, 0
+    product.fetches_y, product.ahead, product.ahead_lines = False, ahead, ahead_lines
     product.bias, product.starts, product.terms = NULL, tiles, job.terms
     product.x_starts, product.y_starts = job.input_rows, job.product_rows
     while channel < s.channels:
@@ -139,8 +143,25 @@ cdef void multiply(
         channel += s.channel_block
 
 
-cdef void convolve_box(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
-    cdef WinogradJob* job = <WinogradJob*>context
+cdef Py_ssize_t look_ahead(
+    const WinogradJob* job, const Box* box, Py_ssize_t next_box, Py_ssize_t tiles, ck_runs* ahead
+) noexcept nogil:
+    """The lines that each tile of the products fetches. `next_box` is 0 if there is none."""
+    cdef const Layout* layout = &job.layout
+    cdef const WinogradSettings* s = &job.settings
+    cdef Box following
+    if not s.ahead_bytes or job.pieces > layout.boxes:
+        return 0
+    find_windows(layout, next_box, &following)
+    ahead[0] = runs_in_y(layout, job.y, box, s.ahead_bytes)
+    ahead[1] = runs_in_x(layout, job.x, &following, s.ahead_bytes if next_box else 0)
+    tiles = s.points * ceil_div(tiles, TILE_ROWS) * ceil_div(s.channels, s.channel_block)
+    return lines_a_tile(ahead, tiles * ceil_div(layout.filters, job.products.panel))
+
+
+cdef void convolve_box(
+    WinogradJob* job, Py_ssize_t task, Py_ssize_t next_box, char* scratch
+) noexcept nogil:
     cdef const Layout* layout = &job.layout
     cdef const WinogradSettings* s = &job.settings
     cdef Py_ssize_t size = layout.source.move.size
@@ -148,7 +169,8 @@ cdef void convolve_box(void* context, Py_ssize_t task, char* scratch) noexcept n
     cdef Py_ssize_t filter = task % ranges * s.filter_range
     cdef Py_ssize_t stop = min(filter + s.filter_range, layout.filters)
     cdef Py_ssize_t* starts = <Py_ssize_t*>(scratch + job.starts_at)
-    cdef Py_ssize_t tile, tiles, filters, weight_set
+    cdef Py_ssize_t tile, tiles, filters, weight_set, lines
+    cdef ck_runs ahead[2]
     cdef char* result = scratch + job.result_at
     cdef const char* bias = NULL
     cdef Box box
@@ -159,9 +181,10 @@ cdef void convolve_box(void* context, Py_ssize_t task, char* scratch) noexcept n
     tiles = list_offsets(layout, &box, ROW, STAGED, starts)
     transform_inputs(job, &box, starts, tiles, scratch)
     list_offsets(layout, &box, ROW, RESULT, starts)
+    lines = look_ahead(job, &box, next_box, tiles, ahead)
     while filter < stop and not interrupted():
         filters = min(s.filter_block, stop - filter)
-        multiply(job, weight_set, filter, filters, tiles, scratch)
+        multiply(job, weight_set, filter, filters, tiles, ahead, lines, scratch)
         if job.bias:
             bias = job.bias + weight_set * job.bias_set + filter * size
         for tile in range(tiles):
@@ -174,6 +197,15 @@ cdef void convolve_box(void* context, Py_ssize_t task, char* scratch) noexcept n
                 return
         move_filters(layout, job.y, &box, filter, filters, result, size, True)
         filter += filters
+
+
+cdef void convolve_chain(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
+    cdef WinogradJob* job = <WinogradJob*>context
+    cdef Py_ssize_t index, stop = (task + 1) * job.pieces // job.tasks
+    for index in range(task * job.pieces // job.tasks, stop):
+        if job.spoilt or interrupted():
+            return
+        convolve_box(job, index, index + 1 if index + 1 < stop else 0, scratch)
 
 
 cdef void pack_block(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
@@ -245,6 +277,7 @@ cdef class Winograd:
     ):
         """Returns False, with y unfinished, if a result is not finite."""
         cdef WinogradJob job = self.job
+        cdef Team team = team_for(requested, cycles)
         cdef Py_ssize_t ranges = ceil_div(job.layout.filters, job.settings.filter_range)
         fit_layout(&job.layout, problem)
         job.x, job.y, job.fill = cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(y), cnp.PyArray_BYTES(fill)
@@ -253,8 +286,7 @@ cdef class Winograd:
             job.w_set, job.w_filter = w.strides[0], w.strides[1]
         if bias is not None:
             job.bias, job.bias_set = cnp.PyArray_BYTES(bias), bias.strides[0]
-        run_tasks(
-            convolve_box, &job, job.layout.boxes * ranges, team_for(requested, cycles),
-            job.scratch_bytes,
-        )
+        job.pieces = job.layout.boxes * ranges
+        job.tasks = task_count(team, job.pieces) if job.settings.ahead_bytes else job.pieces
+        run_tasks(convolve_chain, &job, job.tasks, team, job.scratch_bytes)
         return not job.spoilt

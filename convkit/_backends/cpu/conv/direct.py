@@ -42,18 +42,6 @@ class DirectMethod(Method):
         self.taps = layout.chunk_taps(problem, self.machine.chunk_terms)
         self.depth = math.prod(self.taps)
 
-    @property
-    def ahead_bytes(self) -> int:
-        """The most of x, and of y, that the kernels fetch for the next box.
-
-        The planes of small groups are long runs, which the processor fetches by itself.
-        """
-        problem = self.problem
-        whole = problem.windows * (problem.channels + problem.filters) * self.size
-        small_groups = problem.axes[GROUP].windows > 1 and problem.filters < self.lanes
-        wanted = whole > self.machine.prefetch_bytes and not small_groups
-        return self.machine.ahead_bytes if wanted else 0
-
     def assign(self, inner: list[int], rows: Sequence[int]) -> None:
         self.inner = inner
         self.roles = [OUTER, TERM, TERM] + [OUTER] * len(self.body)

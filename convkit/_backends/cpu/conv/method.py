@@ -8,7 +8,7 @@ from convkit._args.basic import Shape, round_up
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import costs, operands
-from convkit._backends.cpu.conv.problem import BODY, Problem
+from convkit._backends.cpu.conv.problem import BODY, GROUP, Problem
 from convkit._backends.cpu.machine import FMA
 from convkit._ext.conv.direct import Direct
 from convkit._ext.conv.winograd import Winograd
@@ -105,6 +105,20 @@ class Method(Estimate):
         self.sizes = (*(axis.windows for axis in problem.axes), problem.filters)
         self.units = (1,) * len(self.sizes)
         self._plans: dict[int, Plan] = {}
+
+    @property
+    def ahead_bytes(self) -> int:
+        """The most of x, and of y, that the products fetch for the next box.
+
+        That pays only for arrays that lie in memory. The planes of small groups are long runs,
+        which the processor fetches by itself, and a stride past the taps leaves cells unread.
+        """
+        problem, axes = self.problem, self.problem.axes
+        cells = problem.channels * math.prod(axis.stride for axis in axes) + problem.filters
+        in_memory = problem.windows * cells * self.size > self.machine.l3
+        small_groups = axes[GROUP].windows > 1 and problem.filters < self.lanes
+        skips = any(axis.stride > axis.taps for axis in axes)
+        return self.machine.ahead_bytes if in_memory and not (small_groups or skips) else 0
 
     @abstractmethod
     def build(self, box: Shape) -> Plan: ...

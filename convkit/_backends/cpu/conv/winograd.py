@@ -138,6 +138,7 @@ class WinogradMethod(Method):
             "channel_batch": _CHANNEL_BATCH,
             "staged_bytes": staged,
             "result_bytes": results,
+            "ahead_bytes": self.ahead_bytes,
             "input_tile": self.input_tile,
             "input_point": input_point,
             "weight_point": weight_point,
