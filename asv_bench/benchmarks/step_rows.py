@@ -47,4 +47,7 @@ _TORCH = (
 )
 PLAIN = (*_TORCH, StepRow("step-jax", "jax", (32, 3, 32, 32)))
 CHANNELS_LAST = tuple(replace(row, name=f"{row.name}-last", channels_last=True) for row in _TORCH)
+_POINTWISE = StepRow("step-inverted", "inverted", (16, 64, 14, 14))
+# Mostly 1x1 layers, where every library does the same multiplications. They are in no mean.
+POINTWISE = (_POINTWISE, replace(_POINTWISE, name="step-inverted-last", channels_last=True))
 COMPILED = tuple(replace(row, name=f"{row.name}-compiled", compiled=True) for row in _TORCH)

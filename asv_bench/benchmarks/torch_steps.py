@@ -67,11 +67,23 @@ def depthwise(channels):
     return _classifier(channels, *layers)
 
 
+def inverted(channels):
+    """MobileNetV2's block: a depthwise layer of six times the channels, between 1x1 ones."""
+    wide = 6 * channels
+    layers = (
+        *_unit(channels, wide, 1),
+        *_unit(wide, wide, 3, groups=wide),
+        *_unit(wide, channels, 1),
+    )
+    return _classifier(channels, _skip(lambda x, y: x + y, *layers[:-1]))
+
+
 def step(row, side):
     import torch
 
     torch.manual_seed(0)
-    model = {"unet": unet, "resnet": resnet, "depthwise": depthwise}[row.model](row.x[1])
+    models = {"unet": unet, "resnet": resnet, "depthwise": depthwise, "inverted": inverted}
+    model = models[row.model](row.x[1])
     whole = row.model == "unet"
     x = torch.randn(row.x)
     labels = torch.randint(CLASSES, (row.x[0], *(row.x[2:] if whole else ())))

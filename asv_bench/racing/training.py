@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import convkit as ck
-from benchmarks.step_rows import CHANNELS_LAST, COMPILED, PLAIN, UNET, StepRow
+from benchmarks.step_rows import CHANNELS_LAST, COMPILED, PLAIN, POINTWISE, UNET, StepRow
 from racing import contest, probes, timing
 from racing.report import Table, ms, verdict
 
@@ -118,7 +118,7 @@ def _costs(costs, settings):
 def offered(patterns):
     """The section's rows. Compiling takes minutes, so a pattern must ask for those that do."""
     asked = any("compiled" in pattern for pattern in patterns)
-    return (*PLAIN, *CHANNELS_LAST, *(COMPILED if asked else ()), *COSTS)
+    return (*PLAIN, *CHANNELS_LAST, *POINTWISE, *(COMPILED if asked else ()), *COSTS)
 
 
 def tables(rows, settings):
