@@ -101,12 +101,13 @@ def test_vmap(framework, name):
     np.testing.assert_allclose(y, function(ck.reference, x), atol=1e-6)
 
 
-@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize(("traced", "backend"), [(False, None), (True, None), (True, "portable")])
 @pytest.mark.parametrize("dtype", ["u1", "i4", "u4", "i8"])
-def test_jax_saturates_without_64_bit_types(dtype, traced):
+def test_jax_saturates_without_64_bit_types(dtype, traced, backend):
     jax = pytest.importorskip("jax")
     x = np.array([2**31 - 1, 2**31 - 2, 5, -(2**31), -7, 8, 0, 1, 2, 4, 4, 4], "i4")
 
+    @ck.config(backend=backend)
     def calls(lib, x, dtype):
         options = {"saturate": True, "dtype": dtype}
         return [

@@ -37,8 +37,10 @@ def test_neither_the_input_nor_a_large_result_is_copied(monkeypatch, public):
         assert jnp.sum(y) == 40_000
 
 
+@pytest.mark.parametrize("backend", [None, "portable"])
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["concrete", "jit"])
-def test_without_x64_results_have_jax_s_default_widths(wrap):
+def test_without_x64_results_have_jax_s_default_widths(wrap, backend):
+    @ck.config(backend=backend)
     def results(x):
         return (
             ck.correlate(x, [1, 10]),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from library_cases import FUNCTIONS, as_tuple, assert_close, random_call
 
+import convkit as ck
 from convkit._backends.portable.library import NARROWER
 
 NARROW = ["bfloat16", pytest.param("float8_e5m2", marks=pytest.mark.slow)]
@@ -50,12 +51,15 @@ def test_jax(name, narrow):
         assert_close(np.asarray(got).astype("f8"), want.astype("f8"), call)
 
 
-@pytest.mark.parametrize("jit", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("jit", "backend"),
+    [(False, None), *(pytest.param(True, b, marks=pytest.mark.slow) for b in (None, "portable"))],
+)
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_jax_without_x64(name, jit):
+def test_jax_without_x64(name, jit, backend):
     jax = pytest.importorskip("jax")
     call = random_call(name, np.random.default_rng(1), "i2")
-    with jax.enable_x64(False):
+    with jax.enable_x64(False), ck.config(backend=backend):
         results = as_tuple(
             (jax.jit(call.on) if jit else call.on)(*map(jax.device_put, call.arrays))
         )
