@@ -1,6 +1,7 @@
 """Which axes of an array are batch, channel and spatial."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from convkit._args.basic import Shape, choice, integers, is_sequence, spatial_rank
@@ -39,6 +40,14 @@ def volume_layout(layout: object) -> str:
 def column_order(order: object) -> str:
     """One of "CFO", "OCF" and "OFC"."""
     return choice(order, "order", ("CFO", "OCF", "OFC"))
+
+
+def in_column_order(
+    order: str, batch: Sequence[Any], channel: Any, taps: Sequence[Any], windows: Sequence[Any]
+) -> tuple[Any, ...]:
+    """One item for each axis of the columns, such as its length."""
+    items = {"C": [channel], "F": taps, "O": windows}
+    return (*batch, *(item for letter in order for item in items[letter]))
 
 
 class Axes(NamedTuple):

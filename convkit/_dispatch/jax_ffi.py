@@ -14,7 +14,7 @@ import numpy as np
 
 from convkit._args.dtypes import NDArray
 from convkit._config import chosen_threads
-from convkit._dispatch.derivatives.calls import Call, describe, remembered
+from convkit._dispatch.derivatives.calls import Call, describe, parse
 from convkit._ext.core import xla
 from convkit._ext.core.cache import Cached
 
@@ -30,7 +30,7 @@ def attribute(call: Call, given: Sequence[bool], threads: int) -> str:
 def _parsed(text: bytes) -> tuple[Call, list[bool], int]:
     options, _, call = text.partition(b" | ")
     given, threads = json.loads(options)
-    return remembered(call.decode(), ()), given, threads
+    return parse(call.decode(), ()), given, threads
 
 
 def _serve(text: bytes, buffers: list[NDArray], results: list[NDArray]) -> None:

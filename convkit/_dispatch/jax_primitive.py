@@ -41,10 +41,10 @@ class _Bound(NamedTuple):
     def __repr__(self) -> str:
         return repr(self.call)
 
-    def spread(self, arrays: Sequence[Any], other: Any = None) -> list[Any]:
+    def spread(self, arrays: Sequence[Any]) -> list[Any]:
         """An item for each operand, from one for each that is given."""
         items = iter(arrays)
-        return [next(items) if there else other for there in self.given]
+        return [next(items) if there else None for there in self.given]
 
     def portable(self, *arrays: Array) -> list[Array]:
         return self.listed(self.call.portable(LIBRARY, self.spread(arrays)))
@@ -99,8 +99,8 @@ def _evaluate(*arrays: Array, call: _Bound) -> list[Array]:
 
 
 def _result_types(*_: Any, call: _Bound) -> list[Any]:
-    _operation, spec, narrow = call.call
-    values = jax.core.ShapedArray(spec.shape, jnp.bfloat16 if narrow else canonical(spec.dtype))
+    spec = call.call.spec
+    values = jax.core.ShapedArray(spec.shape, call.call.result_type(LIBRARY))
     indices = jax.core.ShapedArray(spec.shape, canonical(np.dtype(np.int64)))
     return [values, indices] if call.call.has_indices else [values]
 
@@ -170,7 +170,7 @@ def _batch(arrays: Sequence[Array], axes: Sequence[int | None], *, call: _Bound)
         i: jnp.moveaxis(a, at, 0) for i, (a, at) in enumerate(zip(arrays, axes)) if at is not None
     }
     count, images = next(iter(mapped.values())).shape[0], len(operation.data)
-    if type(count) is not int or not count:
+    if not (ENGINE.takes(arrays) and count):
         results = jax.vmap(call.portable, tuple(axes))(*arrays)
     elif max(mapped) < images and operation.split is not Split.SUM:
         wider = [mapped.get(i, a) for i, a in enumerate(arrays)]
@@ -178,14 +178,12 @@ def _batch(arrays: Sequence[Array], axes: Sequence[int | None], *, call: _Bound)
             wider[i] = jnp.broadcast_to(arrays[i], (count, *arrays[i].shape))
         whole = Call(operation, specs.batched(spec, count), narrow)
         results = call.listed(_Engine(call.threads).run(whole, *call.spread(wider)))
-    elif ENGINE.takes(arrays):
+    else:
 
         def one(items: dict[int, Array]) -> list[Array]:
             return _primitive.bind(*(items.get(i, a) for i, a in enumerate(arrays)), call=call)
 
         results = jax.lax.map(one, mapped)
-    else:
-        results = jax.vmap(call.portable, tuple(axes))(*arrays)
     return results, [0] * len(results)
 
 

@@ -98,31 +98,24 @@ class Convkit(Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, dy: Any, *_: Any) -> tuple[Any, ...]:
-        return None, *untraced(gradients, _ANY_ENGINE, context, dy)
+        return None, *untraced(gradients, ENGINE, context, dy)
 
 
 # `Function.apply` is slow, and only prepares for transforms, which never get here.
 record = super(Function, Convkit).apply
 
 
-class _Plain:
-    """Records calls on plain host tensors."""
+class _Engine:
+    """Takes whatever `backward` may be handed, such as a batched or dual gradient."""
 
     library = HOST_LIBRARY
 
     def run(self, call: Call, *operands: Array) -> Array:
-        if torch.is_grad_enabled():
-            return record(node_for(call, operands), *operands)
-        return compute(call, operands)
-
-
-class _Any(_Plain):
-    """Also takes what `backward` may be handed, such as a batched or dual gradient."""
-
-    def run(self, call: Call, *operands: Array) -> Array:
         tensors = [a for a in operands if a is not None]
         if not (is_transformed() or any(map(obstacle, tensors))):
-            return super().run(call, *operands)
+            if torch.is_grad_enabled():
+                return record(node_for(call, operands), *operands)
+            return compute(call, operands)
         if any(map(internals._functorch.is_legacy_batchedtensor, tensors)):
             # As from `jacobian(vectorize=True)`, which can loop over an operator.
             from convkit._dispatch import torch_operator
@@ -131,4 +124,4 @@ class _Any(_Plain):
         return call.portable(self.library, operands)
 
 
-PLAIN_ENGINE, _ANY_ENGINE = _Plain(), _Any()
+ENGINE = _Engine()

@@ -52,7 +52,7 @@ def _run(text: str, sizes: Sequence[int], *operands: Any) -> tuple[Any, Any]:
 
 def _shapes(text: str, sizes: Sequence[Any], *operands: Any) -> tuple[Any, Any]:
     call = parse(text, sizes)
-    dtype = torch.bfloat16 if call.narrow else HOST_LIBRARY.dtype(call.spec.dtype)
+    dtype = call.result_type(HOST_LIBRARY)
     indices = call.spec.shape if call.has_indices else (0,)
     new = operands[0].new_empty
     return new(call.spec.shape, dtype=dtype), new(indices, dtype=torch.int64)

@@ -190,7 +190,7 @@ def _host_route(
             narrow |= operand.dtype is torch.bfloat16
     if needs_gradient and torch.is_grad_enabled():
         name = _narrow_of(operands) if narrow else None
-        return _Tracked(torch_autograd.PLAIN_ENGINE, like, name, "cpu", bool(wanted)), operands
+        return _Tracked(torch_autograd.ENGINE, like, name, "cpu", bool(wanted)), operands
     views = list(map(host_view, operands))
     route = _Bridge(_HOST_ROUTE, like)
     if narrow:

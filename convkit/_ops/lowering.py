@@ -9,7 +9,7 @@ from convkit._args import basic, dtypes
 from convkit._args import padding as padding_args
 from convkit._args.basic import Array, Ints, Shape
 from convkit._args.dtypes import DType, NDArray, Operand
-from convkit._args.layout import Axes, column_order, volume_kernel, volume_layout
+from convkit._args.layout import Axes, column_order, in_column_order, volume_kernel, volume_layout
 from convkit._args.padding import Padding
 from convkit._backends.operations import COL2IM, IM2COL
 from convkit._backends.specs import Col2imSpec, Im2colSpec
@@ -25,9 +25,8 @@ _COVER = "Cut the patches with padding='cover', or pass fill_value."
 
 def _column_shapes(axes: Axes, g: Geometry, order: str) -> tuple[Shape, Shape, Shape]:
     """The columns' shape for a backend, for the caller, and flattened."""
-    parts = {"C": (axes.channels,), "F": g.kernel_size, "O": g.output_shape}
-    whole = (*axes.batch, *(n for letter in order for n in parts[letter]))
-    plain = tuple(n for letter in order.replace("C", "") for n in parts[letter])
+    whole = in_column_order(order, axes.batch, axes.channels, g.kernel_size, g.output_shape)
+    plain = in_column_order(order.replace("C", ""), (), None, g.kernel_size, g.output_shape)
     matrix = (axes.channels * math.prod(g.kernel_size), math.prod(g.output_shape))
     flat = (*axes.batch, *(matrix if order == "CFO" else matrix[::-1]))
     return whole, plain if axes.bare else whole, flat

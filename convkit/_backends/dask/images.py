@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from convkit._args.layout import in_column_order
 from convkit._backends.dask.pieces import Piece
 from convkit._backends.specs import Col2imSpec, ConvSpec, Im2colSpec, ImageSpec, Spec, WindowSpec
 from convkit.geometry import Geometry
@@ -29,8 +30,7 @@ def as_columns(
     windows: Sequence[Any],
 ) -> list[Any]:
     """One item for each axis of the columns, in the spec's order."""
-    items = {"C": [channel], "F": taps, "O": windows}
-    return [*batch, *(item for letter in spec.order for item in items[letter])]
+    return list(in_column_order(spec.order, batch, channel, taps, windows))
 
 
 def spatial_axes(spec: Spec) -> range:

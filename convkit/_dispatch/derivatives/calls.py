@@ -40,6 +40,10 @@ class Call(NamedTuple):
     def has_indices(self) -> bool:
         return getattr(self.spec, "indices", False)
 
+    def result_type(self, library: Library) -> Any:
+        """The library's type for the result's values."""
+        return library.xp.bfloat16 if self.narrow else library.dtype(self.spec.dtype)
+
     def is_ordinary(self, operands: Sequence[Array]) -> bool:
         """Whether it can be described, makes a new array, and has none that is empty."""
         spec = self.spec
@@ -65,8 +69,7 @@ class Call(NamedTuple):
         """Run the portable code, to the same result."""
         result = Portable(library)[self.operation](self.spec, *self._arguments(operands))
         values, *indices = result if self.has_indices else (result,)
-        dtype = library.xp.bfloat16 if self.narrow else library.dtype(self.spec.dtype)
-        values = library.own(library.cast(values, dtype))
+        values = library.own(library.cast(values, self.result_type(library)))
         return (values, library.own(*indices)) if indices else values
 
 

@@ -8,10 +8,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-import numpy as np
-
 from convkit._args.basic import MAX_SPATIAL_AXES, Array
-from convkit._args.dtypes import DType, accumulator
+from convkit._args.dtypes import DType, accumulator, real_dtype
 from convkit._backends import operations as table
 from convkit._backends.operations import Adjoint, Operation
 from convkit._backends.portable import cells
@@ -79,6 +77,11 @@ class _Step:
         spec = make(self.lib.numpy_dtype(dtype))
         return self.engine.run(Call(operation, spec, dtype == self.xp.bfloat16), *operands)
 
+    def fold(self, make: Callable[[DType], Any], dtype: Any, columns: Array) -> Array:
+        """`run` for `col2im`, on `columns` of any shape that has their cells in order."""
+        columns = self.xp.reshape(columns, make(self.lib.numpy_dtype(dtype)).columns_shape)
+        return self.run(table.COL2IM, make, dtype, columns, None)
+
     def finished(self, result: Array) -> Array:
         return self.lib.cast(self.xp.real(result) if self.drops_imaginary else result, self.goal)
 
@@ -93,9 +96,7 @@ class _Step:
     def unpad(self, spec: PadSpec, d: Array, dtype: Any) -> Array:
         if not specs.copying_axes(spec):
             return self.run(table.PAD, lambda t: specs.unpadding(spec, t), d.dtype, d)
-        fold: Any = specs.unpadding(spec, self.lib.numpy_dtype(dtype))
-        columns = self.xp.reshape(d, fold.columns_shape)
-        image = self.run(table.COL2IM, lambda _: fold, dtype, columns, None)
+        image = self.fold(lambda t: specs.unpadding(spec, t), dtype, d)
         return self.xp.reshape(image, specs.unpadded_shape(spec))
 
     def through_padding(self, transpose: Callable[[Any, Any], Array]) -> Array:
@@ -143,10 +144,7 @@ def _local_image(s: _Step) -> Array:
     xp, d = s.xp, _by_window(s)
     w = xp.reshape(s.lib.cast(s.operands[1], s.wide), (s.spec.filters, d.shape[0], -1))
     columns = xp.permute_dims(product(s.lib, d, xp.permute_dims(w, (1, 0, 2))), (1, 0, 2))
-    fold = specs.folding(s.spec, "OCF", s.lib.numpy_dtype(s.last))
-    return s.run(
-        table.COL2IM, lambda _: fold, s.last, xp.reshape(columns, fold.columns_shape), None
-    )
+    return s.fold(lambda t: specs.folding(s.spec, "OCF", t), s.last, columns)
 
 
 def _local_weights(s: _Step) -> Array:
@@ -167,11 +165,7 @@ def _filtered(s: _Step) -> Array:
             w = kernels[0][None, None]
             make = lambda t: specs.convolution(spec, Adjoint.IMAGE, t)  # noqa: E731
             return s.run(table.CONV_TRANSPOSE, make, dtype, d, w)
-        spread = d
-        if strided:
-            stuff = specs.stuffing(spec, s.type_of(d))
-            columns = xp.reshape(d, stuff.columns_shape)
-            spread = s.run(table.COL2IM, lambda _: stuff, d.dtype, columns, None)
+        spread = s.fold(lambda t: specs.stuffing(spec, t), d.dtype, d) if strided else d
         rows = [k if dense or k is None else xp.flip(k, axis=(-1,)) for k in kernels]
         flip = dense and not spec.flip
         return s.run(s.operation, lambda t: specs.reversal(spec, t, flip), dtype, spread, *rows)
@@ -196,7 +190,7 @@ def _unfold(s: _Step) -> Array:
     lib, xp, spec, g, d = s.lib, s.xp, s.spec, s.spec.geometry, s.d
     weights = s.operands[1]
     if spec.mean:
-        real = lib.dtype(accumulator(np.finfo(spec.dtype).dtype))
+        real = lib.dtype(accumulator(real_dtype(spec.dtype)))
         blend = lib.zeros(g.kernel_size, real) + 1 if weights is None else lib.cast(weights, real)
         columns = xp.reshape(blend, (1, *g.kernel_size, *[1] * g.ndim))
         columns = xp.broadcast_to(columns, (1, *g.kernel_size, *g.output_shape))
@@ -275,10 +269,7 @@ def tangent(
 ) -> Array:
     """Take `d`, which is like an operand that has an adjoint other than zero, to the result."""
     lib, (operation, spec, narrow) = engine.library, call
-    adjoint, goal = (
-        operation.adjoints[position],
-        lib.xp.bfloat16 if narrow else lib.dtype(spec.dtype),
-    )
+    adjoint, goal = operation.adjoints[position], call.result_type(lib)
     if _chooses_by_itself(operation):
         step = _Step(engine, call, operands, d, goal)
         return _gathered(step, table.MAX_POOL_TANGENT, step.choosing())

@@ -8,6 +8,7 @@ import numpy as np
 
 from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray, accumulator
+from convkit._args.layout import in_column_order
 from convkit._args.padding import Pads
 from convkit._backends.operations import Adjoint
 from convkit._backends.specs import (
@@ -86,8 +87,7 @@ def convolution(spec: ConvSpec | FilterSpec, result: Adjoint, dtype: DType) -> C
 
 def _columns(spec: WindowSpec, order: str) -> Shape:
     g = spec.geometry
-    parts = {"C": (spec.channels,), "F": g.kernel_size, "O": g.output_shape}
-    return (*spec.batch, *(n for letter in order for n in parts[letter]))
+    return in_column_order(order, spec.batch, spec.channels, g.kernel_size, g.output_shape)
 
 
 @_kept
