@@ -26,6 +26,7 @@ OPTIONS = (
     "out=None"
 )
 FORWARD = f"w, bias=None, {CONV}, {MODE}, fill_value=0, flip=False"
+TRANSPOSED = f"w, bias=None, {CONV}, output_padding=0, output_shape=None"
 SIGNATURES = {
     "Geometry": "spatial_shape, kernel_size, *, stride=1, padding=0, dilation=1, ceil_mode=False",
     "im2col": LOWER,
@@ -33,9 +34,9 @@ SIGNATURES = {
     "col2im": FOLD,
     "col2vol": FOLD,
     "pad": "x, pad_width, mode='constant', *, constant_values=0, axes=None, out=None",
-    "conv": f"x, {FORWARD}",
+    "conv": f"x, {FORWARD}, activation=None, add=None",
     "PreparedConv": FORWARD.replace(" out=None,", ""),
-    "conv_transpose": f"x, w, bias=None, {CONV}, output_padding=0, output_shape=None",
+    "conv_transpose": f"x, {TRANSPOSED}, activation=None, add=None",
     "conv_grad_input": f"dy, w, input_shape, {CONV}, {MODE}, fill_value=0, flip=False",
     "conv_grad_weight": f"dy, x, kernel_size, {CONV}, {MODE}, fill_value=0, flip=False",
     "local_conv": f"x, w, bias=None, *, {WINDOW}",

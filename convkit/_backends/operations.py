@@ -89,11 +89,12 @@ class Signature:
     data: tuple[str, ...] = ("x",)  # of one library, which the result shares
     weights: tuple[str, ...] = ()  # of that library, or NumPy's
     optional: tuple[str, ...] = ()  # weights that may be None
+    addend: tuple[str, ...] = ()  # data that may be None, with the result's shape and dtype
     names: tuple[str, ...] = field(init=False)
     required: int = field(init=False)  # how many may not be None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "names", self.data + self.weights + self.optional)
+        object.__setattr__(self, "names", self.data + self.weights + self.optional + self.addend)
         object.__setattr__(self, "required", len(self.data + self.weights))
 
 
@@ -138,6 +139,7 @@ def _form(name: str, of: Operation, **changes: Any) -> Operation:
 
 _W: dict[str, Any] = {"weights": ("w",)}
 _W_BIAS: dict[str, Any] = {"weights": ("w",), "optional": ("bias",)}
+_LAYER: dict[str, Any] = {**_W_BIAS, "addend": ("add",)}
 _DY: dict[str, Any] = {"data": ("dy",)}
 _DY_X: dict[str, Any] = {"data": ("dy", "x")}
 
@@ -156,7 +158,7 @@ COL2IM = _row(
 VOL2COL = _form("vol2col", IM2COL, rank=3)
 COL2VOL = _form("col2vol", COL2IM, rank=3)
 
-# After `bias`, a backend gets `packed`: None, or the store of a `PreparedConv`, whose weights
+# After `add`, a backend gets `packed`: None, or the store of a prepared layer, whose weights
 # never change. It may keep its own forms of them there.
 CONV = _row(
     "conv",
@@ -166,7 +168,7 @@ CONV = _row(
     Adjoint.IMAGE,
     Adjoint.WEIGHTS,
     Adjoint.BIAS,
-    **_W_BIAS,
+    **_LAYER,
 )
 CORRELATE = _row(
     "correlate",
@@ -186,7 +188,7 @@ CORRELATE_SEPARABLE = _row(
     Adjoint.FILTERED,
     optional=tuple(f"kernels[{axis}]" for axis in range(MAX_SPATIAL_AXES)),
 )
-# The transpose of `conv` in x, plus a bias of (channels,).
+# The transpose of `conv` in x, plus a bias of (channels,). It takes `add` and `packed` too.
 CONV_TRANSPOSE = _row(
     "conv_transpose",
     ConvSpec,
@@ -195,10 +197,10 @@ CONV_TRANSPOSE = _row(
     Adjoint.WINDOWS,
     Adjoint.WEIGHTS,
     Adjoint.BIAS,
-    **_W_BIAS,
+    **_LAYER,
 )
 CONV_GRAD_INPUT = _form(
-    "conv_grad_input", CONV_TRANSPOSE, cases=Cases.INPUT_GRADIENT, optional=(), **_DY
+    "conv_grad_input", CONV_TRANSPOSE, cases=Cases.INPUT_GRADIENT, optional=(), addend=(), **_DY
 )
 CONV_GRAD_WEIGHT = _row(
     "conv_grad_weight",

@@ -6,6 +6,8 @@ returns a new array of `spec.shape` and `spec.dtype`, or fills and returns `out`
 C-contiguous, aligned, and overlaps no operand. The cuda backend is given one only where the public
 function takes one, the cpu backend by any function but `max_unpool` and those of `mapped`, and the
 others never; `col2im` always is under `spec.accumulate`. Any array may be empty.
+
+On the cpu backend a layer's `add` is aligned and in native byte order, and it alone may be `out`.
 """
 
 import functools

@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
+from convkit._args.activation import Activation, activated_dtype
 from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
 from convkit._args.layout import Axes
@@ -95,6 +96,18 @@ class ConvSpec(WindowSpec):
     flip: bool
     conjugate: bool  # the gradients conjugate w (for the input) or x (for the weights)
     algorithm: str  # "auto", "direct" or "winograd"; a backend without Winograd ignores it
+    activation: Activation | None = None  # of `conv` and `conv_transpose`, after the bias and `add`
+
+    def bare(self) -> "ConvSpec":
+        """The call whose result is the sums that `add` and the activation start from."""
+        found: ConvSpec | None = self.plans.get("bare")
+        if found is None:
+            dtype = activated_dtype(self.dtype)
+            bare = recast(
+                self, ConvSpec, dtype=dtype, fill=self.fill.astype(dtype), activation=None
+            )
+            return self.plans.put("bare", bare)
+        return found
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

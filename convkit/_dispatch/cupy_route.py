@@ -97,7 +97,7 @@ class CupyRoute(Route):
         check_distinct_cells(out.shape, out.strides, out.itemsize)
         return out
 
-    def can_write_directly(self, target: Array, operands: tuple[Any, ...]) -> bool:
+    def can_write_directly(self, target: Array, spec: Spec, operands: tuple[Any, ...]) -> bool:
         return target.flags.c_contiguous and not any(
             isinstance(operand, self.cupy.ndarray) and may_overlap(target, operand)
             for operand in operands

@@ -27,6 +27,8 @@ def _apply(threads: int, name: str, spec: Spec, *blocks: Array) -> Any:
     operation = OPERATIONS[name]
     named = len(operation.names)
     route, arrays = select(operation, blocks[:named], None)
+    if operation.addend and arrays[-1] is not None:
+        arrays = [*arrays[:-1], route.addend(arrays[-1], spec)]
     token = chosen_threads.set(threads)
     try:
         return route.run(route.backend[operation], spec, None, *arrays, *blocks[named:])

@@ -13,7 +13,7 @@ from convkit._backends.cpu import bfloat16
 from convkit._backends.operations import Operation
 from convkit._backends.specs import Spec
 from convkit._dispatch.libraries import describe, dtype_name, library_of, stand_in
-from convkit._dispatch.route import NUMPY_ROUTE, Route, check_out
+from convkit._dispatch.route import NUMPY_ROUTE, Route, check_add, check_out, loadable
 
 _FLOAT32 = np.dtype(np.float32)
 
@@ -65,8 +65,16 @@ class ForeignRoute(Route):
         self.narrow_to(name if wider else None)
         return parsed
 
-    def follow(self, array: Array) -> None:
-        self.narrow_to(narrow_of([array.dtype]))
+    def follow(self, *arrays: Array) -> None:
+        self.narrow_to(narrow_of([array.dtype for array in arrays if array is not None]))
+
+    def stored(self, dtype: DType) -> DType:
+        """The type that the caller's library gives a result of `dtype`."""
+        return dtype
+
+    def addend(self, add: Array, spec: Spec) -> Array:
+        check_add(add, spec, self.narrow_name(spec) or self.stored(spec.dtype).name)
+        return loadable(add, spec.dtype)
 
     def narrow_to(self, name: str | None) -> None:
         self.narrow = name

@@ -41,6 +41,9 @@ class _Library(NamedLibrary):
     def matmul(self, a: Array, b: Array) -> Array:
         return jnp.matmul(a, b, precision="highest")
 
+    def erfc(self, array: Array) -> Array:
+        return jax.lax.erfc(array)
+
     def detach(self, array: Array) -> Array:
         return jax.lax.stop_gradient(array)
 

@@ -45,6 +45,9 @@ class _Bridge(foreign.Bridge):
     def dtype_of(self, array: Array) -> DType:
         return _weights_type(foreign.stood_in(array.dtype))
 
+    def stored(self, dtype: DType) -> DType:
+        return canonical(dtype)
+
     def parse_dtype(self, dtype: Any) -> Any:
         return _within_widths(super().parse_dtype(dtype))
 

@@ -33,6 +33,9 @@ class PortableRoute(foreign.ForeignRoute):
             return array.dtype
         return self.library.numpy_dtype(array.dtype)
 
+    def stored(self, dtype: DType) -> DType:
+        return self.library.stored(dtype)
+
     def reshape(self, array: Array, shape: Shape) -> Array:
         if isinstance(array, np.ndarray):
             return array.reshape(shape)

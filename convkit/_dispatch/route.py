@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 
 from convkit._args.basic import Array, Shape
-from convkit._args.dtypes import DType, NDArray, Operand, weak_type
+from convkit._args.dtypes import BFLOAT16, DType, NDArray, Operand, weak_type
 from convkit._args.out import writable_numpy
 from convkit._backends.cpu import functions as cpu
+from convkit._backends.operations import CONV
 from convkit._backends.portable.library import NumpyLibrary
 from convkit._backends.protocol import Backend, Compiled
-from convkit._backends.specs import Spec
+from convkit._backends.specs import ConvSpec, Spec
+from convkit._dispatch.libraries import dtype_name
+
+_ADD = CONV.names.index("add")
 
 
 class Route:
@@ -35,8 +39,14 @@ class Route:
         """A `dtype` argument, which may be the library's own, as NumPy would take it."""
         return dtype
 
-    def follow(self, array: Array) -> None:
-        """Give only this operand a say in whether the result has a type that NumPy lacks."""
+    def follow(self, *arrays: Array) -> None:
+        """Give only these operands a say in whether the result has a type that NumPy lacks."""
+
+    def addend(self, add: Array, spec: Spec) -> Array:
+        """A layer's `add` as the backend takes it, if it matches the result."""
+        if add.dtype != spec.dtype or add.shape != spec.final_shape:
+            check_add(add, spec, spec.dtype.name)
+        return loadable(add, spec.dtype)
 
     def reshape(self, array: Array, shape: Shape) -> Array:
         return array if array.shape == shape else array.reshape(shape)
@@ -75,7 +85,7 @@ class Route:
             return self.reshape(result, spec.final_shape)
         target = self.writable(out)
         check_out(target.shape, self.dtype_of(target), spec)
-        if self.can_write_directly(target, operands):
+        if self.can_write_directly(target, spec, operands):
             kernel(spec, *operands, out=self.reshape(target, spec.shape))
         elif update:
             total = self.reshape(target.copy(order="C"), spec.shape)
@@ -88,18 +98,44 @@ class Route:
         """`out` as the backend's kind of array, if it can be written."""
         return writable_numpy(out)
 
-    def can_write_directly(self, target: Array, operands: tuple[Any, ...]) -> bool:
-        return (
-            target.flags.c_contiguous
-            and target.flags.aligned
-            and not any(
-                isinstance(operand, np.ndarray) and np.may_share_memory(target, operand)
-                for operand in operands
-            )
-        )
+    def can_write_directly(self, target: Array, spec: Spec, operands: tuple[Any, ...]) -> bool:
+        flags = target.flags
+        if not (flags.c_contiguous and flags.aligned):
+            return False
+        for position, operand in enumerate(operands):
+            if isinstance(operand, np.ndarray) and np.may_share_memory(target, operand):
+                is_add = position == _ADD and type(spec) is ConvSpec
+                if not (is_add and _same_cells(operand, target)):
+                    return False
+        return True
 
 
 NUMPY_ROUTE = Route("cpu", Compiled(cpu, NumpyLibrary))
+
+
+def _same_cells(add: NDArray, target: NDArray) -> bool:
+    """For a C-contiguous `target` of the same shape and type."""
+    return add is target or (add.flags.c_contiguous and add.ctypes.data == target.ctypes.data)
+
+
+def check_add(add: Array, spec: Spec, expected: str) -> None:
+    """Refuse an `add` that does not match the result, whose type has the `expected` name."""
+    if tuple(add.shape) != spec.final_shape:
+        raise ValueError(
+            f"add has shape {tuple(add.shape)}, but the result has {spec.final_shape}. "
+            "It is not broadcast: pass an add of that shape."
+        )
+    if (name := dtype_name(add.dtype)) != expected:
+        raise TypeError(
+            f"add has dtype {name}, but the result has {expected}. Convert add, or set dtype."
+        )
+
+
+def loadable(add: Array, dtype: DType) -> Array:
+    """A NumPy `add` as aligned cells of `dtype`. Any other array is returned as it is."""
+    if not isinstance(add, np.ndarray) or add.dtype is BFLOAT16:
+        return add
+    return add if add.dtype == dtype and add.flags.aligned else add.astype(dtype)
 
 
 def check_out(shape: Shape, dtype: DType, spec: Spec) -> None:

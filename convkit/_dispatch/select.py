@@ -84,7 +84,8 @@ def select(
             if position < signature.required:
                 raise TypeError(f"{names[position]} must be an array, but got None.")
             continue
-        own, is_weights = library_of(operand), position >= len(signature.data)
+        own = library_of(operand)
+        is_weights = position >= len(signature.data) and names[position] not in signature.addend
         if own == NUMPY:
             arrays[position] = _host_array(operand, names[position])
             if is_weights:

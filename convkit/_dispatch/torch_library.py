@@ -61,6 +61,9 @@ class TorchLibrary(NamedLibrary):
                 return a @ b
         return a @ b
 
+    def erfc(self, array: Array) -> Array:
+        return torch.erfc(array)
+
     def detach(self, array: Array) -> Array:
         return array.detach()
 

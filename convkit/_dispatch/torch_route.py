@@ -162,6 +162,9 @@ class _Tracked(RecordingRoute, _Portable):
 class _Compiling(RecordingRoute, _Portable):
     """The stand-ins for host tensors with which `torch.compile` traces."""
 
+    def may_differentiate(self) -> bool:
+        return self.tracked
+
     def record(self, call: Call, operands: Sequence[Array]) -> Array | None:
         needed = [a is not None and is_tracked(a) for a in operands]
         node = torch_autograd.Node(call, operands, needed)

@@ -5,6 +5,7 @@ from typing import Any
 from convkit._args import basic, dtypes
 from convkit._args import conv as conv_args
 from convkit._args import padding as padding_args
+from convkit._args.activation import ActivationLike
 from convkit._args.basic import Array, Ints, Shape
 from convkit._args.layout import split_axes
 from convkit._args.padding import Padding
@@ -37,6 +38,7 @@ def forward_spec(
     weights: tuple[Any, ...],
     dtype: Any,
     options: tuple[Any, ...],
+    activation: Any = None,
 ) -> ConvSpec:
     """The spec of `conv`."""
     w_shape, w_type, bias_shape, bias_type = weights
@@ -61,6 +63,7 @@ def forward_spec(
         mode=mode,
         fill=fill,
         flip=flip,
+        activation=activation,
     )
 
 
@@ -81,6 +84,8 @@ def conv(
     padding_mode: str = "constant",
     fill_value: Any = 0,
     flip: bool = False,
+    activation: ActivationLike = None,
+    add: Array = None,
 ) -> Array:
     """Cross-correlate `x` with a bank of filters, as a convolution layer does.
 
@@ -113,6 +118,12 @@ def conv(
         The value of constant padding.
     flip : bool, default False
         Reverse the kernel, which makes this a true convolution.
+    activation : {"relu", "gelu", "silu"} or (low, high), optional
+        The result is ``activation(sum + bias + add)``, rounded once. "gelu" is the erf form. A
+        pair clips, and either bound may be None. A NaN stays NaN. Complex results take no
+        activation, and integer ones only "relu" and whole bounds.
+    add : array, optional
+        Of the result's shape and dtype. It may overlap `out`, or be `out` itself.
 
     Returns
     -------
@@ -129,17 +140,23 @@ def conv(
     >>> ck.conv([[1, 2, 3, 4]], [[[1, 10]], [[1, -1]]])
     array([[21, 32, 43],
            [-1, -1, -1]])
+    >>> ck.conv([[1, 2, 3, 4]], [[[1, -1]]], add=[[0, 3, 9]], activation=(0, 6))
+    array([[0, 2, 6]])
     """
     given = (w, bias)
-    route, (x, w, bias) = dispatch(CONV, (x, w, bias))
+    route, (x, w, bias, add) = dispatch(CONV, (x, w, bias, add))
+    if add is not None:
+        route.follow(x, w, bias)
     spec = forward_spec(
         tuple(x.shape),
         route.dtype_of(x),
         weights_signature(route, given, w, bias),
         route.parse_dtype(dtype),
         (stride, padding, dilation, layout, groups, algorithm, padding_mode, fill_value, flip),
+        activation,
     )
-    return route.run(route.backend[CONV], spec, out, x, w, bias, None)
+    add = add if add is None else route.addend(add, spec)
+    return route.run(route.backend[CONV], spec, out, x, w, bias, add, None)
 
 
 @Memo

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from convkit._args import activation as activations
 from convkit._args import basic, dtypes
 from convkit._args import conv as conv_args
 from convkit._args.basic import Shape
@@ -26,6 +27,7 @@ def conv_spec(
     fill: Any = 0,
     flip: Any = False,
     conjugate: bool = False,
+    activation: Any = None,
 ) -> ConvSpec:
     """Describe a call whose result has `shape` and `dtype`, on the image that `axes` describes."""
     return ConvSpec(
@@ -40,5 +42,6 @@ def conv_spec(
         flip=basic.flag(flip, "flip"),
         conjugate=conjugate and dtype.kind == "c",
         algorithm=conv_args.algorithm(algorithm, geometry.kernel_size, geometry.stride, dtype),
+        activation=activations.resolve(activation, dtype),
         **image_fields(axes),
     )

@@ -5,6 +5,7 @@ from typing import Any
 from convkit._args import basic, dtypes
 from convkit._args import conv as conv_args
 from convkit._args import padding as padding_args
+from convkit._args.activation import ActivationLike
 from convkit._args.basic import Array, Ints, Shape
 from convkit._args.dtypes import DType
 from convkit._args.layout import split_axes
@@ -21,9 +22,15 @@ from convkit.geometry._transposed import transposed_geometry
 
 
 @Memo
-def _transpose_spec(
-    shape: Shape, x_type: DType, weights: tuple[Any, ...], dtype: Any, options: tuple[Any, ...]
+def transposed_spec(
+    shape: Shape,
+    x_type: DType,
+    weights: tuple[Any, ...],
+    dtype: Any,
+    options: tuple[Any, ...],
+    activation: Any = None,
 ) -> ConvSpec:
+    """The spec of `conv_transpose`."""
     w_shape, w_type, bias_shape, bias_type = weights
     layout, groups, algorithm, *window = options
     result = dtypes.sum_dtype(dtype, x=x_type, w=w_type, bias=bias_type)
@@ -35,7 +42,14 @@ def _transpose_spec(
     axes = given._replace(channels=w_shape[1] * groups, spatial=g.spatial_shape)
     conv_args.check_bias(bias_shape, (axes.channels,))
     return conv_spec(
-        axes.join(axes.spatial), result, axes, g, w_shape[0], groups=groups, algorithm=algorithm
+        axes.join(axes.spatial),
+        result,
+        axes,
+        g,
+        w_shape[0],
+        groups=groups,
+        algorithm=algorithm,
+        activation=activation,
     )
 
 
@@ -55,6 +69,8 @@ def conv_transpose(
     out: Array = None,
     output_padding: Ints = 0,
     output_shape: Ints | None = None,
+    activation: ActivationLike = None,
+    add: Array = None,
 ) -> Array:
     """The transpose of `conv` with the same `w`: spread each cell of `x` over a window.
 
@@ -73,6 +89,12 @@ def conv_transpose(
     output_shape : tuple of int, optional
         The spatial lengths, instead of `output_padding`. The forward convolution must map them
         back to those of `x`.
+    activation, add
+        As in `conv`. They apply to every cell, also to those that no window reaches.
+
+    See Also
+    --------
+    PreparedConvTranspose : Packs the weights once, for repeated calls.
 
     Examples
     --------
@@ -81,15 +103,19 @@ def conv_transpose(
     array([[  1,  10, 102,  20, 200]])
     """
     given = (w, bias)
-    route, (x, w, bias) = dispatch(CONV_TRANSPOSE, (x, w, bias))
-    spec = _transpose_spec(
+    route, (x, w, bias, add) = dispatch(CONV_TRANSPOSE, (x, w, bias, add))
+    if add is not None:
+        route.follow(x, w, bias)
+    spec = transposed_spec(
         tuple(x.shape),
         route.dtype_of(x),
         weights_signature(route, given, w, bias),
         route.parse_dtype(dtype),
         (layout, groups, algorithm, stride, padding, dilation, output_padding, output_shape),
+        activation,
     )
-    return route.run(route.backend[CONV_TRANSPOSE], spec, out, x, w, bias)
+    add = add if add is None else route.addend(add, spec)
+    return route.run(route.backend[CONV_TRANSPOSE], spec, out, x, w, bias, add, None)
 
 
 @Memo
@@ -159,7 +185,7 @@ def conv_grad_input(
         (route.dtype_of(dy), route.weight_type(given, w), route.parse_dtype(dtype)),
         (groups, algorithm, padding_mode, fill_value, flip, stride, padding, dilation, layout),
     )
-    return route.run(route.backend[CONV_GRAD_INPUT], spec, out, dy, w, None)
+    return route.run(route.backend[CONV_GRAD_INPUT], spec, out, dy, w, None, None, None)
 
 
 @Memo

@@ -105,12 +105,12 @@ class PreparedConv:
         """Convolve `x`. If `out` is given, it is written and returned."""
         if is_compiling():
             return conv(x, *self._arrays, out=out, **self._keywords)
-        route, (x, w, bias) = dispatch(CONV, (x, self._w, self._bias))
+        route, (x, w, bias, add) = dispatch(CONV, (x, self._w, self._bias, None))
         dtype = route.parse_dtype(self._given_dtype)
         spec = forward_spec(
             tuple(x.shape), route.dtype_of(x), self._signature, dtype, self._options
         )
-        return route.run(route.backend[CONV], spec, out, x, w, bias, self._packed)
+        return route.run(route.backend[CONV], spec, out, x, w, bias, add, self._packed)
 
     def explain(self, input_shape: Ints, input_dtype: Any = None) -> str:
         """Say which CPU algorithm a contiguous input of `input_shape` gets, and why.

@@ -10,6 +10,7 @@ from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cuda import images, plan
 from convkit._backends.cuda.adjoint import unpad
 from convkit._backends.cuda.device import dense, empty, kept
+from convkit._backends.cuda.ending import ended
 from convkit._backends.cuda.gather import aligned
 from convkit._backends.cuda.launch import remembered, scalar
 from convkit._backends.cuda.plan import View
@@ -50,6 +51,15 @@ def _term_order(spec: ConvSpec, outer: int, summed: int) -> Shape:
     return (outer, *taps, summed) if spec.channels_last else (outer, summed, *taps)
 
 
+def _packed(
+    spec: ConvSpec, w: Array, bias: Array, order: Shape, store: Cache | None
+) -> tuple[tuple[Array, View], Array]:
+    """`_arranged` weights and a `_summable` bias."""
+    return kept(
+        store, (spec.dtype, order), lambda: (_arranged(spec, w, order), _summable(spec, bias))
+    )
+
+
 @remembered
 def _forward_plan(spec: ConvSpec, x: View, w: View) -> _Steps:
     g = spec.geometry
@@ -70,15 +80,15 @@ def conv(
     x: Array,
     w: Array,
     bias: Array,
+    add: Array,
     packed: Cache | None,
     out: Array = None,
 ) -> Array:
+    if spec.activation or add is not None:
+        return ended(spec, lambda bare, sums: conv(bare, x, w, bias, None, packed, sums), add, out)
     out = empty(spec.shape, spec.dtype, out)
     if out.size:
-        order = _term_order(spec, 0, 1)
-        (stored, w_view), shift = kept(
-            packed, (spec.dtype, order), lambda: (_arranged(spec, w, order), _summable(spec, bias))
-        )
+        (stored, w_view), shift = _packed(spec, w, bias, _term_order(spec, 0, 1), packed)
         x, x_view = images.operand(spec, x)
         _forward_plan(spec, x_view, w_view)(x, stored, shift, out)
     return out
@@ -164,17 +174,29 @@ def _transposed_plan(spec: ConvSpec, dy: View, w: View, dtype: DType) -> tuple[_
     return _Steps.of(spec, *products), image
 
 
-def conv_transpose(spec: ConvSpec, y: Array, w: Array, bias: Array, out: Array = None) -> Array:
+def conv_transpose(
+    spec: ConvSpec,
+    y: Array,
+    w: Array,
+    bias: Array,
+    add: Array,
+    packed: Cache | None,
+    out: Array = None,
+) -> Array:
+    if spec.activation or add is not None:
+        return ended(
+            spec, lambda bare, sums: conv_transpose(bare, y, w, bias, None, packed, sums), add, out
+        )
     out = empty(spec.shape, spec.dtype, out)
     if not out.size:
         return out
-    w, w_view = _arranged(spec, w, _term_order(spec, 1, 0))
+    (w, w_view), shift = _packed(spec, w, bias, _term_order(spec, 1, 0), packed)
     if spec.conjugate:
         w = w.conj()
     y, y_view = images.operand(spec, y)
     if spec.mode == "constant":
         steps, _ = _transposed_plan(spec, y_view, w_view, spec.dtype)
-        steps(y, w, _summable(spec, bias), out)
+        steps(y, w, shift, out)
     else:  # only conv_grad_input has modes, and it has no bias
         steps, view = _transposed_plan(spec, y_view, w_view, w.dtype)
         padded = empty(view.shape, view.dtype)

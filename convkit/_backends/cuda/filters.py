@@ -13,7 +13,7 @@ from convkit._backends.specs import FilterSpec, PoolSpec
 
 def correlate(spec: FilterSpec, x: Array, w: Array, out: Array = None) -> Array:
     if layer := spec.as_conv():
-        return conv(layer, x, w[None, None], None, None, out)
+        return conv(layer, x, w[None, None], None, None, None, out)
     return run_portable(CupyLibrary, CORRELATE, spec, x, w, out=out)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from convkit._args.basic import Array, Shape
-from convkit._backends.dask.builder import GraphBuilder
+from convkit._backends.dask.builder import GraphBuilder, ending
 from convkit._backends.dask.cuts import Cuts, Groups, following, spans, whole
 from convkit._backends.dask.images import (
     arranged,
@@ -44,15 +44,18 @@ def _conv_changes(spec: ConvSpec, problem: Problem) -> dict[str, Any]:
     return {**fields, "mode": _mode(spec, problem)}
 
 
-def conv_transpose(builder: GraphBuilder[ConvSpec], y: Array, w: Array, bias: Array) -> Array:
+def conv_transpose(
+    builder: GraphBuilder[ConvSpec], y: Array, w: Array, bias: Array, add: Array, packed: Any
+) -> Array:
     spec = builder.spec
     batch_chunks, channel_chunks, chunks = taken_apart(spec, y.chunks)
     batch, (spatial, over) = following(batch_chunks), _spatial(spec, chunks)
     channels, filters = spec.channels // spec.groups, spec.filters // spec.groups
     groups = Groups(channel_chunks, spec.groups, channels, filters)
     reads = arranged(spec, [axis.cells for axis in batch], groups.sources, over)
-    operands = [(y, reads), (w, [groups.sources]), (bias, [groups.cells])]
-    return builder.build(arranged(spec, batch, groups, spatial), operands, _conv_changes)
+    axes = arranged(spec, batch, groups, spatial)
+    operands = [(y, reads), (w, [groups.sources]), (bias, [groups.cells]), *ending(add, axes)]
+    return builder.build(axes, operands, _conv_changes)
 
 
 def _col2im_changes(spec: Col2imSpec, problem: Problem) -> dict[str, Any]:

@@ -42,6 +42,11 @@ def _operand(given: Array, reads: Sequence[Read]) -> tuple[Source | Array, Array
     return Source(given.array.name, given.array.dtype, given.chunks, given.own, reads), given.array
 
 
+def ending(add: Array, axes: Sequence[Cuts]) -> list[tuple[Array, Sequence[Read]]]:
+    """A layer's last two operands. A block reads its own cells of `add`, and packs for itself."""
+    return [(add, [axis.cells for axis in axes]), (None, [])]
+
+
 def _most_bytes(data: Sequence[Array]) -> int:
     """What a chunk of the result may hold."""
     largest = max(math.prod(array.chunksize) * array.itemsize for array in data)

@@ -6,7 +6,7 @@ from typing import Any
 
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import accumulator
-from convkit._backends.dask.builder import GraphBuilder
+from convkit._backends.dask.builder import GraphBuilder, ending
 from convkit._backends.dask.cuts import Cuts, Groups, following, spans, whole
 from convkit._backends.dask.images import (
     arranged,
@@ -79,8 +79,9 @@ def _conv_changes(spec: ConvSpec, problem: Problem) -> dict[str, Any]:
     return conv_fields(spec, problem.operands[0], problem.shape, problem.pieces)
 
 
-def conv(builder: GraphBuilder[ConvSpec], x: Array, w: Array, bias: Array, *packed: Any) -> Array:
-    """Serves `local_conv` too, whose weights and bias may have the output's axes."""
+def conv(builder: GraphBuilder[ConvSpec], x: Array, w: Array, bias: Array, *rest: Any) -> Array:
+    """Serves `local_conv` too, whose weights and bias may have the output's axes, and which has
+    no `add` and `packed`."""
     spec, image = builder.spec, _Image(builder.spec, x)
     groups = _filter_groups(spec, image.channel_chunks)
     local = builder.operation.split is Split.LOCAL_GROUPS
@@ -89,11 +90,11 @@ def conv(builder: GraphBuilder[ConvSpec], x: Array, w: Array, bias: Array, *pack
         (x, image.reads(groups.sources)),
         (w, leading),
         (bias, leading[: getattr(bias, "ndim", 0)]),
-        *((None, []) for _ in packed),  # Each block packs its own weights.
     ]
-    return builder.build(
-        arranged(spec, image.batch, groups, image.windows), operands, _conv_changes
-    )
+    axes = arranged(spec, image.batch, groups, image.windows)
+    if not local:
+        operands += ending(rest[0], axes)
+    return builder.build(axes, operands, _conv_changes)
 
 
 def _term_changes(spec: ConvSpec, problem: Problem) -> dict[str, Any]:

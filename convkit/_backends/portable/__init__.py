@@ -17,6 +17,13 @@ def _method(function: Callable[..., Array]) -> Callable[..., Array]:
     return method
 
 
+def _layer(function: Callable[..., Array]) -> Callable[..., Array]:
+    def method(self: "Portable", spec: Spec, *operands: Any) -> Array:
+        return self.library.call(function, spec, operands[:-1])  # No weights are packed.
+
+    return method
+
+
 class Portable:
     """The backend protocol on one library. No method takes an `out`: its caller writes that."""
 
@@ -26,9 +33,6 @@ class Portable:
     def __getitem__(self, operation: Operation) -> Callable[..., Array]:
         return getattr(self, operation.function)
 
-    def conv(self, spec: Spec, x: Array, w: Array, bias: Array, packed: Any) -> Array:
-        return self.library.call(convolution.conv, spec, (x, w, bias))
-
     def max_unpool(self, spec: Any, y: Array, indices: Array) -> Array:
         # Outside `call`, which may trace the values away.
         pooling.check_indices(self.library, spec, indices)
@@ -37,7 +41,8 @@ class Portable:
     pad = _method(lowering.pad)
     im2col = _method(lowering.im2col)
     col2im = _method(lowering.col2im)
-    conv_transpose = _method(convolution.conv_transpose)
+    conv = _layer(convolution.conv)
+    conv_transpose = _layer(convolution.conv_transpose)
     conv_grad_weight = _method(convolution.conv_grad_weight)
     local_conv = _method(convolution.local_conv)
     correlate = _method(filters.correlate)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from convkit._args.basic import Array, Shape
 from convkit._backends.portable import cells, windows
+from convkit._backends.portable.ending import end
 from convkit._backends.portable.library import Library
 from convkit._backends.portable.windows import Slide
 from convkit._backends.specs import ConvSpec
@@ -47,16 +48,25 @@ def _grouped(lib: Library, spec: ConvSpec, image: Array) -> Array:
 
 
 def _result(
-    lib: Library, spec: ConvSpec, image: Array, channels: int, spatial: Shape, bias: Array
+    lib: Library,
+    spec: ConvSpec,
+    image: Array,
+    channels: int,
+    spatial: Shape,
+    bias: Array,
+    add: Array = None,
 ) -> Array:
-    """The inverse of `_grouped`, plus a bias of (channels,) or (channels, *spatial)."""
+    """The inverse of `_grouped`, plus a bias of (channels,) or (channels, *spatial), and ended."""
     image = lib.xp.reshape(image, (channels, *spec.batch, *spatial))
     if bias is not None:
         per_cell = tuple(bias.shape[1:]) or (1,) * len(spatial)
         shape = (channels, *[1] * len(spec.batch), *per_cell)
         image = image + lib.xp.reshape(lib.cast(bias, image.dtype), shape)
     axis = -1 if spec.channels_last else len(spec.batch)
-    return cells.move_axis(lib, lib.finish(image, spec.dtype), 0, axis)
+    image = cells.move_axis(lib, image, 0, axis)
+    if spec.activation or add is not None:
+        image = end(lib, spec, image, add)
+    return lib.finish(image, spec.dtype)
 
 
 def _flipped(lib: Library, spec: ConvSpec, w: Array) -> Array:
@@ -98,7 +108,7 @@ def _rows(lib: Library, spec: ConvSpec, y: Array) -> Array:
     return lib.xp.reshape(_grouped(lib, spec, y), shape)
 
 
-def conv(lib: Library, spec: ConvSpec, x: Array, w: Array, bias: Array) -> Array:
+def conv(lib: Library, spec: ConvSpec, x: Array, w: Array, bias: Array, add: Array) -> Array:
     x = _extended(lib, spec, x)
     w = _flipped(lib, spec, lib.cast(w, x.dtype))
     total = None
@@ -106,10 +116,12 @@ def conv(lib: Library, spec: ConvSpec, x: Array, w: Array, bias: Array) -> Array
         matrix = lib.xp.reshape(windows.taps_of(w, subkernel), _matrix_shape(spec, subkernel))
         term = product(lib, matrix, _columns(lib, spec, x, subkernel))
         total = term if total is None else total + term
-    return _result(lib, spec, total, spec.filters, spec.geometry.output_shape, bias)
+    return _result(lib, spec, total, spec.filters, spec.geometry.output_shape, bias, add)
 
 
-def conv_transpose(lib: Library, spec: ConvSpec, y: Array, w: Array, bias: Array) -> Array:
+def conv_transpose(
+    lib: Library, spec: ConvSpec, y: Array, w: Array, bias: Array, add: Array
+) -> Array:
     xp, g = lib.xp, spec.geometry
     y = _rows(lib, spec, y)
     w = _flipped(lib, spec, lib.cast(w, y.dtype))
@@ -128,7 +140,7 @@ def conv_transpose(lib: Library, spec: ConvSpec, y: Array, w: Array, bias: Array
         term = windows.fold(lib, cells.move_axis(lib, columns, 1 + g.ndim, 1), subkernel)
         total = term if total is None else total + term
     image = windows.retract(lib, total, g, spec.mode)
-    return _result(lib, spec, image, spec.channels, g.spatial_shape, bias)
+    return _result(lib, spec, image, spec.channels, g.spatial_shape, bias, add)
 
 
 def conv_grad_weight(lib: Library, spec: ConvSpec, dy: Array, x: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType, NDArray, accumulator
+from convkit._backends.portable.erfc import erfc
 from convkit._backends.specs import Spec
 from convkit._config import check_memory
 
@@ -98,6 +99,10 @@ class Library:
     def matmul(self, a: Array, b: Array) -> Array:
         """The product of stacks of matrices, at the full precision of their type."""
         return self.xp.matmul(a, b)
+
+    def erfc(self, array: Array) -> Array:
+        """The complementary error function."""
+        return erfc(self.xp, array)
 
     def detach(self, array: Array) -> Array:
         """The same values, through which no gradient flows."""

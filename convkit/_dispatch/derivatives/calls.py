@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from convkit._args.activation import Activation
 from convkit._args.basic import Array
 from convkit._args.dtypes import BFLOAT16, NDArray
 from convkit._backends import specs
@@ -22,8 +23,8 @@ from convkit.geometry import Geometry
 from convkit.geometry._axis import Axis
 
 _OPERATIONS = {**OPERATIONS, MAX_POOL_TANGENT.name: MAX_POOL_TANGENT}
-# `conv` also takes a store for packed weights, and its transpose always a bias.
-_ARGUMENTS = {"conv": 4, "conv_transpose": 3}
+# A layer always takes a bias, `add` and a store for packed weights.
+_ARGUMENTS = {"conv": 5, "conv_transpose": 5}
 
 
 class Call(NamedTuple):
@@ -53,7 +54,7 @@ class Call(NamedTuple):
 
     def _arguments(self, operands: Sequence[Array]) -> Sequence[Array]:
         count = _ARGUMENTS.get(self.operation.function)
-        return (*operands, None, None)[:count] if count else operands
+        return (*operands, None, None, None)[:count] if count else operands
 
     def on_host(self, views: Sequence[NDArray | None], **out: NDArray) -> Array:
         """Run the compiled kernels on NumPy arrays, of which any may be `BFLOAT16`."""
@@ -111,8 +112,10 @@ def parse(text: str, sizes: Sequence[Any]) -> Call:
         return value
 
     name, kind, fields, narrow = json.loads(text)
-    spec = getattr(specs, kind)(**{key: restored(value) for key, value in fields.items()})
-    return Call(_OPERATIONS[name], spec, narrow)
+    fields = {key: restored(value) for key, value in fields.items()}
+    if fields.get("activation"):
+        fields["activation"] = Activation(*fields["activation"])
+    return Call(_OPERATIONS[name], getattr(specs, kind)(**fields), narrow)
 
 
 @Cached

@@ -8,7 +8,8 @@ import numpy as np
 
 from convkit._args.basic import Array
 from convkit._args.dtypes import NDArray
-from convkit._backends.operations import CONV, Operation
+from convkit._backends.operations import Operation
+from convkit._backends.portable.ending import end
 from convkit._backends.specs import ConvSpec, Spec
 from convkit._dispatch import foreign
 from convkit._dispatch.derivatives import specs
@@ -45,12 +46,16 @@ class RecordingRoute(PortableRoute):
         """The result, if the kernels can serve the call and its derivatives."""
         raise NotImplementedError
 
+    def may_differentiate(self) -> bool:
+        """If so, a layer ends in the framework's own operations: the rules know only its sums."""
+        return True
+
     def fall_back(self, call: Call, operands: Sequence[Array]) -> Array:
         return call.portable(self.library, operands)
 
     def _serve(self, operation: Operation, spec: Spec, *operands: Array) -> Array:
-        if operation is CONV:
-            operands = operands[:3]  # without a store for packed weights
+        if type(spec) is ConvSpec:
+            operands = operands[: len(operation.names)]  # without a store for packed weights
         if np.ndarray in map(type, operands):
             operands = tuple([self.adopt(a) if type(a) is np.ndarray else a for a in operands])
         if type(spec) is ConvSpec and spec.conjugate:
@@ -58,10 +63,19 @@ class RecordingRoute(PortableRoute):
             operands = (operands[0], self.library.xp.conj(operands[1]), *operands[2:])
         narrow = self.narrow is not None and self.narrow_name(spec) == "bfloat16"
         call = Call(operation, spec, narrow)
+        if type(spec) is ConvSpec and operation.addend and self.may_differentiate():
+            operands, add = operands[:-1], operands[-1]
+            if spec.activation or add is not None:
+                sums = self._result(Call(operation, spec.bare(), False), operands)
+                values = self.library.call(end, spec, (sums, add))
+                return self.library.cast(values, call.result_type(self.library))
+        return self._result(call, operands)
+
+    def _result(self, call: Call, operands: Sequence[Array]) -> Array:
         if (result := self.record(call, operands)) is not None:
             return result
         if self.insists:
-            what = f"tracked or traced in a call of {operation.name} that needs portable code"
+            what = f"tracked or traced in a call of {call.operation.name} that needs portable code"
             raise foreign.wrong_backend("cpu", "an operand", what, "'portable'")
         return self.fall_back(call, operands)
 

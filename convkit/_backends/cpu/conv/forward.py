@@ -8,6 +8,7 @@ import numpy as np
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu.conv import operands
 from convkit._backends.cpu.conv.choice import algorithm_of, choose
+from convkit._backends.cpu.conv.ending import ended
 from convkit._backends.cpu.conv.method import Matrices
 from convkit._backends.cpu.conv.problem import (
     BODY,
@@ -124,9 +125,12 @@ def conv(
     x: NDArray,
     w: NDArray,
     bias: NDArray | None,
+    add: NDArray | None,
     packed: Cache | None,
     out: NDArray | None = None,
 ) -> NDArray:
+    if spec.activation or add is not None:
+        return ended(spec, conv(spec.bare(), x, w, bias, None, packed), add, out)
     y = empty(spec.shape, spec.dtype) if out is None else out
     if y.size and w.size:
         w = w.reshape(spec.groups, -1, *w.shape[1:])

@@ -9,12 +9,14 @@ from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray, accumulator
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import layout, margins, operands
+from convkit._backends.cpu.conv.ending import ended
 from convkit._backends.cpu.conv.forward import arithmetic, few_axes, flipped
 from convkit._backends.cpu.conv.phases import spread
 from convkit._backends.cpu.finish import write_sums
 from convkit._backends.cpu.memory import empty
 from convkit._backends.cpu.numbers import value_type
 from convkit._backends.specs import ConvSpec
+from convkit._ext.core.cache import Cache
 
 _SLAB_CELLS = 1 << 15  # that take about as long to fold as one more slab takes to start
 
@@ -102,8 +104,16 @@ def _with_margins(spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, dtype: DTy
 
 
 def conv_transpose(
-    spec: ConvSpec, y: NDArray, w: NDArray, bias: NDArray | None, out: NDArray | None = None
+    spec: ConvSpec,
+    y: NDArray,
+    w: NDArray,
+    bias: NDArray | None,
+    add: NDArray | None,
+    packed: Cache | None,
+    out: NDArray | None = None,
 ) -> NDArray:
+    if spec.activation or add is not None:
+        return ended(spec, conv_transpose(spec.bare(), y, w, bias, None, packed), add, out)
     x = empty(spec.shape, spec.dtype) if out is None else out
     axes = spec.geometry._axes
     if not (x.size and w.size and all(_kept(spec))):

@@ -212,7 +212,7 @@ def correlate(spec: FilterSpec, x: NDArray, w: NDArray, out: NDArray | None = No
         if (y := _filter(spec, x, weights, layer is not None, out)) is not None:
             return y
     if layer:
-        return conv(layer, x, w[None, None], None, None, out)
+        return conv(layer, x, w[None, None], None, None, None, out)
     return on_copies(_portable, spec, x, w, out=out)
 
 
