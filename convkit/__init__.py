@@ -25,7 +25,7 @@ from convkit._ops.pooling import (
     quantile_pool,
     var_pool,
 )
-from convkit._ops.prepared import PreparedConv
+from convkit._ops.prepared import PreparedConv, PreparedConvTranspose
 from convkit.geometry import ConvolveGeometry, Geometry
 
 __version__ = "0.1.0"
@@ -34,6 +34,7 @@ __all__ = [
     "ConvolveGeometry",
     "Geometry",
     "PreparedConv",
+    "PreparedConvTranspose",
     "TensorShape",
     "adaptive_avg_pool",
     "adaptive_max_pool",

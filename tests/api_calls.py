@@ -9,6 +9,7 @@ from strategies import small_integers
 
 import convkit as ck
 
+PREPARED = ("PreparedConv", "PreparedConvTranspose")
 both_libraries = pytest.mark.parametrize("lib", [ck, ck.reference], ids=["convkit", "reference"])
 
 
@@ -27,10 +28,10 @@ class Call(NamedTuple):
 
     def __call__(self, lib=ck, **changes):
         arguments = {**self.arguments, **changes}
-        if self.name != "PreparedConv":
+        if self.name not in PREPARED:
             return getattr(lib, self.name)(**arguments)
-        x, out = arguments.pop("x"), arguments.pop("out", None)
-        return lib.PreparedConv(**arguments)(x, out)
+        x, out, add = arguments.pop("x"), arguments.pop("out", None), arguments.pop("add", None)
+        return getattr(lib, self.name)(**arguments)(x, out, add=add)
 
 
 def _table(batch):
@@ -50,6 +51,7 @@ def _table(batch):
         "convolve": {"x": image, "kernel": [3, 2]},
         "correlate_separable": {"x": image, "kernels": ((1, 2, 1), (2, 1))},
         "conv_transpose": {"x": windows, "w": w, "bias": [2]},
+        "PreparedConvTranspose": {"x": windows, "w": w, "bias": [2]},
         "conv_grad_input": {"dy": windows, "w": w, "input_shape": shape},
         "conv_grad_weight": {"dy": windows, "x": image, "kernel_size": k},
         "local_conv": {"x": image, "w": [3, 4, 4, 2, 3, 2], "bias": [3]},
@@ -87,7 +89,7 @@ def call_of(name, dtype="f8", batch=2):
 def taking(parameter):
     """The functions that have `parameter`."""
     names = [name for name in NAMES if parameter in inspect.signature(getattr(ck, name)).parameters]
-    return [*names, "PreparedConv"] if parameter == "out" else names
+    return [*names, *PREPARED] if parameter in ("out", "add") else names
 
 
 def assert_close(got, want):

@@ -6,7 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
-from api_calls import NAMES, assert_close, both_libraries, call_of, taking
+from api_calls import NAMES, PREPARED, assert_close, both_libraries, call_of, taking
 from strategies import FORMS, NUMERIC_DTYPES, assert_same, in_form
 
 import convkit as ck
@@ -21,7 +21,7 @@ MEANS = ("avg_pool", "adaptive_avg_pool", "avg_pool_grad", *REAL)
 def test_every_array_function_has_a_twin_with_its_signature():
     others = {"backend_of", "clear_caches", "config", "get_include", "show_config"}
     functions = {name for name in ck.__all__ if inspect.isfunction(getattr(ck, name))} - others
-    assert functions | {"PreparedConv"} == set(NAMES) <= set(ck.reference.__all__)
+    assert functions | set(PREPARED) == set(NAMES) <= set(ck.reference.__all__)
     pairs = [(getattr(ck, name), getattr(ck.reference, name)) for name in NAMES]
     for ours, twin in [*pairs, (ck.PreparedConv.__call__, ck.reference.PreparedConv.__call__)]:
         assert inspect.signature(ours) == inspect.signature(twin), ours

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from api_calls import NAMES, call_of, taking
+from api_calls import NAMES, PREPARED, call_of, taking
 from library_cases import FUNCTIONS, as_tuple, assert_close, random_call
 from strategies import FORMS, assert_same, in_form
 
@@ -21,9 +21,9 @@ from convkit._dispatch.route import NUMPY_ROUTE
 
 def test_every_array_function_has_a_row_and_shared_test_calls():
     twins = {*ck.reference.__all__, *(f"mapped.{name}" for name in ck.mapped.__all__)}
-    assert set(OPERATIONS) == twins - {"PreparedConv", "mapped"}
+    assert set(OPERATIONS) == twins - {*PREPARED, "mapped"}
     assert set(OPERATIONS) - {"vol2col", "col2vol"} == set(FUNCTIONS)
-    assert {name for name in OPERATIONS if "." not in name} == set(NAMES) - {"PreparedConv"}
+    assert {name for name in OPERATIONS if "." not in name} == set(NAMES) - set(PREPARED)
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
@@ -35,7 +35,7 @@ def test_a_row_names_the_arrays_of_its_function(name):
     if "kernels" in parameters:
         assert list(row.optional) == listed
     else:
-        assert all(parameters[key].default is None for key in row.optional)
+        assert all(parameters[key].default is None for key in row.optional + row.addend)
     assert callable(getattr(Portable, row.function))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from api_calls import taking
+from api_calls import PREPARED, taking
 from library_cases import WINDOW_POOLS
 from memory_use import traced
 from strategies import assert_same, in_form
@@ -30,9 +30,9 @@ def large_call(name, dtype):
         "quantile_pool": (x, (1, 2), 0.25),
         "conv_grad_input": (x[..., 2:, 2:], w, SHAPE),
         "conv_grad_weight": (wide[..., :1, :1], wide, (3, 3)),
-        "PreparedConv": (x,),
+        **dict.fromkeys(PREPARED, (x,)),
     }.get(name, (x, w))
-    function = ck.PreparedConv(w) if name == "PreparedConv" else getattr(ck, name)
+    function = getattr(ck, name)(w) if name in PREPARED else getattr(ck, name)
     return lambda out: function(*arguments, out=out)
 
 

@@ -5,6 +5,7 @@ import textwrap
 
 import numpy as np
 import pytest
+from api_calls import PREPARED
 from library_cases import ORDERED_POOLS
 
 import convkit as ck
@@ -158,7 +159,7 @@ def test_an_independent_convolution_passes():
 
 
 def test_every_array_function_is_known():
-    assert set(FUNCTIONS) == set(ck.__all__) & set(ref.__all__) - {"PreparedConv", "mapped"}
+    assert set(FUNCTIONS) == set(ck.__all__) & set(ref.__all__) - {*PREPARED, "mapped"}
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -62,8 +62,8 @@ class PortableRoute(foreign.ForeignRoute):
             return NUMPY_ROUTE.snapshot(given, array)
         if self.is_tracked(array):
             raise TypeError(
-                "PreparedConv copies its weights, so they must not be tracked: no gradient would "
-                "reach them. Detach them, or call conv."
+                "A prepared layer copies its weights, so they must not be tracked: no gradient "
+                "would reach them. Detach them, or call conv or conv_transpose."
             )
         return self.library.own(self.library.detach(array))
 

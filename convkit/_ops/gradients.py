@@ -32,13 +32,13 @@ def transposed_spec(
 ) -> ConvSpec:
     """The spec of `conv_transpose`."""
     w_shape, w_type, bias_shape, bias_type = weights
-    layout, groups, algorithm, *window = options
+    stride, padding, dilation, layout, groups, algorithm, *output = options
     result = dtypes.sum_dtype(dtype, x=x_type, w=w_type, bias=bias_type)
     kernel = conv_args.kernel_of(w_shape)
     given = split_axes(shape, len(kernel), layout, needs_channels=True)
     groups = conv_args.group_count(groups, w=w_shape[0])
     conv_args.check_channels("x", given.channels, w_shape[0], w_shape, groups)
-    g = transposed_geometry(given.spatial, kernel, *window)
+    g = transposed_geometry(given.spatial, kernel, stride, padding, dilation, *output)
     axes = given._replace(channels=w_shape[1] * groups, spatial=g.spatial_shape)
     conv_args.check_bias(bias_shape, (axes.channels,))
     return conv_spec(
@@ -111,7 +111,7 @@ def conv_transpose(
         route.dtype_of(x),
         weights_signature(route, given, w, bias),
         route.parse_dtype(dtype),
-        (layout, groups, algorithm, stride, padding, dilation, output_padding, output_shape),
+        (stride, padding, dilation, layout, groups, algorithm, output_padding, output_shape),
         activation,
     )
     add = add if add is None else route.addend(add, spec)

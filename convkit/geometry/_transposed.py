@@ -66,6 +66,27 @@ def _length(
     return length, (low, high - extra)
 
 
+def output_options(
+    strides: Shape, dilations: Shape, output_padding: Any, output_shape: Any
+) -> tuple[Shape, Shape | None]:
+    """`output_padding` and `output_shape` for each axis, checked as far as no input is needed."""
+    ndim = len(strides)
+    extras = basic.per_axis(output_padding, ndim, "output_padding", 0)
+    wanted = None if output_shape is None else basic.per_axis(output_shape, ndim, "output_shape")
+    if wanted and any(extras):
+        raise ValueError(
+            f"output_shape={wanted} fixes the lengths, so output_padding={extras} is refused. "
+            "Pass one of the two."
+        )
+    for i, (s, d, extra) in enumerate(zip(strides, dilations, extras)):
+        if extra >= max(s, d):
+            raise ValueError(
+                f"output_padding={extra} on spatial axis {i} must be below the larger of "
+                f"stride={s} and dilation={d}."
+            )
+    return extras, wanted
+
+
 def transposed_geometry(
     windows: Shape,
     kernel: Shape,
@@ -81,20 +102,9 @@ def transposed_geometry(
     strides = basic.per_axis(stride, ndim, "stride")
     dilations = basic.per_axis(dilation, ndim, "dilation")
     pads = padding_args.padding(padding, ndim)
-    extras = basic.per_axis(output_padding, ndim, "output_padding", 0)
-    wanted = None if output_shape is None else basic.per_axis(output_shape, ndim, "output_shape")
-    if wanted and any(extras):
-        raise ValueError(
-            f"output_shape={wanted} fixes the lengths, so output_padding={extras} is refused. "
-            "Pass one of the two."
-        )
+    extras, wanted = output_options(strides, dilations, output_padding, output_shape)
     resolved = []
     for i, (n, k, s, d, extra) in enumerate(zip(windows, kernel, strides, dilations, extras)):
-        if extra >= max(s, d):
-            raise ValueError(
-                f"output_padding={extra} on spatial axis {i} must be below the larger of "
-                f"stride={s} and dilation={d}."
-            )
         pair = pads if isinstance(pads, str) else pads[i]
         length, pair = _length(i, n, span_of(k, d), s, pair, extra, wanted[i] if wanted else None)
         if length > basic.MAX_SIZE:

@@ -14,17 +14,19 @@ array([3, 5, 7])
 
 from convkit.reference import mapped
 from convkit.reference._adaptive import adaptive_avg_pool, adaptive_max_pool
-from convkit.reference._conv import PreparedConv, conv, local_conv
+from convkit.reference._conv import conv, local_conv
 from convkit.reference._filters import convolve, correlate, correlate_separable
 from convkit.reference._gradients import conv_grad_input, conv_grad_weight, conv_transpose
 from convkit.reference._lowering import col2im, col2vol, im2col, vol2col
 from convkit.reference._pad import pad
 from convkit.reference._pool_adjoints import avg_pool_grad, max_pool_grad, max_unpool
 from convkit.reference._pooling import avg_pool, lp_pool, max_pool, min_pool
+from convkit.reference._prepared import PreparedConv, PreparedConvTranspose
 from convkit.reference._statistics import median_pool, quantile_pool, var_pool
 
 __all__ = [
     "PreparedConv",
+    "PreparedConvTranspose",
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "avg_pool",

@@ -4,7 +4,6 @@ In the subscripts, n is a batch item, g a group, i and o the input and output ch
 group, and w a window.
 """
 
-import copy
 import math
 from typing import Any
 
@@ -12,11 +11,13 @@ import numpy as np
 
 from convkit._args import basic, dtypes
 from convkit._args import conv as conv_args
+from convkit._args.activation import ActivationLike
 from convkit._args.basic import Array, Ints
 from convkit._args.dtypes import DType, NDArray
 from convkit._args.layout import Axes
 from convkit._args.padding import Padding
 from convkit.reference import _arrays as arrays
+from convkit.reference._ending import ended
 from convkit.reference._windows import gather, place_windows
 
 
@@ -50,6 +51,8 @@ def conv(
     padding_mode: str = "constant",
     fill_value: Any = 0,
     flip: bool = False,
+    activation: ActivationLike = None,
+    add: Array = None,
 ) -> Array:
     """The plain twin of `convkit.conv`. `algorithm` is checked, and changes nothing."""
     x = dtypes.as_numpy(x, "x")
@@ -73,40 +76,8 @@ def conv(
         y += np.einsum("goi,ngiw->ngow", tap, gather(planes, source, fill))
     if bias is not None:
         y += bias.astype(wide).reshape(groups, len(w) // groups, 1)
-    return arrays.deliver(arrays.from_planes(y, windows.result(len(w))), result, out)
-
-
-class PreparedConv:
-    """The plain twin of `convkit.PreparedConv`: `conv` with a copy of its arguments.
-
-    The arguments are checked when it is called.
-    """
-
-    def __init__(
-        self,
-        w: Array,
-        bias: Array = None,
-        *,
-        stride: Ints = 1,
-        padding: Padding = 0,
-        dilation: Ints = 1,
-        layout: str = "channels_first",
-        groups: int = 1,
-        dtype: Any = None,
-        algorithm: str = "auto",
-        padding_mode: str = "constant",
-        fill_value: Any = 0,
-        flip: bool = False,
-    ) -> None:
-        self._w, self._bias = copy.deepcopy((w, bias))
-        options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation}
-        options.update(layout=layout, groups=groups, dtype=dtype, algorithm=algorithm)
-        options.update(padding_mode=padding_mode, fill_value=fill_value, flip=flip)
-        self._options = copy.deepcopy(options)
-
-    def __call__(self, x: Array, out: Array = None) -> Array:
-        """Convolve `x`. If `out` is given, it is written and returned."""
-        return conv(x, self._w, self._bias, out=out, **self._options)
+    sums = arrays.from_planes(y, windows.result(len(w)))
+    return arrays.deliver(ended(sums, add, activation, result), result, out)
 
 
 @arrays.quietly

@@ -8,12 +8,14 @@ import numpy as np
 from convkit._args import basic, dtypes
 from convkit._args import conv as conv_args
 from convkit._args import padding as padding_args
+from convkit._args.activation import ActivationLike
 from convkit._args.basic import Array, Ints
 from convkit._args.dtypes import NDArray
 from convkit._args.layout import split_axes
 from convkit._args.padding import Padding
 from convkit.reference import _arrays as arrays
 from convkit.reference._conv import grouped_planes, weights_by_tap
+from convkit.reference._ending import ended
 from convkit.reference._windows import (
     Windows,
     axis_pads,
@@ -71,6 +73,8 @@ def conv_transpose(
     out: Array = None,
     output_padding: Ints = 0,
     output_shape: Ints | None = None,
+    activation: ActivationLike = None,
+    add: Array = None,
 ) -> Array:
     """The plain twin of `convkit.conv_transpose`."""
     x = dtypes.as_numpy(x, "x")
@@ -107,7 +111,8 @@ def conv_transpose(
     planes = _spread(x, weights_by_tap(w, groups, False, arrays.wide(result)), windows)
     if bias is not None:
         planes += bias.astype(planes.dtype).reshape(groups, w.shape[1], 1)
-    return arrays.deliver(arrays.from_planes(planes, image), result, out)
+    sums = arrays.from_planes(planes, image)
+    return arrays.deliver(ended(sums, add, activation, result), result, out)
 
 
 @arrays.quietly

@@ -20,6 +20,7 @@ FUNCTIONS = tuple(name for name, operation in OPERATIONS.items() if operation.ca
 ANY_PADDING = "any_padding"
 # Nor are these: they allow a footprint as a pool's size, and a padding mode for each axis.
 FOOTPRINT, AXIS_MODES = "footprint", "axis_modes"
+_NEVER_DRAWN = ("activation", "add")
 
 # Keywords whose values do not depend on the case, with the simplest value first.
 _PLAIN: dict[str, Sequence[Any]] = {
@@ -69,7 +70,7 @@ def options_of(name: str) -> list[str]:
     keywords, spec = keywords_of(name), OPERATIONS[name].spec
     window_pool = spec is PoolSpec and "padding_mode" in keywords
     forms = [AXIS_MODES] * (window_pool or spec is FilterSpec) + [FOOTPRINT] * window_pool
-    return [*keywords, ANY_PADDING, *forms]
+    return [*(key for key in keywords if key not in _NEVER_DRAWN), ANY_PADDING, *forms]
 
 
 class _Builder:

@@ -30,20 +30,18 @@ MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0
 Weights = dict[str, np.ndarray]
 
 
-def conv_and_norm(weights: Weights, conv: str, norm: str, stride: int = 1) -> ck.PreparedConv:
+def conv_and_norm(
+    weights: Weights, conv: str, norm: str, stride: int = 1, activation: str | None = "relu"
+) -> ck.PreparedConv:
     """One convolution, with the batch normalisation after it folded into its weights."""
     scale = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
     w = weights[f"{conv}.weight"] * scale[:, None, None, None]
     bias = weights[f"{norm}.bias"] - weights[f"{norm}.running_mean"] * scale
-    return ck.PreparedConv(w, bias, stride=stride, padding=w.shape[-1] // 2)
-
-
-def relu(x: np.ndarray) -> np.ndarray:
-    return np.maximum(x, 0, out=x)
+    return ck.PreparedConv(w, bias, stride=stride, padding=w.shape[-1] // 2, activation=activation)
 
 
 class Block:
-    """Two convolutions, added to their input."""
+    """Two convolutions. The second adds the block's input before its ReLU."""
 
     def __init__(self, weights: Weights, name: str) -> None:
         shrinks = f"{name}.downsample.0.weight" in weights
@@ -52,13 +50,11 @@ class Block:
         self.shortcut = None
         if shrinks:
             self.shortcut = conv_and_norm(
-                weights, f"{name}.downsample.0", f"{name}.downsample.1", 2
+                weights, f"{name}.downsample.0", f"{name}.downsample.1", 2, activation=None
             )
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        y = self.second(relu(self.first(x)))
-        y += self.shortcut(x) if self.shortcut else x
-        return relu(y)
+        return self.second(self.first(x), add=self.shortcut(x) if self.shortcut else x)
 
 
 class ResNet18:
@@ -70,7 +66,7 @@ class ResNet18:
         self.head = ck.PreparedConv(weights["fc.weight"][:, :, None, None], weights["fc.bias"])
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
-        x = ck.max_pool(relu(self.stem(batch)), 3, stride=2, padding=1)
+        x = ck.max_pool(self.stem(batch), 3, stride=2, padding=1)
         for block in self.blocks:
             x = block(x)
         return self.head(ck.adaptive_avg_pool(x, 1))[:, :, 0, 0]

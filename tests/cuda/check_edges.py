@@ -48,6 +48,33 @@ def test_each_convolution_kernel(rng, launched, x, w, options, kernels, layout):
     assert launched == kernels
 
 
+@pytest.mark.parametrize(
+    ("dtype", "activation", "wide"),
+    [
+        ("f4", "gelu", False),
+        ("f2", "silu", True),
+        ("f8", (-1.5, None), False),
+        ("u1", (0, 9), False),
+        ("c8", None, False),
+    ],
+)
+def test_add_and_activation(rng, launched, dtype, activation, wide):
+    source = "i2" if dtype == "u1" else dtype
+    x, w = small_integers(rng, (2, 2, 12), source), small_integers(rng, (2, 2, 3), source)
+    options = {"padding": 1, "dtype": dtype, "activation": activation}
+    add = small_integers(rng, x.shape, dtype)
+    if add.dtype.kind == "f":
+        add[0, 0, :3] = np.nan, np.inf, -np.inf
+    with launching(wide, most_blocks=1):
+        agree("conv", x, w, **options)
+        agree("conv", x[:0], w, add=add[:0], **options)
+        for name in "conv", "conv_transpose":
+            want = agree(name, x, w, add=in_form(add, "reversed"), **options)
+            assert launched[-1] == "ending"
+        layer, total = ck.PreparedConvTranspose(w, **options), upload(add)
+        assert_close(layer(upload(x), total, add=total).get(), want)
+
+
 def test_a_split_sum_with_wide_indices(rng, launched):
     with launching(wide=True):
         agree("correlate", *(small_integers(rng, (n,), "f4") for n in (2403, 2400)), exact=True)

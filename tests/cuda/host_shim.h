@@ -43,6 +43,8 @@ inline unsigned short float_to_half(float v) { return bits_as<unsigned short>((_
 
 template <class T> T fabs(T v) { return __builtin_fabs(v); }
 template <class T> T sqrt(T v) { return __builtin_sqrt(v); }
+template <class T> T exp(T v) { return __builtin_exp(v); }
+template <class T> T erfc(T v) { return __builtin_erfc(v); }
 template <class T> T pow(T a, T b) { return __builtin_pow(a, b); }
 template <class T> T hypot(T a, T b) { return __builtin_hypot(a, b); }
 
