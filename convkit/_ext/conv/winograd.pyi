@@ -10,6 +10,7 @@ class Winograd:
         transforms: tuple[Any, ...],
         tables: tuple[NDArray, ...],
         settings: dict[str, Any],
+        guard: Any,
     ) -> None: ...
     @property
     def scratch_bytes(self) -> int: ...
@@ -25,4 +26,4 @@ class Winograd:
         y: NDArray,
         requested: int,
         cycles: float,
-    ) -> bool: ...
+    ) -> None: ...

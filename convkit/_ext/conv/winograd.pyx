@@ -1,8 +1,12 @@
 """Convolution by Winograd's transforms, fused with the products one box of tiles at a time."""
 
 cimport numpy as cnp
+from libc.string cimport memset
 
 from convkit._ext.conv.ahead cimport TILE_ROWS, lines_a_tile, runs_in_x, runs_in_y
+from convkit._ext.conv.guard cimport (
+    Guard, Mending, begin_box, judge_box, patch_panel, read_guard, sum_panel, survey_chunk,
+)
 from convkit._ext.conv.layout cimport (
     RESULT, ROW, STAGED, Chunk, CompiledLayout, Layout, count_of, find_chunk, find_windows,
     first_set, fit_layout, list_offsets, move_filters, pack_panel, stage_box,
@@ -23,6 +27,8 @@ cnp.import_array()
 #     inputs    [point][tile][channel]
 #     weights   [set][filter block][channel block][point][panel][channel][filter]
 #     products  [point][tile][filter]
+#
+# Packed weights are the transformed ones, and then the plain ones as [set][panel][term][filter].
 cdef struct WinogradSettings:
     bint packed  # w is already transformed
     Py_ssize_t points, taps, channels, tiles
@@ -35,6 +41,7 @@ cdef struct WinogradJob:
     Layout layout
     WinogradSettings settings
     Transform inputs, weights, results
+    Guard guard
     const ck_products* products
     const Py_ssize_t* terms
     const Py_ssize_t* input_rows
@@ -47,9 +54,9 @@ cdef struct WinogradJob:
     const char* fill
     char* y
     char* transformed
+    char* panels
     Py_ssize_t w_set, w_filter, bias_set
     Py_ssize_t pieces, tasks  # a piece is a box and a range of filters; a task is a chain of them
-    bint spoilt  # only ever set, so a race on it is harmless
 
 
 cdef Py_ssize_t block_offset(
@@ -62,28 +69,57 @@ cdef Py_ssize_t block_offset(
     return (block + channel // s.channel_block) * s.points * s.weight_point
 
 
+cdef Py_ssize_t panel_offset(
+    const WinogradJob* job, Py_ssize_t weight_set, Py_ssize_t filter, Py_ssize_t term
+) noexcept nogil:
+    """Where a term of a panel lies in the plain weights, once they are packed."""
+    cdef Py_ssize_t panel = job.products.panel
+    cdef Py_ssize_t index = weight_set * ceil_div(job.layout.filters, panel) + filter // panel
+    return (index * job.layout.terms + term) * panel * job.layout.source.move.size
+
+
+cdef void pack_terms(
+    const WinogradJob* job, char* target, Py_ssize_t weight_set, Py_ssize_t filter,
+    Py_ssize_t term, Py_ssize_t depth,
+) noexcept nogil:
+    cdef const Layout* layout = &job.layout
+    pack_panel(
+        layout.source.move, layout.type, target, job.products.panel,
+        job.w + weight_set * job.w_set + filter * job.w_filter + term * layout.source.move.size,
+        job.w_filter, min(job.products.panel, layout.filters - filter), depth,
+    )
+
+
+cdef const char* plain_weights(
+    const WinogradJob* job, Py_ssize_t weight_set, Py_ssize_t filter, Py_ssize_t term,
+    Py_ssize_t depth, char* scratch,
+) noexcept nogil:
+    """Some terms of one panel, as [term][filter]."""
+    if job.settings.packed:
+        return job.panels + panel_offset(job, weight_set, filter, term)
+    pack_terms(job, scratch + job.taps_at, weight_set, filter, term, depth)
+    return scratch + job.taps_at
+
+
 cdef void transform_weights(
     const WinogradJob* job, char* block, Py_ssize_t weight_set, Py_ssize_t filter,
-    Py_ssize_t channel,
-    char* scratch,
+    Py_ssize_t channel, char* scratch,
 ) noexcept nogil:
     cdef const WinogradSettings* s = &job.settings
     cdef const Layout* layout = &job.layout
     cdef Py_ssize_t panel = job.products.panel, size = layout.source.move.size
     cdef Py_ssize_t stop = min(filter + s.filter_block, layout.filters)
     cdef Py_ssize_t channels = min(s.channel_block, s.channels - channel), done, batch, filters
-    cdef const char* w = job.w + weight_set * job.w_set + channel * s.taps * size
+    cdef const char* taps
     while filter < stop:
         filters, done = min(panel, stop - filter), 0
         while done < channels:
             batch = min(s.channel_batch, channels - done)
-            pack_panel(
-                layout.source.move, layout.type, scratch + job.taps_at, panel,
-                w + filter * job.w_filter + done * s.taps * size, job.w_filter, filters,
-                batch * s.taps,
+            taps = plain_weights(
+                job, weight_set, filter, (channel + done) * s.taps, batch * s.taps, scratch
             )
             apply(
-                &job.weights, block + done * panel * size, scratch + job.taps_at, batch,
+                &job.weights, block + done * panel * size, taps, batch,
                 ceil_div(filters, layout.source.move.lanes), NULL, scratch + job.spare_at,
             )
             done += batch
@@ -92,24 +128,27 @@ cdef void transform_weights(
 
 
 cdef void transform_inputs(
-    const WinogradJob* job, const Box* box, const Py_ssize_t* starts, Py_ssize_t tiles,
+    const WinogradJob* job, Mending* mending, const Py_ssize_t* starts, Py_ssize_t tiles,
     char* scratch,
 ) noexcept nogil:
     cdef const Layout* layout = &job.layout
     cdef const WinogradSettings* s = &job.settings
-    cdef Py_ssize_t index, tile
+    cdef Py_ssize_t index, tile, channel, channels
+    cdef char* staged = scratch + job.staged_at
     cdef char* target
     cdef Chunk chunk
     for index in range(layout.chunks):
         find_chunk(layout, index, &chunk)
-        stage_box(layout, job.x, job.fill, box, &chunk.taps, scratch + job.staged_at)
-        target = scratch + job.inputs_at + chunk.first // s.taps * layout.source.move.size
+        channel, channels = chunk.first // s.taps, chunk.depth // s.taps
+        stage_box(layout, job.x, job.fill, mending.box, &chunk.taps, staged)
+        survey_chunk(mending, staged, channel, channels)
+        target = scratch + job.inputs_at + channel * layout.source.move.size
         for tile in range(tiles):
             apply(
-                &job.inputs, target + tile * s.input_tile, scratch + job.staged_at + starts[tile],
-                1, ceil_div(chunk.depth // s.taps, layout.source.move.lanes), NULL,
-                scratch + job.spare_at,
+                &job.inputs, target + tile * s.input_tile, staged + starts[tile], 1,
+                ceil_div(channels, layout.source.move.lanes), NULL, scratch + job.spare_at,
             )
+    judge_box(mending)
 
 
 cdef void multiply(
@@ -122,8 +161,9 @@ cdef void multiply(
     cdef Py_ssize_t point, done, channel = 0
     cdef const char* block = scratch + job.weights_at
     cdef ck_product product
-    product.fetches_y, product.ahead, product.ahead_lines = False, ahead, ahead_lines
-    product.bias, product.starts, product.terms = NULL, tiles, job.terms
+    memset(&product, 0, sizeof(product))
+    product.ahead, product.ahead_lines = ahead, ahead_lines
+    product.starts, product.terms = tiles, job.terms
     product.x_starts, product.y_starts = job.input_rows, job.product_rows
     while channel < s.channels:
         if s.packed:
@@ -159,8 +199,31 @@ cdef Py_ssize_t look_ahead(
     return lines_a_tile(ahead, tiles * ceil_div(layout.filters, job.products.panel))
 
 
+cdef void mend(
+    const WinogradJob* job, Mending* mending, Py_ssize_t weight_set, Py_ssize_t filter,
+    Py_ssize_t stop, const char* bias, bint spoilt, char* scratch,
+) noexcept nogil:
+    """A block of filters, in the box of results. `spoilt` says that some are not finite."""
+    cdef Py_ssize_t filters, windows, panel = job.products.panel, terms = job.layout.terms
+    cdef char* results = scratch + job.result_at
+    cdef const char* w = NULL
+    while filter < stop:
+        filters = min(panel, stop - filter)
+        if mending.infinities:
+            w = plain_weights(job, weight_set, filter, 0, terms, scratch)
+        windows = patch_panel(mending, results, filters, w, bias, spoilt)
+        if windows:
+            if not mending.infinities:
+                w = plain_weights(job, weight_set, filter, 0, terms, scratch)
+            sum_panel(mending, results, filters, w, bias, windows)
+        filter += panel
+        results += panel * job.layout.source.move.size
+        if bias:
+            bias += panel * job.layout.source.move.size
+
+
 cdef void convolve_box(
-    WinogradJob* job, Py_ssize_t task, Py_ssize_t next_box, char* scratch
+    const WinogradJob* job, Py_ssize_t task, Py_ssize_t next_box, char* scratch
 ) noexcept nogil:
     cdef const Layout* layout = &job.layout
     cdef const WinogradSettings* s = &job.settings
@@ -173,13 +236,16 @@ cdef void convolve_box(
     cdef ck_runs ahead[2]
     cdef char* result = scratch + job.result_at
     cdef const char* bias = NULL
+    cdef bint spoilt
+    cdef Mending mending
     cdef Box box
     find_windows(layout, task // ranges, &box)
-    if job.spoilt or not count_of(layout, &box, ROW):
+    if not count_of(layout, &box, ROW):
         return
     weight_set = first_set(layout, &box)
     tiles = list_offsets(layout, &box, ROW, STAGED, starts)
-    transform_inputs(job, &box, starts, tiles, scratch)
+    mending = begin_box(&job.guard, layout, &box, job.x, job.fill, scratch)
+    transform_inputs(job, &mending, starts, tiles, scratch)
     list_offsets(layout, &box, ROW, RESULT, starts)
     lines = look_ahead(job, &box, next_box, tiles, ahead)
     while filter < stop and not interrupted():
@@ -187,25 +253,34 @@ cdef void convolve_box(
         multiply(job, weight_set, filter, filters, tiles, ahead, lines, scratch)
         if job.bias:
             bias = job.bias + weight_set * job.bias_set + filter * size
+        spoilt = False
         for tile in range(tiles):
-            if apply(
+            spoilt |= apply(
                 &job.results, result + starts[tile],
                 scratch + job.products_at + job.product_rows[tile], 1,
                 ceil_div(filters, layout.source.move.lanes), bias, scratch + job.spare_at,
-            ):
-                job.spoilt = True
-                return
+            )
+        if spoilt or mending.verdicts:
+            mend(job, &mending, weight_set, filter, filter + filters, bias, spoilt, scratch)
         move_filters(layout, job.y, &box, filter, filters, result, size, True)
         filter += filters
 
 
 cdef void convolve_chain(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
-    cdef WinogradJob* job = <WinogradJob*>context
+    cdef const WinogradJob* job = <WinogradJob*>context
     cdef Py_ssize_t index, stop = (task + 1) * job.pieces // job.tasks
     for index in range(task * job.pieces // job.tasks, stop):
-        if job.spoilt or interrupted():
+        if interrupted():
             return
         convolve_box(job, index, index + 1 if index + 1 < stop else 0, scratch)
+
+
+cdef void pack_plain_panel(void* context, Py_ssize_t task, char* _scratch) noexcept nogil:
+    cdef const WinogradJob* job = <WinogradJob*>context
+    cdef Py_ssize_t panels = ceil_div(job.layout.filters, job.products.panel)
+    cdef Py_ssize_t weight_set = task // panels, filter = task % panels * job.products.panel
+    cdef char* target = job.panels + panel_offset(job, weight_set, filter, 0)
+    pack_terms(job, target, weight_set, filter, 0, job.layout.terms)
 
 
 cdef void pack_block(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
@@ -226,13 +301,13 @@ cdef class Winograd:
     cdef object kept
 
     def __init__(
-        self, CompiledLayout compiled not None, tuple transforms, tuple tables, dict settings
+        self, CompiledLayout compiled not None, tuple transforms, tuple tables, dict settings, guard
     ):
         cdef WinogradJob* job = &self.job
         cdef WinogradSettings* s = &job.settings
         cdef Py_ssize_t used = 0
         cdef int type = compiled.layout.type
-        self.kept = compiled, transforms, tables
+        self.kept = compiled, transforms, tables, guard
         job.layout, job.settings, job.products = compiled.layout, settings, products(type)
         read_transform(&job.inputs, winograd_kernels(type).inputs, transforms[0])
         read_transform(&job.weights, winograd_kernels(type).weights, transforms[1])
@@ -241,52 +316,53 @@ cdef class Winograd:
         job.input_rows = <Py_ssize_t*>cnp.PyArray_DATA(tables[1])
         job.product_rows = <Py_ssize_t*>cnp.PyArray_DATA(tables[2])
         job.spare_at = claim(&used, 2 * max([one.spare_bytes for one in transforms]))
-        job.taps_at = claim(
-            &used, s.channel_batch * s.taps * job.products.panel * job.layout.source.move.size
-        )
         # x is staged before any result is, so the two share their room.
         job.staged_at = job.result_at = claim(&used, max(s.staged_bytes, s.result_bytes))
         job.inputs_at = claim(&used, s.points * s.input_point)
         job.products_at = claim(&used, s.points * s.product_point)
         job.weights_at = claim(&used, 0 if s.packed else s.points * s.weight_point)
         job.starts_at = claim(&used, s.tiles * sizeof(Py_ssize_t))
+        read_guard(&job.guard, &job.layout, guard, &used)
+        job.taps_at = claim(&used, 0 if s.packed else panel_offset(job, 0, 0, job.layout.terms))
         job.scratch_bytes = used
-        job.spoilt = False
 
     @property
     def scratch_bytes(self):
         return self.job.scratch_bytes
 
     def packed_bytes(self, Py_ssize_t sets):
-        return block_offset(&self.job, sets, 0, 0)
+        return block_offset(&self.job, sets, 0, 0) + panel_offset(&self.job, sets, 0, 0)
 
     def pack(
         self, cnp.ndarray w not None, cnp.ndarray transformed not None, int requested, double cycles
     ):
         """Transform w, of (sets, filters, terms)."""
         cdef WinogradJob job = self.job
-        cdef Py_ssize_t blocks = block_offset(&job, w.shape[0], 0, 0)
-        blocks //= job.settings.points * job.settings.weight_point
+        cdef Team team = team_for(requested, cycles)
+        cdef Py_ssize_t size = block_offset(&job, w.shape[0], 0, 0)
+        cdef Py_ssize_t blocks = size // (job.settings.points * job.settings.weight_point)
+        cdef Py_ssize_t panels = w.shape[0] * ceil_div(job.layout.filters, job.products.panel)
         job.w, job.transformed = cnp.PyArray_BYTES(w), cnp.PyArray_BYTES(transformed)
-        job.w_set, job.w_filter = w.strides[0], w.strides[1]
-        run_tasks(pack_block, &job, blocks, team_for(requested, cycles), job.scratch_bytes)
+        job.w_set, job.w_filter, job.panels = w.strides[0], w.strides[1], job.transformed + size
+        run_tasks(pack_plain_panel, &job, panels, team, 0)
+        run_tasks(pack_block, &job, blocks, team, job.scratch_bytes)
 
     def run(
         self, problem, cnp.ndarray x not None, cnp.ndarray w not None, cnp.ndarray bias,
         cnp.ndarray fill not None, cnp.ndarray y not None, int requested, double cycles,
     ):
-        """Returns False, with y unfinished, if a result is not finite."""
         cdef WinogradJob job = self.job
         cdef Team team = team_for(requested, cycles)
         cdef Py_ssize_t ranges = ceil_div(job.layout.filters, job.settings.filter_range)
         fit_layout(&job.layout, problem)
         job.x, job.y, job.fill = cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(y), cnp.PyArray_BYTES(fill)
         job.w, job.bias = cnp.PyArray_BYTES(w), NULL
-        if not job.settings.packed:
+        if job.settings.packed:
+            job.panels = <char*>job.w + block_offset(&job, job.layout.axes[0].windows, 0, 0)
+        else:
             job.w_set, job.w_filter = w.strides[0], w.strides[1]
         if bias is not None:
             job.bias, job.bias_set = cnp.PyArray_BYTES(bias), bias.strides[0]
         job.pieces = job.layout.boxes * ranges
         job.tasks = task_count(team, job.pieces) if job.settings.ahead_bytes else job.pieces
         run_tasks(convolve_chain, &job, job.tasks, team, job.scratch_bytes)
-        return not job.spoilt

@@ -3,8 +3,10 @@
 #include "vector.h"
 
 #ifdef CK_TYPE_I64
-KERNEL_TABLE(ck_winograd) = {NULL, NULL, NULL}; /* the transforms round */
+KERNEL_TABLE(ck_winograd) = {0}; /* the transforms round */
 #else
+
+#include "guard_kernels.h"
 
 /* Every function of `points` alone folds into constants. */
 #define PAIRS ((points - 1) / 2)
@@ -175,5 +177,5 @@ static int results(const ck_transform_pass *pass, char *to, const char *from, ck
     return 0;
 }
 
-KERNEL_TABLE(ck_winograd) = {inputs, weights, results};
+KERNEL_TABLE(ck_winograd) = {inputs, weights, results, GUARD_KERNELS};
 #endif

@@ -6,6 +6,7 @@
 #ifndef CK_WINOGRAD_H
 #define CK_WINOGRAD_H
 
+#include "guard.h"
 #include "types.h"
 
 /* Each row is transformed for `vectors` adjacent vectors. Offsets and steps are in bytes. */
@@ -23,6 +24,7 @@ typedef int (*ck_transform)(const ck_transform_pass *, char *to, const char *fro
 
 typedef struct {
     ck_transform inputs, weights, results;
+    ck_guard guard;
 } ck_winograd;
 
 #endif

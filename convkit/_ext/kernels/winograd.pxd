@@ -1,3 +1,4 @@
+from convkit._ext.kernels.guard cimport ck_guard
 from convkit._ext.kernels.types cimport ck_int
 
 
@@ -12,3 +13,4 @@ cdef extern from "kernels/winograd.h" nogil:
 
     ctypedef struct ck_winograd:
         ck_transform inputs, weights, results
+        ck_guard guard

@@ -7,9 +7,9 @@ import numpy as np
 
 from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._args.dtypes import NDArray
-from convkit._backends.cpu.conv import costs, layout, transforms
+from convkit._backends.cpu.conv import costs, guard, layout, transforms
 from convkit._backends.cpu.conv.method import Matrices, Method, Plan
-from convkit._backends.cpu.conv.problem import CHANNEL, GROUP, Problem
+from convkit._backends.cpu.conv.problem import BODY, CHANNEL, GROUP, Problem
 from convkit._backends.cpu.conv.transforms import dense_side, point_step, transform
 from convkit._backends.cpu.machine import CALL, FMA, FMA_LATENCY, L2_READ
 from convkit._backends.cpu.memory import empty
@@ -47,9 +47,11 @@ class WinogradMethod(Method):
         # transformed as they are needed stay in the cache.
         fitting = self.machine.l2 // (2 * self.points * self.panel * self.size)
         most = min(self.machine.partial_terms // 2, 128 if prepared else max(32, fitting))
+        most = min(most, guard.deepest_sum(tiles))
         self.channel_block = layout.even_block(self.channels, most, 4)
         self.input_tile = point_step(self.channels * self.size + self.vector)
         self.weights = self.points * self.channels * round_up(problem.filters, self.panel)
+        self.panel_bytes = self.terms * self.panel * self.size  # of plain weights, for mending
         self.filter_block = self.panel * max(1, 32 // self.panel)
         self.transform_cycles = (
             transforms.cycles(points, points),
@@ -65,7 +67,9 @@ class WinogradMethod(Method):
     def packs_ahead(self, box: Shape) -> bool:
         """Otherwise each task transforms the weights that it needs, as it needs them."""
         boxes = self.tiles.phases * math.prod(map(ceil_div, self.sizes[:-1], box[:-1]))
-        return self.prepared or boxes > (1 if self.weights * self.size < self.machine.l3 / 4 else 3)
+        if self.prepared or self.panel_bytes > self.machine.scratch // 4:
+            return True
+        return boxes > (1 if self.weights * self.size < self.machine.l3 / 4 else 3)
 
     def task(self, box: Shape) -> tuple[float, float]:
         tiles, filters, packed = self.tiles.count(box), box[-1], self.packs_ahead(box)
@@ -89,6 +93,8 @@ class WinogradMethod(Method):
         cells = self.tiles.staged_axes(box, self.taps)
         chunks = self.terms / math.prod(self.taps)
         cycles += chunks * costs.staging(self.problem, cells, CHANNEL, self.lanes)
+        pixels = math.prod(c.length for c in cells[BODY:])
+        cycles += guard.cycles(pixels, chunks, ceil_div(self.channels, self.lanes))
         cycles += costs.storing(self.problem, box[:-1], filters, -1, self.lanes)
         block = self.filter_block if packed else self.panel
         staged = math.prod(c.segments * c.length for c in cells) * self.size
@@ -96,7 +102,9 @@ class WinogradMethod(Method):
         sums = self.points * tiles * block * self.size
         held = staged + transformed + sums + (0 if packed else weight_bytes / panels / partials)
         traffic = transformed + ceil_div(filters, block) * (transformed + 2 * partials * sums)
-        return cycles + costs.spilling(held, traffic / 2), held + sums
+        mending = guard.scratch_bytes(self.problem, box[:-1], pixels)
+        mending += 0 if packed else self.panel_bytes
+        return cycles + costs.spilling(held, traffic / 2), held + sums + mending
 
     def build(self, box: Shape) -> Plan:
         tiles, size, vector = self.tiles, self.size, self.vector
@@ -144,7 +152,9 @@ class WinogradMethod(Method):
             "weight_point": weight_point,
             "product_point": product_point,
         }
-        driver = Winograd(layout.compile_layout(self.problem, placed), passes, tables, settings)
+        compiled = layout.compile_layout(self.problem, placed)
+        mending = guard.plan_guard(tiles, placed, staged, self.channel_block)
+        driver = Winograd(compiled, passes, tables, settings, mending)
         if packed:
             return _TransformedPlan(driver, (tiles.points, self.panel, block, self.channel_block))
         return Plan(driver)
