@@ -2,6 +2,7 @@
 
 python asv_bench/race.py                              every row, in about two minutes
 python asv_bench/race.py 'conv-3x3*' --peers torch    some rows, one peer
+python asv_bench/race.py --sections layers networks   real networks' layers, and whole networks
 python asv_bench/race.py --sections filters windows   convkit.ndimage, in about four minutes
 python asv_bench/race.py --sections training          whole steps in torch and JAX
 python asv_bench/race.py --sections all               the rows and every other section
@@ -20,7 +21,10 @@ from racing import peers, selection
 
 SECTIONS = (
     "rows",
+    "layers",
+    "networks",
     "resnet",
+    "masked",
     "tiny",
     "dtypes",
     "threads",
@@ -43,6 +47,7 @@ def parse():
     add("--sections", nargs="+", choices=(*SECTIONS, "all"), default=["rows"], **listed)
     names = tuple(dict.fromkeys(peers.NAMES + peers.FILTER_NAMES))
     add("--peers", nargs="*", choices=names, default=names, **listed)
+    add("--layers", type=Path, default=Path(__file__).with_name("layers.jsonl"))
     add("--filters", type=Path, default=Path(__file__).with_name("filters.jsonl"))
     add("--shrink", action="store_true", help="check the filters and training on small arrays")
     add("--threads", type=int, help="for every library; by default, all that convkit would use")
@@ -54,9 +59,9 @@ def parse():
 
 def load_peers(args, sections):
     """The peers of the layers, and those of the filters. Each is loaded only if it will race."""
-    layers = ("torch",) if "training" in sections else ()
-    if set(sections) - {*FILTERS, "training"}:
-        layers = peers.NAMES
+    fewer = {"training": ("torch",), "networks": ("onnxruntime",)}
+    fewer |= dict.fromkeys(("masked", *FILTERS), ())
+    layers = {name for section in sections for name in fewer.get(section, peers.NAMES)}
     filters = peers.FILTER_NAMES if "filters" in sections else ()
     return (
         peers.load(name for name in args.peers if name in layers),
@@ -66,7 +71,7 @@ def load_peers(args, sections):
 
 def rows_by_section(parser, args, sections):
     """The rows that the patterns choose for each section."""
-    from benchmarks import filter_rows, workloads
+    from benchmarks import filter_rows, networks, workloads
     from racing import training, windows
 
     own = {
@@ -76,8 +81,9 @@ def rows_by_section(parser, args, sections):
     }
     if args.shrink:
         own = {name: [row.shrunken() for row in rows] for name, rows in own.items()}
-    layers = workloads.load(args.workloads)
-    offered = {name: own.get(name, layers) for name in sections}
+    own |= {"layers": workloads.load(args.layers), "networks": networks.NETWORKS}
+    default = workloads.load(args.workloads)
+    offered = {name: own.get(name, default) for name in sections}
     every = list(dict.fromkeys(row for rows in offered.values() for row in rows))
     chosen = selection.chosen_rows(parser, args, every)
     return {name: [row for row in rows if row in chosen] for name, rows in offered.items()}
@@ -89,17 +95,17 @@ def print_notes(records):
             print(f"{record['name']}: {note}")
 
 
-def run_rows(rows, settings):
+def run_rows(section, rows, settings):
     from racing import contest, report
 
-    table, records = report.row_table(settings.peers), []
+    table, records = report.row_table(settings.peers, section), []
     for row in rows:
         record = contest.race(row, settings)
         contest.add_share(record, row, settings.threads)
         report.add_row(table, record)
         records.append(record)
     print_notes(records)
-    return records, [table, report.target_table(records)]
+    return records, [table, report.target_table(records, section)]
 
 
 def run_filters(rows, settings):
@@ -110,15 +116,17 @@ def run_filters(rows, settings):
         records.append(contest.race(row, settings))
         report.add_filter(table, records[-1])
     print_notes(records)
-    return records, [table, report.target_table(records, "The filters' target")]
+    return records, [table, report.target_table(records, "filters")]
 
 
 def run_section(name, rows, settings, filter_peers):
     """The section's records, which the chart draws, and its tables."""
-    from racing import neighbours, sections, training, windows
+    from racing import neighbours, networks, sections, training, windows
 
-    if name == "rows":
-        return run_rows(rows, settings)
+    if name in ("rows", "layers"):
+        return run_rows(name, rows, settings)
+    if name == "networks":
+        return [], [networks.table(rows, settings)]
     if name == "filters":
         return run_filters(rows, dataclasses.replace(settings, peers=filter_peers, patience=0.5))
     if name == "windows":
@@ -141,7 +149,7 @@ def main():
     from racing import contest, machine, report
 
     chosen = rows_by_section(parser, args, sections)
-    records, tables = [], []
+    records, tables = {}, []
     with ck.config(threads=args.threads):
         facts = machine.describe(layer_peers | filter_peers)
         print(*(f"{name + ':':17}{value}" for name, value in facts.items()), sep="\n")
@@ -150,14 +158,16 @@ def main():
             for name, rows in chosen.items():
                 if rows:
                     raced, made = run_section(name, rows, settings, filter_peers)
-                    records += raced
+                    if raced:
+                        records[name] = raced
                     tables += made
         except contest.Disagreement as error:
             sys.exit(f"The answers disagree. {error}")
 
     if args.json:
         listed = {table.title: [table.columns, *table.lines] for table in tables}
-        results = {"machine": facts, "rows": records, "tables": listed}
+        rows = [record for raced in records.values() for record in raced]
+        results = {"machine": facts, "rows": rows, "tables": listed}
         args.json.write_text(json.dumps(results, indent=1) + "\n")
     if args.markdown:
         args.markdown.write_text("\n".join(table.markdown() for table in tables))

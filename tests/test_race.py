@@ -4,11 +4,14 @@ import argparse
 import dataclasses
 import importlib
 import itertools
+import math
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+
+from convkit import reference
 
 
 @pytest.fixture
@@ -16,6 +19,7 @@ def racing(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent.parent / "asv_bench")
     names = (
         "benchmarks.filter_rows",
+        "benchmarks.networks",
         "benchmarks.step_rows",
         "benchmarks.workloads",
         "racing.contest",
@@ -80,9 +84,58 @@ def test_targets_take_the_right_peer_the_geometric_mean_and_the_worst_row(racing
         },
     ]
     assert racing.report.target_table(records).lines == [
-        ("PreparedConv", "best", "2", "2.00", "1.30", "0.50", "0.90", "MISSED", "b"),
+        ("PreparedConv", "best", "2", "2.00", "2.00", "0.50", "0.95", "MISSED", "b"),
         ("conv", "torch", "2", "2.00", "1.50", "1.00", "0.80", "met", "b"),
     ]
+
+
+def test_a_layer_stands_by_its_prepared_call_where_it_has_one(racing):
+    records = [
+        {"name": "a", "op": "conv_transpose", "seconds": {"convkit": 9, "prepared": 1, "ncnn": 4}},
+        {"name": "b", "op": "conv_grad_weight", "seconds": {"convkit": 2, "openvino": 2}},
+    ]
+    assert racing.report.target_table(records, "layers").lines == [
+        ("real layers", "best", "2", "2.00", "1.40", "1.00", "0.95", "met", "b")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("x", "layout"), [((2, 4, 3, 5), "channels_first"), ((2, 3, 5, 4), "channels_last")]
+)
+def test_peers_meet_a_transposed_row_as_a_gradient(racing, x, layout):
+    row = racing.workloads.Row("up", "conv_transpose", x, (4, 3), 6, 2, 1, 2, 2, layout)
+
+    def entries(asked, operands, threads):
+        assert (asked.op, asked.channels, asked.spatial) == ("conv_grad_input", 6, (9, 11))
+        yield racing.peers.Entry("how", asked.call(operands))
+
+    settings = racing.contest.Settings({"torch": SimpleNamespace(entries=entries)}, 1, 0)
+    record = racing.contest.race(row, settings)
+    assert (set(record["seconds"]), record["notes"]) == ({"convkit", "prepared", "torch"}, [])
+    assert record["flops"] == 2 * math.prod(x) * 3 * 12
+
+
+def test_the_networks_have_their_published_sizes(racing):
+    def weights(network):
+        rows = (layer.row for layer in network.layers if layer.row.op == "conv")
+        # A folded norm leaves one number a filter of its two, and the classifier has no norm.
+        return sum(math.prod(row.w_shape) + 2 * row.filters for row in rows) - 1000
+
+    assert weights(racing.networks.RESNET50) == 25_557_032
+    assert weights(racing.networks.MOBILENET_V2) == 3_504_872
+    assert racing.networks.WHISPER_FRONT.shapes["second"] == (1, 384, 1500)
+
+
+def test_a_network_s_layers_read_what_they_name(racing):
+    net = racing.networks.Network("block", (1, 2, 6))
+    net.append("shortcut", 3, 1)
+    net.append("branch", 3, 3, (0, 1), source="x", add="shortcut")
+    shortcut, branch = (
+        reference.conv(net.input(), *layer.parameters(), padding="same") for layer in net.layers
+    )
+    last = np.moveaxis(net.call("channels_last")(), -1, 1)
+    for y in (net.call()(), last, net.layer_calls()["branch"]()):
+        racing.contest.check(y, np.clip(branch + shortcut, 0, 1), "the reference")
 
 
 def test_integers_may_differ_by_the_stated_levels_and_borders_only_if_left_out(racing):
@@ -122,7 +175,7 @@ def test_the_filters_target_covers_every_row(racing):
     records = [{"name": r.name, "op": r.op, "seconds": seconds} for r in racing.filter_rows.load()]
     records[1]["seconds"] = {"convkit": 1, "diplib": 0.5}
     mean = f"{3 / 6 ** (1 / len(records)):.2f}"
-    assert racing.report.target_table(records).lines == [
+    assert racing.report.target_table(records, "filters").lines == [
         ("ndimage", "best", "25", mean, "2.50", "0.50", "0.70", "MISSED", records[1]["name"])
     ]
 

@@ -1,13 +1,16 @@
-"""Time and peak memory of the workloads, the filters, and each function that they leave out."""
+"""Time and peak memory of the rows files, the networks, and each function that they leave out."""
 
 from functools import partial
 
 import convkit as ck
 
 from . import filter_rows
-from .workloads import load, random
+from .networks import LAYOUTS, NETWORKS
+from .workloads import FOLDER, PREPARED, load, random
 
 _ROWS = {row.name: row for row in load()}
+_LAYERS = {row.name: row for row in load(FOLDER / "layers.jsonl")}
+_NETWORKS = {network.name: network for network in NETWORKS}
 _FILTERS = {row.name: row for row in filter_rows.load()}
 _X, _POOLED, _VOLUME = (8, 64, 56, 56), (8, 64, 28, 28), (1, 16, 32, 32, 32)
 _WINDOW = {"stride": 2, "padding": 1}
@@ -52,10 +55,10 @@ class _Calls:
 
     param_names = ("name",)
 
-    def time_call(self, name):
+    def time_call(self, *params):
         self.call()
 
-    def peakmem_call(self, name):
+    def peakmem_call(self, *params):
         self.call()
 
 
@@ -72,6 +75,25 @@ class Prepared(_Calls):
     def setup(self, name):
         self.call = _ROWS[name].prepared_call(_ROWS[name].operands())
         self.call()  # packs the weights
+
+
+class Layers(_Calls):
+    """The prepared call where there is one, as in the race."""
+
+    params = (list(_LAYERS),)
+
+    def setup(self, name):
+        row = _LAYERS[name]
+        self.call = (row.prepared_call if row.op in PREPARED else row.call)(row.operands())
+        self.call()
+
+
+class Networks(_Calls):
+    params, param_names = (list(_NETWORKS), list(LAYOUTS)), ("name", "layout")
+
+    def setup(self, name, layout):
+        self.call = _NETWORKS[name].call(layout)
+        self.call()
 
 
 class Filters(_Calls):

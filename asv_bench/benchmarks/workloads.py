@@ -3,7 +3,7 @@
 import functools
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 import convkit as ck
 
 FOLDER = Path(__file__).resolve().parent.parent
-CONVOLUTIONS = ("conv", "conv_grad_input", "conv_grad_weight")
+PREPARED = ("conv", "conv_transpose")
+CONVOLUTIONS = (*PREPARED, "conv_grad_input", "conv_grad_weight")
 POOLS = ("max_pool", "avg_pool")
 
 
@@ -27,7 +28,10 @@ def random(shape, dtype="float32", seed=0):
 
 @dataclass(frozen=True)
 class Row:
-    """One timed call. `x` is the image's shape, with one batch and one channel axis."""
+    """One timed call. `x` is the image's shape, with one batch and one channel axis.
+
+    For `conv_transpose`, `x` is the input's shape, and `filters` counts the result's channels.
+    """
 
     name: str
     op: str
@@ -85,25 +89,41 @@ class Row:
     def w_shape(self):
         return (self.filters, self.channels // self.groups, *self.kernel)
 
+    def as_gradient(self):
+        """The `conv_grad_input` row with the operands and result of this `conv_transpose` row."""
+        spatial = [
+            (n - 1) * self.stride + self.dilation * (k - 1) + 1 - 2 * self.padding
+            for n, k in zip(self.spatial, self.kernel)
+        ]
+        x = self._image(self.filters, spatial)
+        return replace(self, op="conv_grad_input", x=x, filters=self.channels)
+
+    def _image(self, channels, spatial):
+        return (self.x[0], *((*spatial, channels) if self.channels_last else (channels, *spatial)))
+
     @property
     def flops(self):
         """Real operations of the direct algorithm; 0 where the row multiplies nothing."""
         if self.op not in CONVOLUTIONS:
             return 0
+        if self.op == "conv_transpose":
+            return self.as_gradient().flops
         products = self.x[0] * math.prod(self.output) * math.prod(self.w_shape)
         return products * (8 if np.dtype(self.dtype).kind == "c" else 2)
 
     def operands(self):
         """The arrays that convkit's function takes, in its order."""
+        if self.op == "conv_transpose":
+            return self.as_gradient().operands()
         if self.op == "col2im":
             parts = {"C": (self.channels,), "F": self.kernel, "O": self.output}
             shapes = [(self.x[0], *(n for letter in self.order for n in parts[letter]))]
         elif self.op in CONVOLUTIONS:
-            y = (*self.output, self.filters) if self.channels_last else (self.filters, *self.output)
+            y = self._image(self.filters, self.output)
             shapes = {
                 "conv": [self.x, self.w_shape],
-                "conv_grad_input": [(self.x[0], *y), self.w_shape],
-                "conv_grad_weight": [(self.x[0], *y), self.x],
+                "conv_grad_input": [y, self.w_shape],
+                "conv_grad_weight": [y, self.x],
             }[self.op]
         else:
             shapes = [self.x]
@@ -120,15 +140,17 @@ class Row:
             options["groups"] = self.groups
         elif self.op not in POOLS:
             options["order"] = self.order
-        sizes = {"conv": (), "conv_grad_input": (self.x,), "col2im": (self.x, self.kernel)}
+        sizes = {"conv_grad_input": (self.x,), "col2im": (self.x, self.kernel)}
+        sizes |= dict.fromkeys(PREPARED, ())
         return functools.partial(
             getattr(ck, self.op), *operands, *sizes.get(self.op, (self.kernel,)), **options
         )
 
     def prepared_call(self, operands):
-        """The call of a `conv` row through `PreparedConv`."""
+        """The call of a row whose op is in `PREPARED`, with its weights packed ahead."""
         x, w = operands
-        layer = ck.PreparedConv(w, **self.window, layout=self.layout, groups=self.groups)
+        prepare = ck.PreparedConv if self.op == "conv" else ck.PreparedConvTranspose
+        layer = prepare(w, **self.window, layout=self.layout, groups=self.groups)
         return functools.partial(layer, x)
 
 

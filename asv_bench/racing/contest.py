@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from racing import machine, timing
+from benchmarks.workloads import PREPARED
+from racing import machine, peers, timing
 
 
 class Disagreement(Exception):
@@ -65,14 +66,15 @@ def _first_calls(name, row, operands, settings, expected, notes):
 
 
 def race(row, settings):
-    """The row's record: seconds for "convkit", "prepared" (conv rows) and each peer."""
+    """The row's record: seconds for "convkit", "prepared" (where there is one) and each peer."""
     operands = row.operands()
     calls, timed_once, methods, notes = {"convkit": row.call(operands)}, {}, {}, []
     expected = calls["convkit"]()
-    if row.op == "conv":
+    if row.op in PREPARED:
         calls["prepared"] = row.prepared_call(operands)
-        check(expected, calls["prepared"](), f"{row.name}: PreparedConv")
-    tried = {n: _first_calls(n, row, operands, settings, expected, notes) for n in settings.peers}
+        check(expected, calls["prepared"](), f"{row.name}: the prepared call")
+    asked = peers.asked(row)
+    tried = {n: _first_calls(n, asked, operands, settings, expected, notes) for n in settings.peers}
     quickest = min((t for _, first in tried.values() for t in first.values()), default=0)
     limit = max(settings.patience, 3 * quickest)
     for name, (entries, first) in tried.items():

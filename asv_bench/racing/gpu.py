@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.workloads import CONVOLUTIONS
 from convkit._args.basic import ceil_div
-from racing import contest, timing
+from racing import contest, peers, timing
 from racing.report import Table, ms, verdict
 
 # A copy reaches its rate only on arrays several times larger than the card's cache.
@@ -57,7 +57,7 @@ def race(row, entries, seconds):
     ours = row.call(operands)
     expected = ours().get()
     theirs = {}
-    for entry in entries(row, operands):
+    for entry in entries(peers.asked(row), operands):
         contest.check(expected, entry.to_numpy(entry.call()), f"{row.name}: torch ({entry.how})")
         theirs[entry.how] = entry.call
     traffic = expected.nbytes + sum(array.nbytes for array in operands)

@@ -3,6 +3,7 @@
 import statistics
 from typing import NamedTuple
 
+from benchmarks.workloads import CONVOLUTIONS, POOLS
 from racing.peers import FILTER_NAMES, NAMES
 
 
@@ -16,14 +17,19 @@ class Target(NamedTuple):
 
 
 _FILTERS = ("gaussian_filter", "uniform_filter", "maximum_filter", "median_filter", "correlate")
-TARGETS = (
-    Target("PreparedConv", ("conv",), "prepared", NAMES, 1.3, 0.9),
-    Target("conv", ("conv",), "convkit", ("torch",), 1.5, 0.8),
-    Target("gradients", ("conv_grad_input", "conv_grad_weight"), "convkit", ("torch",), 1.3, 0.9),
-    Target("im2col, col2im, pad", ("im2col", "col2im", "pad"), "convkit", NAMES, 3.5, 1.0),
-    Target("max_pool, avg_pool", ("max_pool", "avg_pool"), "convkit", NAMES, 3.0, 1.1),
-    Target("ndimage", _FILTERS, "convkit", FILTER_NAMES, 2.5, 0.7),
-)
+_GRADIENTS = ("conv_grad_input", "conv_grad_weight")
+# By section. A row that has no "prepared" call stands by its plain one.
+TARGETS = {
+    "rows": (
+        Target("PreparedConv", ("conv",), "prepared", NAMES, 2.0, 0.95),
+        Target("conv", ("conv",), "convkit", ("torch",), 1.5, 0.8),
+        Target("gradients", _GRADIENTS, "convkit", ("torch",), 1.3, 0.9),
+        Target("im2col, col2im, pad", ("im2col", "col2im", "pad"), "convkit", NAMES, 4.0, 1.2),
+        Target("max_pool, avg_pool", POOLS, "convkit", NAMES, 3.0, 1.5),
+    ),
+    "layers": (Target("real layers", CONVOLUTIONS, "prepared", NAMES, 1.4, 0.95),),
+    "filters": (Target("ndimage", _FILTERS, "convkit", FILTER_NAMES, 2.5, 0.7),),
+}
 
 
 class Table:
@@ -62,7 +68,7 @@ def ratio(record, ours, against):
     """The time of the fastest of `against` over ours; None if none of them ran."""
     seconds = record["seconds"]
     theirs = [seconds[name] for name in against if name in seconds]
-    return min(theirs) / seconds[ours] if theirs else None
+    return min(theirs) / seconds.get(ours, seconds["convkit"]) if theirs else None
 
 
 def ratios(records, target):
@@ -72,15 +78,14 @@ def ratios(records, target):
     return {name: value for name, value in found.items() if value is not None}
 
 
-def row_table(peers):
+def row_table(peers, section):
     columns = ["row", "convkit", "prepared", *peers, "vs torch", "vs best", "share of limit"]
-    return Table("Milliseconds a call. Ratios are the peer's time over convkit's.", columns)
+    return Table(f"The {section}, in ms. Ratios are the peer's time over convkit's.", columns)
 
 
 def add_row(table, record):
     seconds = record["seconds"]
-    best = ratio(record, "prepared" if "prepared" in seconds else "convkit", NAMES)
-    both = (ratio(record, "convkit", ("torch",)), best)
+    both = (ratio(record, "convkit", ("torch",)), ratio(record, "prepared", NAMES))
     table.add(
         record["name"],
         *(ms(seconds.get(name)) for name in table.columns[1:-3]),
@@ -106,10 +111,10 @@ def add_filter(table, record):
     )
 
 
-def target_table(records, title="Targets"):
+def target_table(records, section="rows"):
     columns = ["work", "against", "rows", "geo. mean", "target", "worst", "target", "result"]
-    table = Table(title, [*columns, "worst row"])
-    for target in TARGETS:
+    table = Table(f"Targets of the {section}", [*columns, "worst row"])
+    for target in TARGETS[section]:
         found = ratios(records, target)
         if found:
             mean, worst = statistics.geometric_mean(found.values()), min(found, key=found.get)
@@ -125,10 +130,15 @@ def target_table(records, title="Targets"):
 
 
 def chart(records, path):
-    """Draw each row's ratio as a bar from 1, on a logarithmic axis."""
+    """Draw each row's ratio as a bar from 1, on a logarithmic axis. `records` are by section."""
     from matplotlib.figure import Figure
 
-    bars = [(target, ratios(records, target)) for target in TARGETS if target.work != "conv"]
+    bars = [
+        (target, ratios(raced, target))
+        for section, raced in records.items()
+        for target in TARGETS[section]
+        if target.work != "conv"
+    ]
     count = sum(len(found) for _, found in bars)
     figure = Figure(figsize=(8, 1.6 + 0.2 * count), layout="constrained")
     axes = figure.subplots()
@@ -137,7 +147,7 @@ def chart(records, path):
             against = "torch" if target.against == ("torch",) else "the fastest peer"
             lengths = [value - 1 for value in found.values()]
             drawn = axes.barh(list(found), lengths, left=1, label=f"{target.work} vs {against}")
-            axes.bar_label(drawn, [f"{value:.1f}" for value in found.values()], padding=3, size=8)
+            axes.bar_label(drawn, [f"{value:.2f}" for value in found.values()], padding=3, size=8)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.axvline(1, color="black", linewidth=0.8)

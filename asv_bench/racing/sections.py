@@ -84,6 +84,32 @@ def dtypes(rows, settings):
     return table
 
 
+def masked(rows, settings):
+    """What the window rule costs under Winograd, where cells hold no data."""
+    row = Row("masked", "conv", (16, 64, 56, 56), (3, 3), 64, padding=1)
+    cell, half = np.s_[5, 7, 30, 30], np.s_[..., :28]
+    cases = {
+        "one NaN": (cell, np.nan, 1.3),
+        "half NaN": (half, np.nan, 1.5),
+        "half 1e20": (half, 1e20, 1.5),
+        "half zeros": (half, 0, 1.5),
+    }
+    clean, w = row.operands()
+    calls = {"clean": row.prepared_call([clean, w])}
+    for name, (cells, value, _) in cases.items():
+        x = clean.copy()
+        x[cells] = value
+        calls[name] = row.prepared_call([x, w])
+    times = timing.interleave(calls, 2 * settings.seconds)
+    columns = ["input", "ms", "clean ms", "ratio", "at most", "result"]
+    table = Table("A 3x3 layer's time on masked input, over that on clean input", columns)
+    for name, (*_, most) in cases.items():
+        ratio = times[name] / times["clean"]
+        cells = (ms(times[name]), ms(times["clean"]), f"{ratio:.2f}", str(most))
+        table.add(name, *cells, verdict(ratio <= most))
+    return table
+
+
 def threads(rows, settings):
     """Two threads beside one, on the rows that multiply more than they move."""
     columns = ["row", "1 thread", "2 threads", "ratio", "result"]

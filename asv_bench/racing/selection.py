@@ -8,7 +8,7 @@ def add_arguments(parser):
     add = parser.add_argument
     add("patterns", nargs="*", default=["*"], help="rows to run, by name or shell pattern")
     add("--workloads", type=Path, default=Path(__file__).parents[1] / "workloads.jsonl")
-    add("--seconds", type=float, default=1.0, help="time spent measuring one row (default 1)")
+    add("--seconds", type=float, default=1.0, help="to measure one row (default 1); 0 to check")
 
 
 def chosen_rows(parser, args, rows=None):

@@ -16,9 +16,13 @@ def settle():
 
 
 def burst(call, seconds):
-    """The median time of back-to-back calls, after one that wakes the threads and caches."""
-    settle()
-    call()
+    """The median time of back-to-back calls, after one that wakes the threads and caches.
+
+    With no `seconds` to spend, there is one call, and no wait before it.
+    """
+    if seconds:
+        settle()
+        call()
     samples, deadline = [], time.perf_counter() + seconds
     while True:
         start = time.perf_counter()

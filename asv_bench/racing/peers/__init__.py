@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-NAMES = ("numpy", "torch", "onnxruntime", "ncnn", "opencv")
+NAMES = ("numpy", "torch", "onnxruntime", "openvino", "ncnn", "opencv")
 FILTER_NAMES = ("scipy", "opencv", "diplib", "bottleneck")
 
 
@@ -24,6 +24,11 @@ class Entry(NamedTuple):
     levels: int = 0
     # The index of the results that are compared, where the peer's border is not the row's.
     region: tuple = ()
+
+
+def asked(row):
+    """The row as `entries` takes it. Their ways to `conv_grad_input` include a transposed layer."""
+    return row.as_gradient() if row.op == "conv_transpose" else row
 
 
 def load(names, package="racing.peers"):
