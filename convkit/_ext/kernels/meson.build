@@ -37,6 +37,7 @@ typed_sources = [
   'norm.c',
   'panel.c',
   'pool.c',
+  'pool_planes.c',
   'pool_slide.c',
   'overlap.c',
   'circuit.c',

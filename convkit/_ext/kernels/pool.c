@@ -264,4 +264,6 @@ static void widen(int64_t *restrict to, const char *restrict indices, ck_int cou
     }
 }
 
-KERNEL_TABLE(ck_poolers) = {across, slide, leap, runs, has_nan, spread, divide, reverse, widen};
+KERNEL_TABLE(ck_poolers) = {
+    across, slide, leap, runs, takes_planes, reduce_planes, has_nan, spread, divide, reverse, widen,
+};

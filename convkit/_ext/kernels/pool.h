@@ -46,6 +46,23 @@ typedef struct {
     ck_int ahead_step;
 } ck_pass;
 
+/* One axis of a plane. Window j starts on cell j * stride - low. */
+typedef struct {
+    ck_int cells, windows, low;
+} ck_side;
+
+/* Two passes in one, for square windows of adjacent taps. The target is dense. */
+typedef struct {
+    int op, prefetch;
+    ck_int taps, stride;
+    ck_side down, across;
+    ck_int planes, plane_step, row_step; /* of the source, whose rows are runs */
+    const char *from;
+    char *to;
+    char *spare;          /* room for the whole target and a vector more */
+    const char *divisors; /* NULL, or one plane of them and room for a vector more */
+} ck_planes;
+
 typedef struct {
     /* Vectors run along the inner axis. Takes any pass. */
     void (*across)(const ck_pass *);
@@ -57,6 +74,12 @@ typedef struct {
     void (*leap)(const ck_pass *);
     /* Vectors run along one window. Needs adjacent taps and no incoming indices. */
     void (*runs)(const ck_pass *);
+
+    /* Whether `planes` serves this operation and these windows. It looks at no array. */
+    int (*takes)(const ck_planes *);
+    /* Loads max(windows, lanes) * stride + taps cells from where a row's first window starts.
+     * Returns 0, with the target spoilt, if a maximum may have met a NaN. */
+    int (*planes)(const ck_planes *);
 
     /* Whether the source holds a NaN. Each of its rows must be dense. */
     int (*has_nan)(const ck_pass *);

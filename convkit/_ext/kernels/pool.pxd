@@ -26,11 +26,25 @@ cdef extern from "kernels/pool.h" nogil:
         const char* ahead
         ck_int ahead_step
 
+    ctypedef struct ck_side:
+        ck_int cells, windows, low
+
+    ctypedef struct ck_planes:
+        int op, prefetch
+        ck_int taps, stride, planes, plane_step, row_step
+        ck_side down, across
+        const char* source "from"
+        char* to
+        char* spare
+        const char* divisors
+
     ctypedef struct ck_poolers:
         void (*across)(const ck_pass*) noexcept nogil
         void (*slide)(const ck_pass*) noexcept nogil
         void (*leap)(const ck_pass*) noexcept nogil
         void (*runs)(const ck_pass*) noexcept nogil
+        int (*takes)(const ck_planes*) noexcept nogil
+        int (*planes)(const ck_planes*) noexcept nogil
         int (*has_nan)(const ck_pass*) noexcept nogil
         void (*spread)(char*, ck_int, const double*, ck_int) noexcept nogil
         void (*divide)(char*, const char*, ck_int) noexcept nogil

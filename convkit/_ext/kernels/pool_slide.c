@@ -45,30 +45,9 @@ INLINE ck_int windows_inside(const ck_pass *p, size_t stride) {
 
 /* ---- slide ---- */
 
-/* At stride 2, cells are taken apart within each 16 bytes, which is cheap but leaves the windows
- * out of order. One shuffle of the result puts them back. */
-#define HALF_QUAD (QUAD / 2)
-#define LANE_PAIRED(i, odd) \
-    (i / QUAD * QUAD + i % HALF_QUAD * 2 + odd + i % QUAD / HALF_QUAD * LANES)
-#define LANE_UNPAIRED(i, half) (i % half / HALF_QUAD * QUAD + i / half * HALF_QUAD + i % HALF_QUAD)
-
-INLINE vec in_order(vec v, int stride) {
-    return stride == 1 ? v : SHUFFLE(v, v, LANE_UNPAIRED, (LANES / 2));
-}
-
-INLINE vec load_tap(const char *first, ck_int offset, int stride, int shares_loads) {
-    if (stride == 1) return load(first + offset * NUM_BYTES);
-    const int odd = shares_loads && offset % 2;
-    first += (offset - odd) * NUM_BYTES;
-    const vec a = load(first), b = load(first + CK_VECTOR_BYTES);
-    return odd ? SHUFFLE(a, b, LANE_PAIRED, 1) : SHUFFLE(a, b, LANE_PAIRED, 0);
-}
-
 /* The cell on which each lane's window starts, for the LANES windows from `window` on. */
 INLINE mask starts_of(const ck_pass *p, int stride, ck_int window) {
-    const mask lanes =
-        stride == 1 ? (mask){EACH_LANE(LANE_PLUS, 0)} : (mask){EACH_LANE(LANE_PAIRED, 0)};
-    return lanes + (bits)(window * stride - p->low);
+    return lane_starts(stride) + (bits)(window * stride - p->low);
 }
 
 /* Reduces LANES windows, of which the first starts at `from`. `fixed` is the number of adjacent
@@ -240,16 +219,16 @@ INLINE void leap_series(ck_pass *given, int op, int fixed, int clipped, series s
 
 INLINE void leap_as(ck_pass *p, int op, series s) {
     ck_int row = (size_t)s.first / p->windows, window = s.first - row * p->windows, offsets[LANES];
-    bits lane_starts[LANES]; /* setting a vector's lanes one by one would stall on each */
+    bits each_start[LANES]; /* setting a vector's lanes one by one would stall on each */
     int clipped = 0;
     for (int i = 0; i < LANES; i++) {
         const ck_int start = window * p->stride - p->low;
         offsets[i] = row * p->row_step + start * NUM_BYTES;
-        lane_starts[i] = start;
+        each_start[i] = start;
         clipped |= start < 0 || start + p->taps > p->cells;
         if (++window == p->windows) window = 0, row++;
     }
-    const mask starts = (mask)load(lane_starts);
+    const mask starts = (mask)load(each_start);
     const ck_int fixed = FLOATS && op != CK_ARGMAX ? p->taps : 0;
     if (clipped) leap_series(p, op, 0, 1, s, offsets, starts);
     else if (fixed == 3) leap_series(p, op, 3, 0, s, offsets, starts);

@@ -3,7 +3,8 @@
 A box takes one pass for each windowed axis, innermost first, so that a tie goes to the first cell
 in C order. Padding is never built: windows are cut short. The first pass reads the caller's array
 and the last writes the result, where their types and steps allow. Windows too long for scratch
-are cut into chunks of taps, which are merged pairwise.
+are cut into chunks of taps, which are merged pairwise. The usual square windows take their two
+innermost passes as one.
 """
 
 from libc.string cimport memcpy
@@ -12,15 +13,19 @@ from convkit._ext.core.counting cimport ceil_div, share_start
 from convkit._ext.core.runtime cimport interrupted
 from convkit._ext.core.scratch cimport LINE_BYTES
 from convkit._ext.pool.axes cimport (
-    PLAIN, PoolAxis, Piece, counts_every_tap, cut_piece, list_counts, useful_taps,
+    PLAIN, WINDOW, PoolAxis, Piece, counts_every_tap, cut_piece, list_counts, useful_taps,
 )
 from convkit._ext.pool.passes cimport across, is_narrow, run_pass, stays_inside
 from convkit._ext.pool.worker cimport Pool, slot
-from convkit._ext.kernels.pool cimport CK_ARGMAX, CK_SUM, ck_group, ck_pass
+from convkit._ext.kernels.pool cimport (
+    CK_ARGMAX, CK_MAX, CK_SUM, ck_group, ck_pass, ck_planes, ck_side,
+)
 from convkit._ext.core.staging cimport MAX_AXES, Span, load_box
 
 cdef enum:
     LEAST_DIRECT_CELLS = 256  # a kernel call on fewer is not worth saving a copy for
+    LEAST_PLANE_WINDOWS = 3   # in a row; fewer leave too many lanes empty
+    MOST_PLANE_ROW = 1024     # bytes; the columns of longer rows crowd a few sets of the cache
 
 
 cdef void prepare_divisors(
@@ -131,6 +136,62 @@ cdef bint pass_from_source(Worker* worker, const Region* region, ck_pass p) noex
     return True
 
 
+cdef bint find_planes(const Worker* worker, const Region* region, ck_planes* p) noexcept nogil:
+    """Point `p` at the caller's array. Returns False if it needs a staged copy."""
+    cdef const Pool* pool = worker.pool
+    cdef Py_ssize_t size = pool.move.size, planes = 1, begin, end
+    cdef int a
+    p.source, p.row_step, p.plane_step = region.corner, pool.axes[pool.ndim - 2].source_step, 0
+    for a in range(pool.ndim - 3, -1, -1):
+        if planes == 1:
+            p.plane_step = pool.axes[a].source_step
+        elif region.count[a] > 1 and pool.axes[a].source_step != planes * p.plane_step:
+            return False
+        planes *= region.count[a]
+    begin = region.corner - worker.source - p.across.low * size
+    end = begin + (planes - 1) * p.plane_step + (p.down.cells - 1) * p.row_step
+    end += (max(p.across.windows, pool.move.lanes) * p.stride + p.taps) * size
+    return begin >= 0 and end <= pool.options.dense_bytes
+
+
+cdef bint reduce_planes(
+    Worker* worker, const Box* box, const Region* region, char* to, bint divides
+) noexcept nogil:
+    """Run the passes of the last two axes as one. Returns False if they are still to do."""
+    cdef const Pool* pool = worker.pool
+    cdef const Piece* down = &region.pieces[pool.ndim - 2]
+    cdef const Piece* row = down + 1
+    cdef ck_planes p
+    if not (
+        down.kind == row.kind == WINDOW
+        and down.kernel == row.kernel
+        and down.stride == row.stride
+        and down.dilation == row.dilation == 1
+        and row.outputs >= LEAST_PLANE_WINDOWS
+        and pool.axes[pool.ndim - 1].cells * pool.move.size <= MOST_PLANE_ROW
+    ):
+        return False
+    p.op, p.taps, p.stride = worker.op, row.kernel, row.stride
+    p.down = ck_side(down.cells, down.outputs, down.low)
+    p.across = ck_side(row.cells, row.outputs, row.low)
+    p.to, p.spare = to, worker.buffers[2].values
+    p.divisors = worker.divisors if divides else NULL
+    if not pool.kernels.takes(&p):
+        return False
+    if divides:
+        prepare_divisors(worker, pool.ndim - 2, box.start, box.count)
+    p.planes, p.prefetch = region.cells // (down.cells * row.cells), pool.options.prefetch
+    if not (pool.options.direct and find_planes(worker, region, &p)):
+        if not pool.options.direct and pool.options.prefetch:
+            return False  # separate passes fetch the next box to be staged
+        stage_region(worker, region)
+        p.source, p.prefetch = worker.buffers[0].values, False
+        p.row_step = row.cells * pool.move.size
+        p.plane_step = down.cells * p.row_step
+    worker.met_nan = not pool.kernels.planes(&p)
+    return not worker.met_nan
+
+
 cdef inline ck_pass new_pass(const Worker* worker, Cells to) noexcept nogil:
     cdef ck_pass p
     p.op, p.lowest = worker.op, &worker.pool.lowest
@@ -168,25 +229,34 @@ cdef bint reduce_region(
     """Run every pass. Returns whether the last one also divided.
 
     Only the first pass reads the source. To keep memory busy during the others too, all of them
-    prefetch, at one even pace, as many bytes again from behind the region.
+    prefetch, at one even pace, as many bytes again from behind the region. `reduce_planes` does
+    its own prefetching.
     """
     cdef const Pool* pool = worker.pool
     cdef Py_ssize_t rows[MAX_AXES]
     cdef Py_ssize_t inner = 1, written = 0, span = 0, pace = 0
     cdef ck_pass p
     cdef int a, current = 0  # the buffer to read
+    cdef int last = pool.ndim - 1  # the innermost axis that is still to do
     worker.no_nan = pool.options.screen
+    if pool.outermost < last and not worker.met_nan:
+        if pool.outermost == last - 1:
+            if reduce_planes(worker, box, region, to.values, may_divide):
+                return may_divide
+        elif reduce_planes(worker, box, region, worker.buffers[1].values, False):
+            inner, current, last = box.count[last] * box.count[last - 1], 1, last - 2
+            worker.no_nan = worker.op == CK_MAX
     rows[0] = 1
     for a in range(1, pool.ndim):
         rows[a] = rows[a - 1] * region.count[a - 1]
-    if pool.options.prefetch:
+    if pool.options.prefetch and last == pool.ndim - 1:
         for a in range(pool.ndim - 1, pool.outermost - 1, -1):
             inner *= box.count[a]
             written += rows[a] * inner * (pool.axes[a].kind != PLAIN)
         span = region_bytes(pool, region)
         pace = min(span * pool.move.lanes // written, <Py_ssize_t>LINE_BYTES)
         inner, written = 1, 0
-    for a in range(pool.ndim - 1, pool.outermost - 1, -1):
+    for a in range(last, pool.outermost - 1, -1):
         if pool.axes[a].kind != PLAIN:
             p = new_pass(worker, to if a == pool.outermost else worker.buffers[1 - current])
             p.rows, p.cells, p.windows, p.inner = rows[a], region.count[a], box.count[a], inner

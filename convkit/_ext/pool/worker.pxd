@@ -49,6 +49,7 @@ cdef struct Worker:
     const char* source
     int op
     bint no_nan  # in the cells of the current chunk that have been read
+    bint met_nan  # so this task no longer tries the kernel that gives up at one
     Cells buffers[4]
     Cells result
     char* levels
@@ -112,6 +113,7 @@ cdef inline void start_worker(
     """`source` is the array's first cell, and `scratch` holds `pool.scratch_bytes`."""
     cdef int a
     worker.pool, worker.source, worker.divisors_from = pool, source, -1
+    worker.met_nan = False
     worker.op = CK_NORM if pool.options.always_scale else pool.options.op
     for a in range(pool.ndim):
         worker.listed[a].outputs = 0
