@@ -44,6 +44,8 @@ _Runner = Callable[[NDArray, NDArray], bool]
 # The kernels of `pool` keep a plain call unless each cell lies in more windows than this, added
 # over the axes; or, for cells of 8 or 16 bits, unless they skip no window.
 _MOST_OVERLAP = 14
+_REGISTER_TAPS = (9, 11, 13)  # the larger windows of _ext/kernels/pool_planes.c
+_SMALL_SIDE = 128
 _MOST_SLIDING = 4  # axes; on more, a box that fits is mostly halo
 _LEAST_RESULTS = 1 << 12  # fewer do not repay the writing of a program
 
@@ -57,7 +59,17 @@ def _suits_programs(operation: Operation, spec: PoolSpec, x: NDArray) -> bool:
         return False
     if operation.exact and x.itemsize <= 2 and x.dtype.kind in "biu":
         return sum(a.stride for a in axes) == len(axes) or _overlap(spec) > _MOST_OVERLAP
+    if operation is MAX_POOL and _fits_registers(spec, x):
+        return False
     return _overlap(spec) > _MOST_OVERLAP * (1 if operation.exact else 2)
+
+
+def _fits_registers(spec: PoolSpec, x: NDArray) -> bool:
+    """Whether the kernels take this maximum in one pass, and the planes are small."""
+    axes = spec.geometry._axes
+    square = len(axes) == 2 and axes[0].kernel == axes[1].kernel in _REGISTER_TAPS
+    small = all(a.stride == a.dilation == 1 and a.size <= _SMALL_SIDE for a in axes)
+    return square and small and x.dtype == np.float32 and not spec.channels_last
 
 
 def _overlap(spec: PoolSpec) -> float:
