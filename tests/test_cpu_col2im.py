@@ -220,3 +220,30 @@ def test_col2vol_reaches_cell_two_to_the_31():
     cols = np.array([3, 5], "u1").reshape(1, 1, 1, 1, 2, 1, 1)
     got = ck.col2vol(cols, (1, 2049, 1024, 1024), 1, stride=(2048, 1024, 1024), dtype="u1").ravel()
     assert (got[0], got[2**31], np.count_nonzero(got)) == (3, 5, 2)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (1, 3), (2, 1), ((2, 1), (1, 2))])
+def test_dense_planes_add_their_taps_in_order(instruction_set, dtype, stride, dilation):
+    rng = np.random.default_rng(0)
+    for n, width in enumerate([4, 7, 8, 14, 17, 33, 70] * 3):
+        kernel = (int(rng.integers(1, 6)), [3, 5, 7, 1, 2, 4][n % 6])
+        pads = [(int(rng.integers(-1, 2 * k)), int(rng.integers(2 * k))) for k in kernel]
+        pads = [
+            (low, high + (2 * k if dilation != 1 else 0) + 4)
+            for (low, high), k in zip(pads, kernel)
+        ]
+        if n < 7 and dilation == 1:
+            pads = [(k // 2, k // 2) for k in kernel]
+        shape = (1 + n % 2, 1 + n % 3, int(rng.integers(3, 12)), width)
+        window = {"stride": stride, "dilation": dilation, "padding": pads}
+        # The cell that each tap came from, counted from one.
+        cells = ck.im2col(np.arange(1, np.prod(shape) + 1).reshape(shape), kernel, **window)
+        cols = rng.standard_normal(cells.shape).astype(dtype)
+        cols[cells == 0] = np.nan
+        want = np.zeros(1 + np.prod(shape), dtype)
+        np.add.at(want, cells.ravel(), cols.ravel())
+        out = guarded(np.ones(shape, dtype), SIDES[n // 2 % 2])
+        with Machine(instruction_set, threads=1 + n % 2).applied():
+            ck.col2im(guarded(cols, SIDES[n % 2]), shape, kernel, **window, out=out)
+        same_bits(out, want[1:].reshape(shape))

@@ -73,7 +73,7 @@ static void interleave(char *to, const char *from, const ck_dim *dims, ck_int ce
 }
 
 #ifdef CK_TYPE_I64 /* integer sums are exact, and means are never integers */
-KERNEL_TABLE(ck_overlap) = {add, NULL, NULL, interleave};
+KERNEL_TABLE(ck_overlap) = {add, NULL, NULL, interleave, NULL};
 #else
 
 /* A mean keeps the weighted sum, the sum of the weights, and which bits it has seen set and
@@ -149,5 +149,7 @@ static void settle(char *sums, const ck_tally *tally, const double *fill) {
     }
 }
 
-KERNEL_TABLE(ck_overlap) = {add, tally, settle, interleave};
+#include "overlap_planes.h"
+
+KERNEL_TABLE(ck_overlap) = {add, tally, settle, interleave, collect};
 #endif

@@ -12,6 +12,7 @@ from convkit._args.padding import MODES
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.bfloat16 import widened
 from convkit._backends.cpu.finish import plan_finish
+from convkit._backends.cpu.lowering.collect import collect
 from convkit._backends.cpu.machine import CACHE_LINE
 from convkit._backends.cpu.memory import empty
 from convkit._backends.cpu.numbers import FLOAT32, FLOAT64, INT64, value_type
@@ -241,7 +242,7 @@ def col2im(
     if not out.size:
         return out
     moved = cols.dtype == spec.dtype and weights is None and not spec.accumulate
-    if moved and _rearrange(spec, cols, out):
+    if moved and (_rearrange(spec, cols, out) or collect(spec, cols, out)):
         return out
     if spec.dtype.kind == "c" and cols.dtype.kind != "c":
         _fold(spec, cols, weights, out.real)

@@ -1,0 +1,21 @@
+from convkit._args.dtypes import NDArray
+
+class CollectPlan:
+    def __init__(
+        self,
+        landings: NDArray,
+        masks: NDArray,
+        *,
+        type: int,
+        width: int,
+        stride: int,
+        odd_first: int,
+        plane_step: int,
+        down_step: int,
+        tap_steps: tuple[int, int],
+        before: int,
+        after: int,
+        ahead: int,
+        cycles: float,
+    ) -> None: ...
+    def run(self, cols: NDArray, out: NDArray, threads: int) -> None: ...
