@@ -13,6 +13,8 @@ import convkit as ck
 from convkit._backends.cpu.conv import forward, weight_grad
 
 DIRECT_KERNELS = ("ByPixels", "ByFilters", "Strips", "LanewiseStrips")
+# These serve only `depthwise_cases`, each in one layout.
+PLANE_KERNELS = {"Planes": "channels_first", "LanewisePlanes": "channels_last"}
 GRADIENT_KERNELS = ("Dots", "LanewiseDots", "Panels")
 # Caches so small that even these cases are cut into many boxes, chunks and partial sums.
 SEARCHING = {"box_cycles": 0, "search_cycles": 0}  # for boxes, however small the call is
@@ -24,7 +26,7 @@ machines = st.sampled_from([{}, CRAMPED, CRAMPED | {"chunk_terms": 7}])
 @contextlib.contextmanager
 def forcing(kernel, **changes):
     """Plan with this kernel, and fail if another runs in its place. Gives a list of its runs."""
-    if kernel.endswith("Strips"):  # they take all the terms in one chunk
+    if kernel.endswith(("Strips", "Planes")):  # they take all the terms in one chunk
         changes["chunk_terms"] = 1 << 20
     module, name = (forward, "choose")
     if kernel in GRADIENT_KERNELS:
@@ -80,6 +82,29 @@ def conv_cases(draw, max_rank=5, modes=True):
     groups = draw(st.sampled_from([1, 1, 2, 3, 9, 19] if wide else [1, 2]))
     filters = draw(st.sampled_from([1, 2, 5, 16, 21, 70] if wide and groups < 9 else [1, 2, 3]))
     return ConvCase(window, groups, filters)
+
+
+@st.composite
+def depthwise_cases(draw, layout):
+    """3, 5 or 7 taps down a plane at stride 1 or 2, perhaps after an axis of one tap."""
+    axes, stride = [], draw(st.integers(1, 2))
+    for taps, dilation, longest in (
+        (draw(st.sampled_from([3, 3, 5, 7])), 1, 20),
+        (draw(st.sampled_from([3, 3, 1, 2, 5, 7])), draw(st.sampled_from([1, 1, 3])), 40),
+    ):
+        span = (taps - 1) * dilation + 1
+        pads = draw(st.just((span // 2,) * 2) | st.tuples(*[st.integers(-1, span + 1)] * 2))
+        reach = draw(st.integers(1, longest)) * stride + span + draw(st.integers(0, stride - 1))
+        axes.append((max(4, reach - sum(pads)), taps, stride, dilation, pads))
+        stride = draw(st.integers(1, 3)) if layout == "channels_last" else stride
+    if draw(st.integers(0, 5)) == 0:
+        axes.insert(0, (3, 1, draw(st.integers(1, 2)), 1, (1, 0)))
+    spatial, kernel, stride, dilation, pads = zip(*axes)
+    window = {"stride": stride, "padding": pads, "dilation": dilation, "layout": layout}
+    window |= draw(st.sampled_from([{}, {}, {}, {"fill_value": 2}, {"padding_mode": "edge"}]))
+    case = WindowCase(draw(st.sampled_from([(), (2,)])), 1, spatial, kernel, window)
+    groups = draw(st.sampled_from([2, 5, 8, 19, 40]))
+    return ConvCase(case, groups, draw(st.sampled_from([1, 1, 1, 2])))
 
 
 @st.composite

@@ -226,7 +226,7 @@ def test_a_prepared_layer_shares_its_packed_weights_between_types():
     served = Served.of("conv", lambda: layer(whole(rng, 1, 3, 8, 8)))
     for _ in range(2):
         served.check()
-    assert len(served.operands[3])
+    assert len(served.operands[4])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

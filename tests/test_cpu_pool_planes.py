@@ -23,7 +23,9 @@ def assert_same_maxima(x, kernel, **window):
 @pytest.mark.parametrize(("taps", "stride"), WINDOWS)
 def test_planes_of_every_width(taps, stride):
     rng = np.random.default_rng(taps)
-    sides = [(7, 7), (13, 13), (6, 14), (9, 17), (20, 20), (3, 35), (100, 66), (900, 7)][: 8 if taps <= 5 else 6]
+    sides = [(7, 7), (13, 13), (6, 14), (9, 17), (20, 20), (3, 35), (100, 66), (900, 7)][
+        : 8 if taps <= 5 else 6
+    ]
     for n, plane in enumerate(sides * 2):
         pads = rng.integers(taps, size=(2, 2)) if n >= len(sides) else np.full((2, 2), taps // 2)
         if min(plane + pads.sum(axis=1)) < taps:

@@ -15,6 +15,7 @@ _L1, _L2, _L3 = map(runtime.cache_bytes, (1, 2, 3))
 # Cycles, in the estimates that rank the convolutions' methods.
 FMA = 0.5  # for each vector, with both units busy
 FMA_LATENCY = 4  # until a sum can take its next term
+INSTRUCTION = 0.3  # of any kind, where they are too many for the multiply-adds to set the pace
 CALL = 25  # of a kernel, or of a tile within one
 PACK = 0.6  # for each weight that is transposed
 FIRST_FETCH = 200  # until the prefetcher follows a new range of memory

@@ -60,7 +60,7 @@ cdef inline ck_runs runs_in_y(
     for a in range(layout.ndim):
         spans[a] = Span(box.count[a], layout.axes[a].y_step, 0)
         y += box.start[a] * layout.axes[a].y_step
-    spans[layout.ndim] = Span(layout.bank, layout.filter_step, 0)
+    spans[layout.ndim] = Span(layout.bank // layout.run, layout.filter_step, 0)
     y += layout.bank_offsets[0]
     return runs_of(y, spans, layout.ndim + 1, layout.source.move.size, most_bytes)
 

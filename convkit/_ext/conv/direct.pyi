@@ -5,7 +5,7 @@ from convkit._ext.conv.layout import CompiledLayout
 
 class Direct:
     def __init__(
-        self, compiled: CompiledLayout, terms: NDArray, settings: dict[str, Any]
+        self, compiled: CompiledLayout, tables: tuple[NDArray, ...], settings: dict[str, Any]
     ) -> None: ...
     @property
     def scratch_bytes(self) -> int: ...
@@ -17,6 +17,7 @@ class Direct:
         bias: NDArray | None,
         fill: NDArray,
         y: NDArray,
+        ending: Any,
         requested: int,
         cycles: float,
     ) -> None: ...

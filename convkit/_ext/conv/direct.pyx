@@ -1,21 +1,23 @@
 """Convolution by its definition, one box of windows at a time."""
 
 cimport numpy as cnp
+from libc.string cimport memset
 
 from convkit._ext.conv.ahead cimport TILE_ROWS, lines_a_tile, runs_in_x, runs_in_y
 from convkit._ext.conv.layout cimport (
-    IN_Y, INNER, OUTER, RESULT, ROW, SET, STAGED, Chunk, CompiledLayout, Layout,
-    box_origin, cells_in_x, count_of, find_chunk, find_windows, first_set, fit_layout, list_offsets,
-    move_filters, pack_panel, stage_box, step_through_x,
+    IN_X, IN_Y, INNER, OUTER, RESULT, ROW, SET, STAGED, Chunk, CompiledLayout, Layout, box_origin,
+    cells_in_x, count_of, find_chunk, find_windows, first_set, fit_ending, fit_layout, list_offsets,
+    list_terms, move_filters, pack_panel, reaches_padding, stage_box,
 )
 from convkit._ext.core.boxes cimport Box
 from convkit._ext.core.counting cimport ceil_div
+from convkit._ext.core.finish cimport adds_result, take_clip
 from convkit._ext.core.runtime cimport (
     Team, interrupted, products, run_tasks, strip_kernels, task_count, team_for,
 )
 from convkit._ext.core.scratch cimport claim
-from convkit._ext.kernels.product cimport ck_product, ck_products, ck_runs
-from convkit._ext.kernels.types cimport ck_ahead
+from convkit._ext.kernels.product cimport CK_LONG_SUM, ck_product, ck_products, ck_runs
+from convkit._ext.kernels.types cimport CK_CLIP, ck_activation, ck_ahead
 from convkit._ext.kernels.strips cimport ck_plane, ck_strips
 
 from time import perf_counter
@@ -25,15 +27,15 @@ cnp.import_array()
 cdef enum:  # kernels
     BY_PIXELS, BY_FILTERS, STRIPS, FOLDED_STRIPS, LANEWISE_STRIPS
 
-cdef enum:
-    LONG_SUM = 48  # terms that take long enough for a line of y to arrive meanwhile
-
 # Filled in by _backends/cpu/conv/direct.py.
 cdef struct DirectSettings:
     int kernel
     bint in_place  # the kernel writes to y itself, wherever a box allows it
     bint packed    # by_filters: w is already in panels
-    bint skips_staging  # by_filters: the terms are adjacent channels of the arithmetic type
+    bint reads_x   # the products read x where it lies, wherever a box allows it
+    bint gathers   # by_pixels: into a panel
+    bint fetches_w  # by_pixels: each block of weights asks for the next
+    Py_ssize_t sweep  # by_pixels
     Py_ssize_t filter_range, filter_block, depth_block
     Py_ssize_t staged_bytes, result_bytes, result_step
     Py_ssize_t ahead_bytes  # the most of x, and of y, to fetch for the next box
@@ -45,6 +47,11 @@ cdef struct DirectJob:
     const ck_products* products
     const ck_strips* strips
     const Py_ssize_t* terms  # or the list of strips
+    const Py_ssize_t* terms_in_x
+    const Py_ssize_t* panel_terms
+    const Py_ssize_t* panel_starts
+    ck_activation clip
+    bint clips  # the products do all of the ending, in any box
     Py_ssize_t outer_at, rows_at, vectors_at, staged_at, result_at, panel_at, scratch_bytes
     Py_ssize_t most_outer, most_rows, most_vectors
     const char* x
@@ -65,7 +72,8 @@ cdef struct Ahead:
 cdef struct Block:
     ck_product product
     Py_ssize_t first_filter, rows, columns
-    bint in_place
+    bint in_place, in_x
+    bint ends  # the products do all of the ending, in this box
     Chunk taps
     char* panel
     ck_ahead* ahead
@@ -79,10 +87,11 @@ cdef Py_ssize_t cover_rows(
     cdef Py_ssize_t size = job.layout.source.move.size
     cdef Py_ssize_t vector = job.layout.source.move.lanes * size, length = block.columns * size
     cdef Py_ssize_t row, at, count = 0, covered = 0
+    cdef bint exactly = block.in_place or block.in_x
     for row in range(rows.starts):
-        at = 0 if block.in_place else max(0, covered - rows.x_starts[row])
+        at = 0 if exactly else max(0, covered - rows.x_starts[row])
         while at < length:
-            if block.in_place:
+            if exactly:
                 at = min(at, length - vector)
             x_at[count], y_at[count] = rows.x_starts[row] + at, rows.y_starts[row] + at
             count += 1
@@ -91,23 +100,45 @@ cdef Py_ssize_t cover_rows(
     return count
 
 
+cdef void fetch_weights(
+    const DirectJob* job, const char* w, Py_ssize_t term, ck_product* product, ck_runs* runs
+) noexcept nogil:
+    """Spread over one block of weights the fetching of the next, which begins at `term`."""
+    cdef Py_ssize_t size = job.layout.source.move.size, length = job.settings.depth_block * size
+    w += term * size if term < job.layout.terms else product.filters * job.w_filter
+    runs[0] = ck_runs(w, w + length, length, job.w_filter, product.filters - 1)
+    runs[1] = ck_runs(w, w, 0, 0, -1)
+    product.ahead = runs
+    product.ahead_lines = lines_a_tile(
+        runs, product.starts * product.filters // (TILE_ROWS * job.products.vectors)
+    )
+
+
 cdef void add_terms(const DirectJob* job, const Block* block, ck_product* product) noexcept nogil:
     """Add one chunk, in partial sums short enough for the cache and for rounding."""
     cdef const DirectSettings* settings = &job.settings
     cdef const char* w = product.w
     cdef Py_ssize_t size = job.layout.source.move.size, panel = job.products.panel, done = 0
     cdef Py_ssize_t term
+    cdef bint last
+    cdef ck_runs weights[2]
     while done < block.taps.depth and not (done and interrupted()):
         term = block.taps.first + done
-        product.terms = job.terms + done
+        product.terms = (job.terms_in_x if block.in_x else job.terms) + done
         product.depth = min(settings.depth_block, block.taps.depth - done)
         product.accumulate = term > 0
-        product.fetches_y = block.in_place and term == 0 and product.depth >= LONG_SUM
+        product.fetches_y = block.in_place and term == 0
         done += product.depth
+        last = term + product.depth == job.layout.terms
+        product.adds = last and block.ends and job.layout.ending.adds
+        product.clip = &job.clip if last and block.ends and job.clip.kind == CK_CLIP else NULL
         if settings.kernel == BY_PIXELS:
+            if settings.fetches_w:
+                fetch_weights(job, w, term + product.depth, product, weights)
             product.w = w + term * size
             job.products.by_pixels(product)
             continue
+        product.fetches_y &= product.depth >= CK_LONG_SUM
         product.w = w + term * panel * size if settings.packed else block.panel
         if not settings.packed:
             pack_panel(
@@ -185,14 +216,9 @@ cdef void look_ahead(const DirectJob* job, Py_ssize_t index, Ahead* ahead) noexc
             ahead.spans[a] = ck_ahead(runs[a].at, runs[a].end, runs[a].length // sums)
 
 
-cdef inline bint sums_in_place(const DirectJob* job, Py_ssize_t columns) noexcept nogil:
-    """In y, the last vector of a row of pixels overlaps the one before, and cannot be added to."""
-    cdef Py_ssize_t lanes = job.layout.source.move.lanes
-    if not job.settings.in_place or job.settings.kernel != BY_PIXELS:
-        return job.settings.in_place
-    return columns >= lanes and (
-        job.settings.depth_block >= job.layout.terms or columns % lanes == 0
-    )
+cdef inline bint ends_in_registers(const DirectJob* job) noexcept nogil:
+    """For sums that are made in y."""
+    return job.settings.kernel <= BY_FILTERS and job.layout.ending.activation.kind <= CK_CLIP
 
 
 cdef void convolve_box(
@@ -209,25 +235,33 @@ cdef void convolve_box(
     cdef char* staged = scratch + job.staged_at
     cdef char* y = scratch + job.result_at
     cdef Py_ssize_t i, index, base, sets
-    cdef int result
+    cdef int source, result
+    cdef bint fills_vectors
     cdef Box box
     cdef Block block
     find_windows(layout, task // ranges, &box)
     base = first_set(layout, &box)
     block.rows, block.columns = count_of(layout, &box, ROW), count_of(layout, &box, INNER)
-    block.in_place = sums_in_place(job, block.columns)
-    result = IN_Y if block.in_place else RESULT
-    sets = list_offsets(layout, &box, OUTER, STAGED, outer)
+    fills_vectors = settings.kernel != BY_PIXELS or block.columns >= layout.source.move.lanes
+    block.in_place = settings.in_place and fills_vectors
+    block.in_x = settings.reads_x and fills_vectors and not reaches_padding(layout, &box)
+    block.ends = job.clips or (block.in_place and ends_in_registers(job))
+    source, result = IN_X if block.in_x else STAGED, IN_Y if block.in_place else RESULT
+    sets = list_offsets(layout, &box, OUTER, source, outer)
     list_offsets(layout, &box, OUTER, result, outer + RESULT * job.most_outer)
     list_offsets(layout, &box, OUTER, SET, outer + SET * job.most_outer)
     block.panel, block.ahead = scratch + job.panel_at, ahead.spans
+    memset(&block.product, 0, sizeof(ck_product))
     block.product.ahead, block.product.ahead_lines = ahead.runs, ahead.lines
-    block.product.bias = NULL
+    block.product.add, block.product.sweep = layout.ending.add, settings.sweep
+    if settings.gathers:
+        block.product.panel = block.panel
+        block.product.panel_terms, block.product.panel_starts = job.panel_terms, job.panel_starts
     block.product.w_step = job.w_filter
     block.product.y_step = layout.filter_step if block.in_place else settings.result_step
     if settings.kernel <= BY_FILTERS:
         block.product.x_starts, block.product.y_starts = rows, rows + job.most_rows
-        block.product.starts = list_offsets(layout, &box, ROW, STAGED, rows)
+        block.product.starts = list_offsets(layout, &box, ROW, source, rows)
         list_offsets(layout, &box, ROW, result, rows + job.most_rows)
     if settings.kernel == BY_PIXELS:
         block.product.starts = cover_rows(job, &block, vectors, vectors + job.most_vectors)
@@ -243,7 +277,7 @@ cdef void convolve_box(
             if interrupted():
                 return
             find_chunk(layout, index, &block.taps)
-            if settings.skips_staging:
+            if block.in_x:
                 staged = <char*>cells_in_x(layout, job.x, &box, &block.taps.taps)
             elif layout.chunks > 1 or block.first_filter == first:
                 stage_box(layout, job.x, job.fill, &box, &block.taps.taps, staged)
@@ -252,10 +286,11 @@ cdef void convolve_box(
                     job, &block, base + outer[SET * job.most_outer + i], staged + outer[i],
                     y + outer[RESULT * job.most_outer + i],
                 )
-        move_filters(
-            layout, job.y, &box, block.first_filter, block.product.filters, y,
-            block.product.y_step, True,
-        )
+        if not (block.in_place and block.ends):
+            move_filters(
+                layout, job.y, &box, block.first_filter, block.product.filters, y,
+                block.product.y_step, True,
+            )
         block.first_filter += settings.filter_block
 
 
@@ -279,22 +314,26 @@ cdef class Direct:
     cdef DirectJob job
     cdef object kept
 
-    def __init__(self, CompiledLayout compiled not None, cnp.ndarray terms not None, dict settings):
+    def __init__(self, CompiledLayout compiled not None, tuple tables, dict settings):
+        """`tables` has the terms or strips, and the terms and starts of a gathered panel."""
         cdef DirectJob* job = &self.job
         cdef Py_ssize_t used = 0, cell = sizeof(Py_ssize_t)
-        self.kept = compiled, terms
+        self.kept = compiled, tables
         job.layout, job.settings = compiled.layout, settings
         job.products, job.strips = products(job.layout.type), strip_kernels(job.layout.type)
-        job.terms = <Py_ssize_t*>cnp.PyArray_DATA(terms)
+        job.terms = <Py_ssize_t*>cnp.PyArray_DATA(tables[0])
+        job.panel_terms = <Py_ssize_t*>cnp.PyArray_DATA(tables[1])
+        job.panel_starts = <Py_ssize_t*>cnp.PyArray_DATA(tables[2])
         job.most_outer, job.most_rows = compiled.most(OUTER), compiled.most(ROW)
         if job.settings.kernel == BY_PIXELS:
             job.most_vectors = ceil_div(compiled.most(INNER), job.layout.source.move.lanes)
             job.most_vectors *= job.most_rows
         job.staged_at = claim(&used, job.settings.staged_bytes)
         job.result_at = claim(&used, job.settings.result_bytes)
-        job.panel_at = claim(
-            &used, job.settings.depth_block * job.products.panel * job.layout.source.move.size
-        )
+        cdef Py_ssize_t row = job.products.panel
+        if job.settings.gathers:
+            row = job.settings.sweep * job.layout.source.move.lanes
+        job.panel_at = claim(&used, job.settings.depth_block * row * job.layout.source.move.size)
         job.outer_at = claim(&used, 3 * job.most_outer * cell)
         job.rows_at = claim(&used, 2 * job.most_rows * cell)
         job.vectors_at = claim(&used, 2 * job.most_vectors * cell)
@@ -306,16 +345,24 @@ cdef class Direct:
 
     def run(
         self, problem, cnp.ndarray x not None, cnp.ndarray w not None, cnp.ndarray bias,
-        cnp.ndarray fill not None, cnp.ndarray y not None, int requested, double cycles,
+        cnp.ndarray fill not None, cnp.ndarray y not None, ending, int requested, double cycles,
     ):
         """The first two axes of w and bias are the set and the filter."""
         cdef DirectJob job = self.job
         cdef Team team = team_for(requested, cycles)
         cdef int a
         fit_layout(&job.layout, problem)
-        job.settings.skips_staging = job.settings.skips_staging and not problem.reads_padding
-        if job.settings.skips_staging:
-            step_through_x(&job.layout)
+        fit_ending(
+            &job.layout, ending, y, job.result_at, job.settings.result_bytes, &job.scratch_bytes
+        )
+        job.clip = job.layout.ending.activation
+        job.clips = job.settings.kernel <= BY_FILTERS and take_clip(&job.layout.ending, &job.clip)
+        if adds_result(&job.layout.ending):
+            job.settings.in_place &= ends_in_registers(&job) and job.layout.chunks == 1
+            job.settings.in_place &= job.settings.depth_block >= job.layout.terms
+        if job.settings.reads_x:
+            terms = list_terms(&job.layout)
+            job.terms_in_x = <Py_ssize_t*>cnp.PyArray_DATA(terms)
         for a in range(job.layout.ndim):
             if job.settings.in_place and job.layout.axes[a].role == ROW:
                 job.settings.y_row = job.layout.axes[a].y_step

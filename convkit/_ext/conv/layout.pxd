@@ -5,7 +5,7 @@
 # fields. Steps are in bytes.
 
 from convkit._ext.core.boxes cimport Box, Cut, find_box
-from convkit._ext.core.finish cimport Finish
+from convkit._ext.core.finish cimport Ending, Finish
 from convkit._ext.core.staging cimport MAX_AXES, Source
 from convkit._ext.kernels.move cimport ck_movers
 
@@ -13,14 +13,14 @@ cdef enum:  # roles
     OUTER, ROW, INNER, TERM
 
 cdef enum:  # what a step leads through
-    STAGED, RESULT, SET, IN_Y
+    STAGED, RESULT, SET, IN_Y, IN_X
 
 cdef struct BoxAxis:
     Py_ssize_t windows, low, first, stop, x_step, y_step  # these come with each call
     Py_ssize_t taps, stride, dilation
     Py_ssize_t role, box, chunk, spread, tile, weave
     Py_ssize_t segments, gather, window_cells, tap_cells, cell_step, segment_step
-    Py_ssize_t steps[4]
+    Py_ssize_t steps[5]
 
 cdef struct Layout:
     int ndim, type
@@ -30,9 +30,11 @@ cdef struct Layout:
     Cut tap_cuts[MAX_AXES]
     Source source
     Finish finish
+    Ending ending
     Py_ssize_t boxes, chunks, terms
-    # Filters come in equal banks, each at its own offset in y.
-    Py_ssize_t filters, bank, filter_step
+    # Filters come in equal banks, each at its own offset in y. Within one, each `run` of them are
+    # adjacent cells of y.
+    Py_ssize_t filters, bank, run, filter_step
     const Py_ssize_t* bank_offsets
 
 # The taps that are staged together. They are terms first, ..., first + depth - 1 of each sum.
@@ -48,6 +50,14 @@ cdef class CompiledLayout:
 # Give a layout the lengths and steps of a `Problem`, which need only be like the planned one.
 cdef int fit_layout(Layout* layout, problem) except -1
 
+# Give it the `Ending` of _backends/cpu/conv/ending.py, or None. Scratch has its sums at `sums_at`,
+# and grows by as much if there is an `add`.
+cdef int fit_ending(
+    Layout* layout, ending, y, Py_ssize_t sums_at, Py_ssize_t sums_bytes, Py_ssize_t* scratch_bytes
+) except -1
+
+cdef bint reaches_padding(const Layout* layout, const Box* box) noexcept nogil
+
 cdef void find_chunk(const Layout* layout, Py_ssize_t index, Chunk* part) noexcept nogil
 
 # The weight set of the box's first window.
@@ -60,6 +70,9 @@ cdef Py_ssize_t count_of(const Layout* layout, const Box* box, int role) noexcep
 cdef Py_ssize_t list_offsets(
     const Layout* layout, const Box* box, int role, int through, Py_ssize_t* offsets
 ) noexcept nogil
+
+# Where each term of a chunk lies in x, for a window that reaches no padding.
+cdef object list_terms(const Layout* layout)
 
 cdef void stage_box(
     const Layout* layout, const char* x, const char* fill, const Box* box, const Box* taps,
@@ -90,7 +103,7 @@ cdef inline void step_through_x(Layout* layout) noexcept nogil:
     """For boxes that are read where they lie, and so must reach no padding."""
     cdef int a
     for a in range(layout.ndim):
-        layout.axes[a].steps[STAGED] = layout.axes[a].stride * layout.axes[a].x_step
+        layout.axes[a].steps[STAGED] = layout.axes[a].steps[IN_X]
 
 
 cdef inline const char* cells_in_x(

@@ -12,7 +12,8 @@ class CompiledLayout:
         mode: int,
         part_axis: int,
         bank: int,
+        run: int,
         bank_offsets: Sequence[int],
     ) -> None: ...
 
-def kernel_widths(type: int) -> tuple[int, int, int]: ...
+def kernel_widths(type: int) -> tuple[int, int, int, int]: ...

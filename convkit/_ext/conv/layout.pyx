@@ -2,14 +2,17 @@
 
 cimport numpy as cnp
 from cpython.pyport cimport PY_SSIZE_T_MAX
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from convkit._ext.core.boxes cimport count_boxes, cut_axis
 from convkit._ext.core.counting cimport ceil_div
-from convkit._ext.core.finish cimport finish_box
+from convkit._ext.core.finish cimport end_box, finish_box
 from convkit._ext.core.padding cimport Padded
 from convkit._ext.core.runtime cimport movers, products, strip_kernels
+from convkit._ext.core.scratch cimport claim
 from convkit._ext.core.staging cimport Range, Span, load_box, stage
+from convkit._ext.kernels.product cimport ck_products
+from convkit._ext.kernels.types cimport cell_bytes
 
 import numpy as np
 
@@ -23,7 +26,7 @@ cdef class CompiledLayout:
 
     def __init__(
         self, list axes, *, int type, int x_code, Finish finish, int mode, int part_axis,
-        Py_ssize_t bank, bank_offsets,
+        Py_ssize_t bank, Py_ssize_t run, bank_offsets,
     ):
         cdef Layout* layout = &self.layout
         cdef BoxAxis* axis
@@ -34,7 +37,7 @@ cdef class CompiledLayout:
         layout.ndim = layout.source.ndim = len(axes)
         layout.type, layout.finish, layout.part_axis = type, finish, part_axis
         layout.source.move, layout.source.code = movers(type), x_code
-        layout.bank, layout.filters = bank, bank * len(offsets)
+        layout.bank, layout.run, layout.filters = bank, run, bank * len(offsets)
         layout.bank_offsets = <Py_ssize_t*>cnp.PyArray_DATA(offsets)
         layout.terms = 1
         for a in range(layout.ndim):
@@ -62,6 +65,7 @@ cdef int fit_layout(Layout* layout, problem) except -1:
         axis.windows, axis.low, axis.first, axis.stop = given[0], given[4], given[5], given[6]
         axis.x_step, axis.y_step = given[7], given[8]
         axis.steps[IN_Y], layout.source.steps[a] = axis.y_step, axis.x_step
+        axis.steps[IN_X] = <size_t>axis.stride * <size_t>axis.x_step  # may wrap, as below
         layout.source.padded[a] = Padded(axis.first, axis.stop, PY_SSIZE_T_MAX)
         layout.window_cuts[a] = cut_axis(axis.windows, axis.box, axis.spread)
     layout.boxes = count_boxes(layout.window_cuts, layout.ndim)
@@ -69,9 +73,42 @@ cdef int fit_layout(Layout* layout, problem) except -1:
     return 0
 
 
+cdef int fit_ending(
+    Layout* layout, ending, y, Py_ssize_t sums_at, Py_ssize_t sums_bytes, Py_ssize_t* scratch_bytes
+) except -1:
+    cdef Ending* own = &layout.ending
+    cdef bytes low, high
+    if ending is None:
+        return 0
+    (own.activation.kind, low, high), add = ending
+    memcpy(own.activation.low, <char*>low, len(low))
+    memcpy(own.activation.high, <char*>high, len(high))
+    if add is not None:
+        own.adds = True
+        own.add = cnp.PyArray_BYTES(<cnp.ndarray?>add) - cnp.PyArray_BYTES(<cnp.ndarray?>y)
+        own.room = claim(scratch_bytes, sums_bytes) - sums_at
+    return 0
+
+
+cdef bint reaches_padding(const Layout* layout, const Box* box) noexcept nogil:
+    cdef const BoxAxis* axis
+    cdef Py_ssize_t first
+    cdef int a
+    for a in range(layout.ndim):
+        axis = &layout.axes[a]
+        first = box.start[a] * axis.stride - axis.low
+        if first < axis.first or axis.stop - first <= (
+            (box.count[a] - 1) * axis.stride + (axis.taps - 1) * axis.dilation
+        ):
+            return True
+    return False
+
+
 def kernel_widths(int type):
-    """Cells in a vector, filters in a panel and taps in a strip, for the current kernels."""
-    return movers(type).lanes, products(type).panel, strip_kernels(type).taps
+    """For the current kernels: cells in a vector, filters in a panel, taps in a strip, and
+    vectors in a tile of pixels."""
+    cdef const ck_products* tiles = products(type)
+    return movers(type).lanes, tiles.panel, strip_kernels(type).taps, tiles.vectors
 
 
 cdef void find_chunk(const Layout* layout, Py_ssize_t index, Chunk* chunk) noexcept nogil:
@@ -121,6 +158,25 @@ cdef Py_ssize_t list_offsets(
                 woven = 0
                 window += (axis.tile - 1) * axis.weave
     return count
+
+
+cdef object list_terms(const Layout* layout):
+    cdef const BoxAxis* axis
+    cdef cnp.npy_intp count = 1
+    cdef Py_ssize_t i, step
+    cdef int a
+    for a in range(layout.ndim):
+        count *= layout.axes[a].chunk
+    terms = cnp.PyArray_EMPTY(1, &count, cnp.NPY_INTP, 0)
+    cdef Py_ssize_t* offsets = <Py_ssize_t*>cnp.PyArray_DATA(terms)
+    offsets[0], count = 0, 1
+    for a in range(layout.ndim - 1, -1, -1):
+        axis = &layout.axes[a]
+        step = <size_t>axis.dilation * <size_t>axis.x_step  # may wrap, if no window is inside x
+        for i in range(count, count * axis.chunk):
+            offsets[i] = <size_t>offsets[i - count] + <size_t>step
+        count *= axis.chunk
+    return terms
 
 
 cdef void stage_from(
@@ -181,7 +237,7 @@ cdef void move_filters(
 ) noexcept nogil:
     cdef Span spans[MAX_AXES]
     cdef const BoxAxis* axis
-    cdef Py_ssize_t within
+    cdef Py_ssize_t within, taken, run = layout.run, cell = cell_bytes(layout.finish.code)
     cdef char* cells
     cdef int a, ndim = 1
     y = box_origin(layout, y, box)
@@ -192,15 +248,23 @@ cdef void move_filters(
             ndim += 1
     while count:
         within = first % layout.bank
+        cells = y + layout.bank_offsets[first // layout.bank] + within // run * layout.filter_step
         spans[0] = Span(min(count, layout.bank - within), layout.filter_step, step)
-        cells = y + layout.bank_offsets[first // layout.bank] + within * layout.filter_step
+        taken = spans[0].count
+        if run > 1:  # whole runs, or a part of one
+            cells += within % run * cell
+            spans[ndim] = Span(min(count, run - within % run), cell, step)
+            spans[0].count = taken // run if spans[ndim].count == run else 1
+            spans[0].scratch_step *= run
+            taken = spans[0].count * spans[ndim].count
         if to_y:
-            finish_box(&layout.finish, cells, scratch, spans, ndim)
+            end_box(&layout.finish, &layout.ending, cells, scratch, spans, ndim + (run > 1))
+            finish_box(&layout.finish, cells, scratch, spans, ndim + (run > 1))
         else:
             load_box(layout.source.move, scratch, cells, spans, ndim, layout.finish.code)
-        first += spans[0].count
-        count -= spans[0].count
-        scratch += spans[0].count * step
+        first += taken
+        count -= taken
+        scratch += taken * step
 
 
 cdef void pack_panel(

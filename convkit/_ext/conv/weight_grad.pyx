@@ -142,9 +142,10 @@ cdef void add_panels(const WeightJob* job, const Block* block, char* scratch) no
     cdef Py_ssize_t done, filter = 0, loaded = 0
     cdef char* dy = NULL
     cdef ck_product product
-    product.x, product.bias, product.accumulate = block.x, NULL, True
+    memset(&product, 0, sizeof(product))
+    product.x, product.accumulate = block.x, True
     product.x_starts, product.y_starts = job.terms + skipped, job.sum_rows + skipped
-    product.starts, product.fetches_y, product.ahead_lines = block.taps.depth, False, 0
+    product.starts = block.taps.depth
     while filter < block.filters:
         if filter == loaded:
             dy = scratch + job.dy_at
@@ -214,10 +215,10 @@ cdef void add_tiles(const WeightJob* job, const Block* block, char* scratch) noe
                 scratch + job.gradients_at + (index * s.tiles + tile) * panel * size,
                 scratch + job.dy_at + block.dy_rows[tile], 1, ceil_div(filters, lanes), NULL, spare,
             )
+    memset(&product, 0, sizeof(product))
     product.x_starts, product.y_starts, product.starts = job.terms, job.sum_rows, channels
     product.terms, product.depth = job.tile_rows, block.rows
-    product.bias, product.accumulate = NULL, not block.fresh
-    product.fetches_y, product.ahead_lines = False, 0
+    product.accumulate = not block.fresh
     for point in range(s.points):
         product.x = scratch + job.inputs_at + point * s.input_point
         for index in range(panels):

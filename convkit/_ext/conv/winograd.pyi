@@ -24,6 +24,7 @@ class Winograd:
         bias: NDArray | None,
         fill: NDArray,
         y: NDArray,
+        ending: Any,
         requested: int,
         cycles: float,
     ) -> None: ...

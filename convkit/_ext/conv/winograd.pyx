@@ -9,7 +9,7 @@ from convkit._ext.conv.guard cimport (
 )
 from convkit._ext.conv.layout cimport (
     RESULT, ROW, STAGED, Chunk, CompiledLayout, Layout, count_of, find_chunk, find_windows,
-    first_set, fit_layout, list_offsets, move_filters, pack_panel, stage_box,
+    first_set, fit_ending, fit_layout, list_offsets, move_filters, pack_panel, stage_box,
 )
 from convkit._ext.conv.transforms cimport Transform, apply, read_transform
 from convkit._ext.core.boxes cimport Box
@@ -349,12 +349,15 @@ cdef class Winograd:
 
     def run(
         self, problem, cnp.ndarray x not None, cnp.ndarray w not None, cnp.ndarray bias,
-        cnp.ndarray fill not None, cnp.ndarray y not None, int requested, double cycles,
+        cnp.ndarray fill not None, cnp.ndarray y not None, ending, int requested, double cycles,
     ):
         cdef WinogradJob job = self.job
         cdef Team team = team_for(requested, cycles)
         cdef Py_ssize_t ranges = ceil_div(job.layout.filters, job.settings.filter_range)
         fit_layout(&job.layout, problem)
+        fit_ending(
+            &job.layout, ending, y, job.result_at, job.settings.result_bytes, &job.scratch_bytes
+        )
         job.x, job.y, job.fill = cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(y), cnp.PyArray_BYTES(fill)
         job.w, job.bias = cnp.PyArray_BYTES(w), NULL
         if job.settings.packed:

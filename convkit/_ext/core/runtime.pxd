@@ -7,6 +7,7 @@ from convkit._ext.kernels.ranks cimport ck_ranks
 from convkit._ext.kernels.move cimport ck_movers
 from convkit._ext.kernels.norm cimport ck_norms
 from convkit._ext.kernels.panel cimport ck_panels
+from convkit._ext.kernels.planes cimport ck_planes
 from convkit._ext.kernels.pool cimport ck_poolers
 from convkit._ext.kernels.overlap cimport ck_overlap
 from convkit._ext.kernels.rows cimport ck_rows
@@ -63,6 +64,8 @@ cdef void* run_as_guest(guest_fn function, void* data) noexcept nogil
 # Kernel tables of the current instruction set. `type` is CK_F32, CK_F64 or CK_I64; for
 # movers, circuits and cellwise kernels it may be CK_U32, CK_U16 or CK_U8 too.
 cdef const ck_products* products(int type) noexcept nogil
+# Those for rows of so many cells: AVX2's in place of AVX-512's, if they would hold a whole row.
+cdef const ck_planes* plane_kernels(int type, Py_ssize_t cells) noexcept nogil
 cdef const ck_strips* strip_kernels(int type) noexcept nogil
 cdef const ck_winograd* winograd_kernels(int type) noexcept nogil
 cdef const ck_movers* movers(int type) noexcept nogil

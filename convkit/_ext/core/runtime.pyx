@@ -46,6 +46,7 @@ cdef extern from "Python.h" nogil:
 
 cdef extern from "kernels/tables.h" nogil:
     const ck_products* ck_products_of[3][3]
+    const ck_planes* ck_planes_of[3][3]
     const ck_strips* ck_strips_of[3][3]
     const ck_winograd* ck_winograd_of[3][3]
     const ck_movers* ck_movers_of[3][10]
@@ -150,6 +151,11 @@ cdef void* run_as_guest(guest_fn function, void* data) noexcept nogil:
 
 cdef const ck_products* products(int type) noexcept nogil:
     return ck_products_of[isa][type]
+
+
+cdef const ck_planes* plane_kernels(int type, Py_ssize_t cells) noexcept nogil:
+    cdef bint narrower = isa == 2 and cells <= ck_planes_of[1][type].lanes
+    return ck_planes_of[isa - narrower][type]
 
 
 cdef const ck_strips* strip_kernels(int type) noexcept nogil:

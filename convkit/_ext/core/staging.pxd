@@ -5,6 +5,7 @@
 
 from convkit._ext.core.padding cimport Padded
 from convkit._ext.kernels.move cimport ck_movers
+from convkit._ext.kernels.types cimport ck_activation
 
 cdef enum:
     MAX_AXES = 12
@@ -43,6 +44,12 @@ cdef void store_box(
 
 cdef void fill_box(
     const ck_movers* move, char* scratch, const void* value, const Span* spans, int ndim
+) noexcept nogil
+
+# Make each sum activation(sum + add). `add` may be NULL. Both have the steps of scratch.
+cdef void activate_box(
+    const ck_movers* move, char* sums, const char* add, const Span* spans, int ndim,
+    const ck_activation* activation,
 ) noexcept nogil
 
 # The code of kernels/types.h for a real NumPy dtype; for a complex one, that of its parts.

@@ -4,10 +4,11 @@ from libc.stdlib cimport labs
 
 cimport convkit._ext.kernels.types as types
 from convkit._ext.core.padding cimport Stretch, stretch_at
+from convkit._ext.core.runtime cimport movers
 from convkit._ext.kernels.move cimport ck_block
 
 cdef enum:
-    LOAD, STORE, FILL
+    LOAD, STORE, FILL, ACTIVATE
 
 # By kind, and then by size. BFLOAT16 is the only record that reaches arithmetic.
 cdef dict CODES = {
@@ -43,7 +44,7 @@ cdef inline void pull_axis(
 
 cdef void move_box(
     const ck_movers* move, int action, char* scratch, char* array, const Span* given, int count,
-    int code,
+    int code, const ck_activation* activation,
 ) noexcept nogil:
     """Hand the three best axes to a kernel, and loop over the others."""
     cdef Span spans[MAX_AXES]
@@ -69,7 +70,7 @@ cdef void move_box(
             columns = ndim - 1
     pull_axis(&block, 2, spans, &ndim, columns)
     rows = ndim - 1
-    if action != FILL:
+    if action <= STORE:
         # If the array is dense along another axis than scratch is, the kernel transposes.
         for a in range(ndim):
             if 0 < labs(spans[a].array_step) < labs(spans[rows].array_step):
@@ -82,8 +83,10 @@ cdef void move_box(
             move.load(scratch, array, &block, code)
         elif action == STORE:
             move.store(array, scratch, &block, code)
-        else:
+        elif action == FILL:
             move.fill(scratch, array, &block)
+        else:
+            move.activate(scratch, array, &block, activation)
         a = ndim - 1
         while a >= 0 and index[a] == spans[a].count - 1:
             scratch -= index[a] * spans[a].scratch_step
@@ -100,19 +103,40 @@ cdef void move_box(
 cdef void load_box(
     const ck_movers* move, char* scratch, const char* array, const Span* spans, int ndim, int code
 ) noexcept nogil:
-    move_box(move, LOAD, scratch, <char*>array, spans, ndim, code)
+    move_box(move, LOAD, scratch, <char*>array, spans, ndim, code, NULL)
 
 
 cdef void store_box(
     const ck_movers* move, char* array, const char* scratch, const Span* spans, int ndim, int code
 ) noexcept nogil:
-    move_box(move, STORE, <char*>scratch, array, spans, ndim, code)
+    cdef Span pairs[MAX_AXES]
+    cdef int a, pair = -1
+    cdef bint adjacent = False
+    for a in range(ndim if move.size == 4 and code == types.CK_F32 else 0):
+        pairs[a] = spans[a]
+        adjacent |= spans[a].count > 1 and spans[a].scratch_step == 8
+        if spans[a].count == 2 and spans[a].array_step == spans[a].scratch_step == 4:
+            pair, pairs[a].count = a, 1
+    if pair >= 0 and adjacent:  # Cells that stay in pairs are transposed as one of twice the size.
+        move, spans, code = movers(types.CK_F64), pairs, types.CK_F64
+    move_box(move, STORE, <char*>scratch, array, spans, ndim, code, NULL)
 
 
 cdef void fill_box(
     const ck_movers* move, char* scratch, const void* value, const Span* spans, int ndim
 ) noexcept nogil:
-    move_box(move, FILL, scratch, <char*>value, spans, ndim, 0)
+    move_box(move, FILL, scratch, <char*>value, spans, ndim, 0, NULL)
+
+
+cdef void activate_box(
+    const ck_movers* move, char* sums, const char* add, const Span* spans, int ndim,
+    const ck_activation* activation,
+) noexcept nogil:
+    cdef Span alike[MAX_AXES]
+    cdef int a
+    for a in range(ndim):
+        alike[a] = Span(spans[a].count, spans[a].scratch_step if add else 0, spans[a].scratch_step)
+    move_box(move, ACTIVATE, sums, <char*>add, alike, ndim, 0, activation)
 
 
 cdef void stage_from(

@@ -31,6 +31,9 @@ untyped_sources = [
 # Built once per instruction set and arithmetic type.
 typed_sources = [
   'product.c',
+  'pixels.c',
+  'planes.c',
+  'activation.c',
   'strips.c',
   'winograd.c',
   'move.c',

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
+#include "activation.h"
 #include "bfloat.h"
 #include "half.h"
-#include "vector.h"
 
 /* A plane of a copy between two arrays. Steps are in bytes. */
 typedef struct {
@@ -496,4 +496,4 @@ static void fill_block(char *scratch, const void *value, const ck_block *block) 
     }
 }
 
-KERNEL_TABLE(ck_movers) = {LANES, NUM_BYTES, load_block, store_block, fill_block};
+KERNEL_TABLE(ck_movers) = {LANES, NUM_BYTES, load_block, store_block, fill_block, activate};

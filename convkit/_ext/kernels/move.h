@@ -24,6 +24,8 @@ typedef struct {
      * are whole. */
     void (*store)(char *array, const char *scratch, const ck_block *block, int code);
     void (*fill)(char *scratch, const void *value, const ck_block *block);
+    /* Makes each sum activation(sum + add). `add` may be NULL, and has the steps of scratch too. */
+    void (*activate)(char *sums, const char *add, const ck_block *block, const ck_activation *);
 } ck_movers;
 
 #endif

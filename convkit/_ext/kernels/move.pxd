@@ -1,4 +1,4 @@
-from convkit._ext.kernels.types cimport ck_int
+from convkit._ext.kernels.types cimport ck_activation, ck_int
 
 
 cdef extern from "kernels/move.h" nogil:
@@ -13,3 +13,4 @@ cdef extern from "kernels/move.h" nogil:
         void (*load)(char*, const char*, const ck_block*, int) noexcept nogil
         void (*store)(char*, const char*, const ck_block*, int) noexcept nogil
         void (*fill)(char*, const void*, const ck_block*) noexcept nogil
+        void (*activate)(char*, const char*, const ck_block*, const ck_activation*) noexcept nogil

@@ -61,7 +61,7 @@ typedef struct {
     char *to;
     char *spare;          /* room for the whole target and a vector more */
     const char *divisors; /* NULL, or one plane of them and room for a vector more */
-} ck_planes;
+} ck_pooled_planes;
 
 typedef struct {
     /* Vectors run along the inner axis. Takes any pass. */
@@ -76,10 +76,10 @@ typedef struct {
     void (*runs)(const ck_pass *);
 
     /* Whether `planes` serves this operation and these windows. It looks at no array. */
-    int (*takes)(const ck_planes *);
+    int (*takes)(const ck_pooled_planes *);
     /* Loads max(windows, lanes) * stride + taps cells from where a row's first window starts.
      * Returns 0, with the target spoilt, if a maximum may have met a NaN. */
-    int (*planes)(const ck_planes *);
+    int (*planes)(const ck_pooled_planes *);
 
     /* Whether the source holds a NaN. Each of its rows must be dense. */
     int (*has_nan)(const ck_pass *);

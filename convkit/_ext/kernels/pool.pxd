@@ -29,7 +29,7 @@ cdef extern from "kernels/pool.h" nogil:
     ctypedef struct ck_side:
         ck_int cells, windows, low
 
-    ctypedef struct ck_planes:
+    ctypedef struct ck_pooled_planes:
         int op, prefetch
         ck_int taps, stride, planes, plane_step, row_step
         ck_side down, across
@@ -43,8 +43,8 @@ cdef extern from "kernels/pool.h" nogil:
         void (*slide)(const ck_pass*) noexcept nogil
         void (*leap)(const ck_pass*) noexcept nogil
         void (*runs)(const ck_pass*) noexcept nogil
-        int (*takes)(const ck_planes*) noexcept nogil
-        int (*planes)(const ck_planes*) noexcept nogil
+        int (*takes)(const ck_pooled_planes*) noexcept nogil
+        int (*planes)(const ck_pooled_planes*) noexcept nogil
         int (*has_nan)(const ck_pass*) noexcept nogil
         void (*spread)(char*, ck_int, const double*, ck_int) noexcept nogil
         void (*divide)(char*, const char*, ck_int) noexcept nogil

@@ -53,8 +53,8 @@ INLINE mask lane_starts(int stride) {
 /* In pool_planes.c. */
 #define takes_planes JOIN(ck_takes_planes, CK_ISA, NUM_NAME)
 #define reduce_planes JOIN(ck_reduce_planes, CK_ISA, NUM_NAME)
-int takes_planes(const ck_planes *p);
-int reduce_planes(const ck_planes *p);
+int takes_planes(const ck_pooled_planes *p);
+int reduce_planes(const ck_pooled_planes *p);
 
 /* In pool_slide.c. */
 #define slide JOIN(ck_slide, CK_ISA, NUM_NAME)

@@ -78,14 +78,14 @@ INLINE vec close_window(column *c, int op, int taps, int stride, vec first, vec 
 
 /* Some rows of some planes. Meanwhile it fetches the next band, `pace` bytes for each result. */
 typedef struct {
-    ck_planes p;
+    ck_pooled_planes p;
     ck_int to_plane, to_ahead, pace;
     const char *ahead;
 } band;
 
 INLINE vec sweep_column(band *b, int op, int divides, int taps, int stride, int clipped,
                         ck_int window, vec alarm) {
-    const ck_planes *p = &b->p;
+    const ck_pooled_planes *p = &b->p;
     const vec nothing = splat(op == CK_SUM ? -0.0f : -__builtin_inff());
     const ck_int start = window * stride - p->across.low, row_step = p->row_step;
     const ck_int pitch = p->across.windows * NUM_BYTES, to_ahead = b->to_ahead, pace = b->pace;
@@ -157,7 +157,7 @@ MAXIMUM(2, 2) MAXIMUM(3, 2) MAXIMUM(2, 1) MAXIMUM(3, 1) MAXIMUM(5, 1)
 MAXIMUM(7, 1) MAXIMUM(9, 1) MAXIMUM(11, 1) MAXIMUM(13, 1)
 SUMS(2, 2) SUMS(3, 2) SUMS(3, 1) SUMS(5, 1)
 
-static sweeper sweeper_for(const ck_planes *p) {
+static sweeper sweeper_for(const ck_pooled_planes *p) {
     static const sweeper sweepers[2][MOST_TAPS + 1][3] = {
         {[2] = {max_2_1}, [3] = {max_3_1, sum_3_1, mean_3_1}, [5] = {max_5_1, sum_5_1, mean_5_1},
          [7] = {max_7_1}, [9] = {max_9_1}, [11] = {max_11_1}, [13] = {max_13_1}},
@@ -167,18 +167,18 @@ static sweeper sweeper_for(const ck_planes *p) {
     return sweepers[p->stride - 1][p->taps][p->op == CK_MAX ? 0 : p->divisors ? 2 : 1];
 }
 
-INLINE int has_no_empty_window(const ck_planes *p, ck_side side) {
+INLINE int has_no_empty_window(const ck_pooled_planes *p, ck_side side) {
     return side.low < p->taps && (side.windows - 1) * p->stride - side.low < side.cells;
 }
 
-int takes_planes(const ck_planes *p) {
+int takes_planes(const ck_pooled_planes *p) {
     const ck_int early = p->taps - p->stride - p->down.low;
     return sweeper_for(p) && early >= 0 && early <= p->down.cells &&
            has_no_empty_window(p, p->down) && has_no_empty_window(p, p->across);
 }
 
 /* A band is several small planes, or some rows of a large one. */
-static int sweep_bands(const ck_planes *p) {
+static int sweep_bands(const ck_pooled_planes *p) {
     const sweeper sweep_band = sweeper_for(p);
     const ck_int row_bytes = p->across.cells * NUM_BYTES, pitch = p->across.windows * NUM_BYTES;
     const ck_int columns = (p->across.windows + LANES - 1) / LANES;
@@ -210,10 +210,10 @@ static int sweep_bands(const ck_planes *p) {
 }
 
 /* Rows shorter than a vector spill into those that are written next, so the last go by `spare`. */
-int reduce_planes(const ck_planes *p) {
+int reduce_planes(const ck_pooled_planes *p) {
     if (p->across.windows >= LANES) return sweep_bands(p);
     const ck_int cells = p->down.windows * p->across.windows;
-    ck_planes most = *p, last = *p;
+    ck_pooled_planes most = *p, last = *p;
     last.planes = MIN(p->planes, (LANES + cells - 1) / cells);
     most.planes -= last.planes;
     last.from += most.planes * p->plane_step;
@@ -224,6 +224,6 @@ int reduce_planes(const ck_planes *p) {
 }
 
 #else
-int takes_planes(const ck_planes *p) { return (void)p, 0; }
-int reduce_planes(const ck_planes *p) { return (void)p, 0; }
+int takes_planes(const ck_pooled_planes *p) { return (void)p, 0; }
+int reduce_planes(const ck_pooled_planes *p) { return (void)p, 0; }
 #endif

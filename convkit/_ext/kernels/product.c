@@ -1,136 +1,4 @@
-#include "product.h"
-
-#include "vector.h"
-
-/* A register tile is `vectors` loads by `scalars` broadcasts. The smaller set stays in
- * registers beside the sums, and the other passes through one more. */
-#define SIDE 8
-#define LONGEST (NARROW_TILES ? 4 : SIDE)
-#define MOST_BESIDE(side) \
-    MIN(LONGEST, MAX((CK_REGISTERS - 1) / (side) - 1, (CK_REGISTERS - 1) / ((side) + 1)))
-#define PANEL_VECTORS (CK_REGISTERS / 8)
-#define PANEL_BYTES (PANEL_VECTORS * CK_VECTOR_BYTES)
-#define UP_TO_SIDE(F, a) F(a, 1) F(a, 2) F(a, 3) F(a, 4) F(a, 5) F(a, 6) F(a, 7) F(a, 8)
-
-INLINE vec splat_at(const char *at) { return splat(*(const loose_num *)at); }
-
-#define POWER_OF_TWO(n) (!((n) & ((n) - 1)))
-
-/* The size of the next piece, when `left` items are cut into pieces of at most `most`. They are
- * cut evenly if `any_size` has a tile, and otherwise what is over goes in powers of two. */
-INLINE int piece(ck_int left, int most, int any_size) {
-    if (left >= (any_size ? 3 * most : most) || left == most) return most;
-    if (!any_size) return left >= 8 ? 8 : left >= 4 ? 4 : left >= 2 ? 2 : 1;
-    return (int)(left < most ? left : left <= 2 * most ? (left + 1) / 2 : (left + 2) / 3);
-}
-
-INLINE void multiply(vec sums[SIDE][SIDE], const int vectors, const char *const *vector_at,
-                     ck_int vector_offset, const int scalars, const char *const *scalar_at,
-                     ck_int scalar_offset) {
-    vec held[SIDE];
-    if (vectors <= scalars) {
-        UNROLL for (int v = 0; v < vectors; v++) held[v] = load(vector_at[v] + vector_offset);
-        UNROLL for (int s = 0; s < scalars; s++) {
-            const vec scalar = splat_at(scalar_at[s] + scalar_offset);
-            UNROLL for (int v = 0; v < vectors; v++)
-                sums[s][v] = muladd(held[v], scalar, sums[s][v]);
-        }
-    } else {
-        UNROLL for (int s = 0; s < scalars; s++) held[s] = splat_at(scalar_at[s] + scalar_offset);
-        UNROLL for (int v = 0; v < vectors; v++) {
-            const vec vector = in_register(load(vector_at[v] + vector_offset));
-            UNROLL for (int s = 0; s < scalars; s++)
-                sums[s][v] = muladd(vector, held[s], sums[s][v]);
-        }
-    }
-}
-
-APART void fetch_lines(ck_runs *runs, ck_int lines) {
-    if (runs->at >= runs->end) runs++;
-    const char *at = runs->at, *end = runs->end;
-    for (; lines > 0 && at < end; lines--) {
-        __builtin_prefetch(at, 0, 2);
-        at += 64;
-        if (at < end) continue;
-        __builtin_prefetch(end - 1, 0, 2);
-        if (runs->left-- > 0) end += runs->step, at = end - runs->length;
-    }
-    runs->at = at, runs->end = end;
-}
-
-INLINE void fetch(const ck_product *p) {
-    if (p->ahead_lines) fetch_lines(p->ahead, p->ahead_lines);
-}
-
-#define EACH_SUM \
-    UNROLL for (int s = 0; s < scalars; s++) UNROLL for (int v = 0; v < vectors; v++)
-
-INLINE void pixel_tile(const ck_product *p, ck_int start, ck_int filter, const int vectors,
-                       const int scalars) {
-    vec sums[SIDE][SIDE];
-    const char *x[SIDE], *w[SIDE];
-    const ck_int *terms = p->terms, depth = p->depth;
-    /* The pointers are hidden, or the compiler adds each up again for every term. */
-    UNROLL for (int v = 0; v < vectors; v++) {
-        x[v] = p->x + p->x_starts[start + v];
-        OPAQUE(x[v]);
-    }
-    UNROLL for (int s = 0; s < scalars; s++) {
-        w[s] = p->w + (filter + s) * p->w_step;
-        OPAQUE(w[s]);
-    }
-    EACH_SUM sums[s][v] = splat(0);
-    if (p->fetches_y) {
-        EACH_SUM __builtin_prefetch(p->y + (filter + s) * p->y_step + p->y_starts[start + v], 1);
-    }
-    ck_int k = 0;
-    do multiply(sums, vectors, x, terms[k], scalars, w, k * NUM_BYTES);
-    while (++k < depth);
-
-    char *y[SIDE];
-    const ck_int step = p->y_step;
-    UNROLL for (int v = 0; v < vectors; v++) y[v] = p->y + filter * step + p->y_starts[start + v];
-    if (p->accumulate) {
-        EACH_SUM sums[s][v] += load(y[v] + s * step);
-    } else if (p->bias) {
-        EACH_SUM sums[s][v] += splat_at(p->bias + (filter + s) * NUM_BYTES);
-    }
-    EACH_SUM store(y[v] + s * step, sums[s][v]);
-}
-
-/* The tile for many filters. Fewer filters get more vectors, in the few sizes that can be full. */
-#define USUAL_VECTORS (CK_REGISTERS == 16 ? 3 : 4)
-#define HAS_VECTORS(v)                                             \
-    ((v) <= LONGEST && (POWER_OF_TWO(v) || (v) == USUAL_VECTORS || \
-                        (EVERY_SHAPE && ((v) == 3 || (v) == 6))))
-#define MOST_FILTERS(v) MIN(MOST_BESIDE(v), (v) == 1 ? SIDE : 6)
-#define HAS_FILTERS(v, s) \
-    ((s) <= MOST_FILTERS(v) && (EVERY_SHAPE || POWER_OF_TWO(s) || (s) == MOST_FILTERS(v)))
-
-#define PIXEL_CASE(v, s) case s: if (HAS_FILTERS(v, s)) pixel_tile(p, start, filter, v, s); break;
-#define PIXEL_TILES(v)                                                                   \
-    APART void pixel_tiles_##v(const ck_product *p, ck_int start) {                      \
-        for (ck_int filter = 0, filters; filter < p->filters; filter += filters) {       \
-            filters = piece(p->filters - filter, MOST_FILTERS(v), EVERY_SHAPE);          \
-            fetch(p);                                                                    \
-            if (HAS_VECTORS(v)) switch (filters) { UP_TO_SIDE(PIXEL_CASE, v) }           \
-        }                                                                                \
-    }
-PIXEL_TILES(1) PIXEL_TILES(2) PIXEL_TILES(3) PIXEL_TILES(4) PIXEL_TILES(6) PIXEL_TILES(8)
-
-static void by_pixels(const ck_product *p) {
-    int most = LONGEST;
-    while (most > USUAL_VECTORS && (!HAS_VECTORS(most) || MOST_FILTERS(most) < p->filters)) most--;
-    for (ck_int start = 0, vectors; start < p->starts; start += vectors) {
-        vectors = piece(p->starts - start, most, EVERY_SHAPE);
-        if (!HAS_VECTORS(vectors)) vectors = (vectors + 1) / 2;
-#define VECTORS_CASE(v) case v: pixel_tiles_##v(p, start); break;
-        switch (vectors) {
-            VECTORS_CASE(1) VECTORS_CASE(2) VECTORS_CASE(3)
-            VECTORS_CASE(4) VECTORS_CASE(6) VECTORS_CASE(8)
-        }
-    }
-}
+#include "tile.h"
 
 /* Panels lie in the order of their use, so the first tiles of one fetch the next: a quarter
  * each, at `ahead`. */
@@ -146,6 +14,10 @@ INLINE void filter_tile(const ck_product *p, ck_int start, const char *ahead, co
         EACH_SUM if (v * CK_VECTOR_BYTES % 64 == 0)
             __builtin_prefetch(p->y + p->y_starts[start + s] + v * CK_VECTOR_BYTES, 1);
     }
+    if (p->adds) {
+        EACH_SUM if (v * CK_VECTOR_BYTES % 64 == 0)
+            __builtin_prefetch(p->y + p->add + p->y_starts[start + s] + v * CK_VECTOR_BYTES);
+    }
     for (; !NARROW_TILES && end - term >= 4; term += 4, ahead += PANEL_BYTES) {
         UNROLL for (int at = 0; at < PANEL_BYTES; at += 64) __builtin_prefetch(ahead + at, 0, 2);
         UNROLL for (int k = 0; k < 4; k++) {
@@ -159,12 +31,7 @@ INLINE void filter_tile(const ck_product *p, ck_int start, const char *ahead, co
 
     char *y[SIDE];
     UNROLL for (int s = 0; s < scalars; s++) y[s] = p->y + p->y_starts[start + s];
-    if (p->accumulate) {
-        EACH_SUM sums[s][v] += load(y[s] + v * CK_VECTOR_BYTES);
-    } else if (p->bias) {
-        EACH_SUM sums[s][v] += load(p->bias + v * CK_VECTOR_BYTES);
-    }
-    EACH_SUM store(y[s] + v * CK_VECTOR_BYTES, sums[s][v]);
+    END_TILE(y[s] + v * CK_VECTOR_BYTES, load(p->bias + v * CK_VECTOR_BYTES));
 }
 
 /* Any number of rows has a tile if the panel is full or half full, as it mostly is. */
@@ -311,5 +178,6 @@ static double spin(ck_int rounds) {
 }
 
 KERNEL_TABLE(ck_products) = {
-    PANEL_VECTORS * LANES, by_pixels, by_filters, dots, lanewise_dots, settle, add_runs, spin,
+    PANEL_VECTORS * LANES, USUAL_VECTORS, by_pixels, by_filters, dots, lanewise_dots, settle,
+    add_runs, spin,
 };

@@ -10,12 +10,15 @@ typedef struct {
     ck_int length, step, left;
 } ck_runs;
 
+#define CK_LONG_SUM 48 /* terms that take long enough for a line of y to arrive meanwhile */
+
 /* For each start s and filter f,
  *
  *     y[y_starts[s], f] = sum over k < depth of x[x_starts[s] + terms[k]] * w[f, k],
  *
  * plus y's old value under `accumulate`, or else plus bias[f] if there is a bias. Offsets and
- * steps are in bytes. Each sum runs in the order of k, whatever the register tile. */
+ * steps are in bytes. Each sum runs in the order of k, whatever the register tile. A field that is
+ * zero asks for nothing. */
 typedef struct {
     const char *x, *w, *bias;
     char *y;
@@ -26,6 +29,14 @@ typedef struct {
     int fetches_y; /* which is not in the cache yet, so each tile asks for it as it begins */
     ck_runs *ahead;     /* two, which the next box will need */
     ck_int ahead_lines; /* of those, that each tile fetches */
+    int adds;           /* to each sum, the cell that lies `add` bytes from its place in y */
+    ck_int add;
+    const ck_activation *clip; /* of each sum, last of all */
+    /* `by_pixels` takes up to `sweep` starts through all the filters. With a panel, it first copies
+     * their cells there, as [term][start]; the two tables hold the offsets of that layout. */
+    ck_int sweep;
+    char *panel;
+    const ck_int *panel_terms, *panel_starts;
 } ck_product;
 
 /* Rows of `columns` windows, each of which has `vectors` adjacent vectors. */
@@ -36,7 +47,9 @@ typedef struct {
 
 typedef struct {
     int panel; /* filters that `by_filters` takes at once */
-    /* Each start is a whole vector of adjacent cells. A filter's weights are adjacent. */
+    int vectors; /* in the usual tile of `by_pixels` */
+    /* Each start is a whole vector of adjacent cells. A filter's weights are adjacent. In y, a
+     * vector may overlap the one before it, or else the one after. */
     void (*by_pixels)(const ck_product *);
     /* Vectors run across filters, and whole ones are written. w is [depth][panel]. */
     void (*by_filters)(const ck_product *);

@@ -1,7 +1,10 @@
-from convkit._ext.kernels.types cimport ck_int
+from convkit._ext.kernels.types cimport ck_activation, ck_int
 
 
 cdef extern from "kernels/product.h" nogil:
+    enum:
+        CK_LONG_SUM
+
     ctypedef struct ck_runs:
         const char* at
         const char* end
@@ -19,12 +22,19 @@ cdef extern from "kernels/product.h" nogil:
         int accumulate, fetches_y
         ck_runs* ahead
         ck_int ahead_lines
+        int adds
+        ck_int add
+        const ck_activation* clip
+        ck_int sweep
+        char* panel
+        const ck_int* panel_terms
+        const ck_int* panel_starts
 
     ctypedef struct ck_lanes:
         ck_int vectors, columns, x_column, w_column, y_term
 
     ctypedef struct ck_products:
-        int panel
+        int panel, vectors
         void (*by_pixels)(const ck_product*) noexcept nogil
         void (*by_filters)(const ck_product*) noexcept nogil
         void (*dots)(const ck_product*, ck_int) noexcept nogil

@@ -38,6 +38,8 @@
 
 #include "product.h"
 CK_TYPED_TABLES(ck_products)
+#include "planes.h"
+CK_TYPED_TABLES(ck_planes)
 #include "strips.h"
 CK_TYPED_TABLES(ck_strips)
 #include "winograd.h"

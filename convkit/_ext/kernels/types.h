@@ -22,6 +22,13 @@ static inline int cell_bytes(int code) {
     return sizes[code % CK_SWAPPED];
 }
 
+enum { CK_LINEAR, CK_CLIP, CK_GELU, CK_SILU };
+
+typedef struct {
+    int kind;
+    char low[8], high[8]; /* of a clip, each a cell of the arithmetic type */
+} ck_activation;
+
 /* Memory that the next box will need. A kernel fetches `bytes` more of it for each vector of
  * results, because so little arithmetic would otherwise leave the processor waiting. */
 typedef struct {

@@ -65,6 +65,16 @@ INLINE vec muladd(vec a, vec b, vec c) {
 #endif
 }
 
+/* The same, in the register that holds the sum. Left to itself, GCC moves the sums of a tile that
+ * fills the registers from one to another, or to memory. */
+INLINE void add_product(vec *sum, vec a, vec b) {
+#if defined(NATIVE) && defined(__FMA__) && !defined(__clang__) && NUM_BYTES == 4
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
+#else
+    *sum = muladd(a, b, *sum);
+#endif
+}
+
 /* The first `count` lanes, for count <= LANES; the rest are zero and are not read. */
 INLINE vec load_part(const void *from, ck_int count) {
 #if defined(__AVX512F__)

@@ -18,7 +18,7 @@ from convkit._ext.pool.axes cimport (
 from convkit._ext.pool.passes cimport across, is_narrow, run_pass, stays_inside
 from convkit._ext.pool.worker cimport Pool, slot
 from convkit._ext.kernels.pool cimport (
-    CK_ARGMAX, CK_MAX, CK_SUM, ck_group, ck_pass, ck_planes, ck_side,
+    CK_ARGMAX, CK_MAX, CK_SUM, ck_group, ck_pass, ck_pooled_planes, ck_side,
 )
 from convkit._ext.core.staging cimport MAX_AXES, Span, load_box
 
@@ -136,7 +136,7 @@ cdef bint pass_from_source(Worker* worker, const Region* region, ck_pass p) noex
     return True
 
 
-cdef bint find_planes(const Worker* worker, const Region* region, ck_planes* p) noexcept nogil:
+cdef bint find_planes(const Worker* worker, const Region* region, ck_pooled_planes* p) noexcept nogil:
     """Point `p` at the caller's array. Returns False if it needs a staged copy."""
     cdef const Pool* pool = worker.pool
     cdef Py_ssize_t size = pool.move.size, planes = 1, begin, end
@@ -161,7 +161,7 @@ cdef bint reduce_planes(
     cdef const Pool* pool = worker.pool
     cdef const Piece* down = &region.pieces[pool.ndim - 2]
     cdef const Piece* row = down + 1
-    cdef ck_planes p
+    cdef ck_pooled_planes p
     if not (
         down.kind == row.kind == WINDOW
         and down.kernel == row.kernel

@@ -10,6 +10,7 @@ from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import transforms
 from convkit._backends.cpu.conv.direct import ByFilters, ByPixels
 from convkit._backends.cpu.conv.method import Estimate, Method
+from convkit._backends.cpu.conv.planes import LanewisePlanes, Planes
 from convkit._backends.cpu.conv.problem import CHANNEL, GROUP, Problem
 from convkit._backends.cpu.conv.strips import LanewiseStrips, Strips
 from convkit._backends.cpu.conv.winograd import WinogradMethod
@@ -60,6 +61,8 @@ def direct_methods(problem: Problem, prepared: bool) -> list[Method]:
                 kinds.append(Strips)
             if (few and problem.axes[GROUP].windows > 1) or forced:
                 kinds.append(LanewiseStrips)
+            if few or forced:
+                kinds += [kind for kind in (Planes, LanewisePlanes) if kind.serves(problem)]
     return [kind(problem, prepared) for kind in only_forced(kinds)]
 
 

@@ -53,9 +53,11 @@ def staging(problem: Problem, cells: Sequence[Staged], inner: int, lanes: int) -
 def storing(problem: Problem, box: Sequence[int], filters: int, inner: int, lanes: int) -> float:
     """`inner` is -1 where scratch is adjacent along the filters."""
     extents = [(length, axis.y_step) for length, axis in zip(box, problem.axes)]
-    bank = min(filters, problem.bank)
-    extents.append((bank, problem.filter_step))
-    return filters / bank * (_move(extents, inner, problem.y_dtype.itemsize, lanes) + 100)
+    bank, size = min(filters, problem.bank), problem.y_dtype.itemsize
+    extents.append((ceil_div(bank, problem.run), problem.filter_step))
+    if problem.run > 1:
+        extents.append((problem.run, size))
+    return filters / bank * (_move(extents, inner, size, lanes) + 100)
 
 
 def _ranges(extents: list[tuple[int, int]]) -> float:
@@ -75,7 +77,8 @@ def waiting(problem: Problem, box: Sequence[int]) -> float:
         return 0
     pairs = list(zip(box, problem.axes))
     x = [((n - 1) * axis.stride + axis.taps, axis.x_step) for n, axis in pairs]
-    y = [(n, axis.y_step) for n, axis in pairs] + [(problem.bank, problem.filter_step)]
+    y = [(n, axis.y_step) for n, axis in pairs]
+    y.append((problem.bank // problem.run, problem.filter_step))
     return FIRST_FETCH * (_ranges(x) + _ranges(y))
 
 

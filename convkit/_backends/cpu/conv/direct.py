@@ -18,6 +18,9 @@ from convkit._ext.conv.direct import Direct
 BY_PIXELS, BY_FILTERS, STRIPS, FOLDED_STRIPS, LANEWISE_STRIPS = range(5)
 
 
+_GATHERING_FILTERS = 24  # that repay a copy of the cells which they share
+
+
 def inner_axes(problem: Problem, lanes: int) -> list[int]:
     """The axes that a vector runs along, innermost first.
 
@@ -66,7 +69,7 @@ class DirectMethod(Method):
         """Whether y can take vectors as they are, along an axis with this step."""
         problem = self.problem
         alike = is_plain(problem.dtype, problem.y_dtype) and len(problem.bank_offsets) == 1
-        return alike and step == self.size
+        return alike and problem.run == 1 and step == self.size
 
     def rows_are_adjacent_in_y(self) -> bool:
         first, last = (self.problem.axes[self.inner[i]] for i in (0, -1))
@@ -88,10 +91,26 @@ class DirectMethod(Method):
         return placed
 
     def driver(self, placed: list[BoxAxis], terms: NDArray, box: Shape, **given: Any) -> Direct:
-        settings = dict.fromkeys(("packed", "skips_staging", "x_row", "y_row"), 0)
+        unused = ("packed", "reads_x", "gathers", "fetches_w", "sweep", "x_row", "y_row")
+        settings = dict.fromkeys(unused, 0)
         settings |= {"ahead_bytes": self.ahead_bytes, **given}
         settings["filter_range"] = box[-1]
-        return Direct(layout.compile_layout(self.problem, placed), terms, settings)
+        sweep = settings["sweep"] * settings["gathers"]
+        tables = (
+            terms,
+            layout.steps(settings["depth_block"], sweep * self.vector),
+            layout.steps(sweep, self.vector),
+        )
+        return Direct(layout.compile_layout(self.problem, placed), tables, settings)
+
+    @property
+    def x_is_plain(self) -> bool:
+        """Whether the kernels could read the cells of x as they are."""
+        return self.problem.x_dtype == self.problem.dtype and self.problem.axes[PART].taps == 1
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.terms == self.problem.axes[CHANNEL].taps
 
 
 class ByPixels(DirectMethod):
@@ -102,11 +121,24 @@ class ByPixels(DirectMethod):
     def __init__(self, problem: Problem, prepared: bool) -> None:
         super().__init__(problem, prepared)
         self.assign(inner_axes(problem, self.lanes), () if problem.local else self.body)
-        self.units = (*self.units[:-1], 24)
-        self.depth_block = layout.even_block(self.depth, self.machine.partial_terms)
-        self.filter_block = layout.even_block(problem.filters, 96, 12)
-        if self.terms <= 32:  # short sums wait on their stores, which favour few planes at a time
-            self.filter_block = min(self.filter_block, 2 + self.panel // self.lanes)
+        self.units = (*self.units[:-1], math.lcm(24, problem.run))
+        last = problem.axes[-1]
+        in_rows = len(self.inner) == 1 and last.stride == 1 and last.x_step == self.size
+        self.reads_x = self.x_is_plain and in_rows
+        # The cells of a few tiles stay in the first cache, while all the filters pass over them.
+        room, tile = int(0.55 * self.machine.l1), self.tile_vectors * self.vector
+        shared = self.terms // problem.channels  # taps, which read much the same cells
+        self.gathers = problem.filters >= _GATHERING_FILTERS and shared == 1 and self.terms > 32
+        most = min(self.machine.partial_terms, max(32, room // tile) if self.gathers else 1 << 30)
+        self.depth_block = layout.even_block(self.depth, most)
+        self.sweep = self.tile_vectors * max(1, room // (tile * self.depth_block))
+        if not self.gathers and self.terms <= 32:
+            self.sweep *= shared
+        most = max(96, self.machine.l2 // (4 * self.depth_block * self.size))
+        self.filter_block = layout.even_block(problem.filters, most, math.lcm(12, problem.run))
+        if not self.rows_are_adjacent_in_y():
+            most = 96 if self.terms > 32 else 12
+            self.filter_block = layout.even_block(problem.filters, most, math.lcm(12, problem.run))
 
     @property
     def floor(self) -> float:
@@ -117,8 +149,6 @@ class ByPixels(DirectMethod):
         columns = self.count(box, INNER)
         if not self.rows_are_adjacent_in_y() or columns < self.lanes:
             return False
-        if self.depth_block < self.terms:
-            return columns % self.lanes == 0
         return (round_up(columns, self.lanes) - columns) * self.terms < 8 * columns
 
     def task(self, box: Shape) -> tuple[float, float]:
@@ -127,7 +157,8 @@ class ByPixels(DirectMethod):
         filters, in_place = box[-1], self.in_place(box)
         vectors = rows * ceil_div(columns, self.lanes)
         pitch = math.prod(cells[a].length for a in self.inner)
-        if not in_place:
+        in_x = self.reads_x and columns >= self.lanes and not self.problem.reads_padding
+        if not (in_place or in_x):
             vectors = min(vectors, ceil_div((rows - 1) * pitch + columns, self.lanes) + rows // 8)
         loads = 0.8 / min(filters, 4) + 0.55 / min(vectors, 3 if filters > 3 else 8)
         each = max(1.06 * FMA, 1.3 * loads, FMA_LATENCY / (vectors * filters))
@@ -141,14 +172,20 @@ class ByPixels(DirectMethod):
         plane = math.prod(cells[a].length for a in self.body if self.roles[a] != OUTER) + self.lanes
         results = sets * block * plane * self.size
         stagings = 1 if self.depth == self.terms else filters / block * self.terms / self.depth
+        stagings /= 3 if in_x else 1
         cycles += stagings * costs.staging(self.problem, cells, self.inner[0], self.lanes)
+        if self.gathers:
+            cycles += sets * vectors * self.terms * ceil_div(filters, block) * 2
         store = costs.storing(self.problem, box[:-1], filters, self.inner[0], self.lanes)
         cycles += store / 3 if in_place else store
         weights = filters * self.terms * self.size
         cycles += sets * weights * costs.streaming(weights)
+        # What lies in x or y is touched only once for each block of filters, or of terms.
+        copied = (0 if in_x else staged) + (0 if in_place else results)
+        reused = (filters > block) * staged + (partials > 1) * results
         cycles += costs.spilling(
-            staged + results + block * self.depth_block * self.size,
-            filters / block * (2 * staged + (partials + 1) * results),
+            max(copied, reused) + block * self.depth_block * self.size,
+            filters / block * (copied + staged + partials * results),
         )
         return cycles, staged + results + 16 * (rows + vectors) + 24 * sets
 
@@ -169,6 +206,10 @@ class ByPixels(DirectMethod):
             box,
             kernel=BY_PIXELS,
             in_place=self.in_place(box),
+            reads_x=self.reads_x,
+            gathers=self.gathers,
+            fetches_w=box[-1] * self.terms * self.size > self.machine.l2 / 2,
+            sweep=self.sweep,
             filter_block=block,
             depth_block=self.depth_block,
             staged_bytes=staged,
@@ -201,10 +242,10 @@ class ByFilters(DirectMethod):
         most = min(self.machine.partial_terms, self.machine.l1 // (2 * self.panel * self.size))
         self.depth_block = layout.even_block(self.depth, most, 4)
         self.in_place = self.writes_in_place(problem.filter_step) and not problem.bank % self.lanes
-        # A channels-last 1x1 layer already lies as it would be staged.
-        channel = problem.axes[CHANNEL]
-        adjacent = channel.x_step == self.size and problem.x_dtype == problem.dtype
-        self.skips_staging = adjacent and self.order[0] == CHANNEL and channel.taps == self.terms
+        # Adjacent channels already lie as they would be staged.
+        self.reads_x = self.x_is_plain and problem.axes[CHANNEL].x_step == self.size
+        if self.is_pointwise and problem.filters >= 8 * self.panel and problem.channels > 1:
+            self.order = [CHANNEL, *self.body, None, PART, GROUP]
         self.filter_block = self.panel * (4 if abs(problem.filter_step) <= 16 else 1)
         if self.depth < self.terms:  # x is staged again for each block
             self.filter_block = 8 * self.panel
@@ -229,6 +270,7 @@ class ByFilters(DirectMethod):
         block = min(vectors * self.lanes, self.filter_block)
         results = sets * rows * block * self.size
         stagings = 1 if self.depth == self.terms else filters / block * self.terms / self.depth
+        stagings /= 3 if self.reads_x and not self.problem.reads_padding else 1
         cycles += stagings * costs.staging(self.problem, cells, self.order[0] or 0, self.lanes)
         store = costs.storing(self.problem, box[:-1], filters, -1, self.lanes)
         cycles += store / 3 if self.in_place else store
@@ -254,7 +296,7 @@ class ByFilters(DirectMethod):
             kernel=BY_FILTERS,
             in_place=self.in_place,
             packed=packed,
-            skips_staging=self.skips_staging,
+            reads_x=self.reads_x,
             filter_block=block,
             depth_block=self.depth_block,
             staged_bytes=staged,

@@ -1,14 +1,14 @@
 """`conv` and `local_conv`, and the running of any forward problem."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu.conv import operands
 from convkit._backends.cpu.conv.choice import algorithm_of, choose
-from convkit._backends.cpu.conv.ending import ended
+from convkit._backends.cpu.conv.ending import Ending, ended, fused
 from convkit._backends.cpu.conv.method import Matrices
 from convkit._backends.cpu.conv.problem import (
     BODY,
@@ -26,14 +26,17 @@ from convkit._ext.core.runtime import thread_count
 
 
 class Solver:
-    """Runs one problem by its best method, and directly if Winograd's meets a NaN."""
+    """Runs one problem by its best method. Its weights are known in a store by their `name`."""
 
-    def __init__(self, problem: Problem, prepared: bool, algorithm: str, fill: NDArray) -> None:
+    def __init__(
+        self, problem: Problem, prepared: bool, algorithm: str, fill: NDArray, name: Hashable = None
+    ) -> None:
         self.problem = problem
         self.method = choose(typical(problem), prepared, algorithm)
         self.cycles = self.method.choice().cycles
         # Winograd's last tiles reach past x even where no window does.
         self.fill = fill if problem.reads_padding else np.zeros_like(fill)
+        self.name = ("cpu", name, problem.dtype.char, problem.terms, problem.filters)
 
     def run(
         self,
@@ -41,19 +44,16 @@ class Solver:
         y: NDArray,
         matrices: Callable[[], Matrices],
         packed: Cache | None,
+        ending: Ending | None = None,
     ) -> None:
-        problem, method, requested = self.problem, self.method, chosen_threads.get()
-        threads = thread_count(requested, self.cycles)
-        while True:
-            plan = method.plan(threads)
-            if packed is None:
-                w, bias = plan.pack(*matrices())
-            else:
-                key = ("cpu", plan.packing, problem.dtype, problem.terms, problem.filters)
-                w, bias = packed.get(key) or packed.put(key, plan.pack(*matrices()))
-            if plan.run(problem, x, w, bias, self.fill, y, requested, self.cycles) is not False:
-                return
-            method = choose(method.problem, method.prepared, "direct")
+        requested = chosen_threads.get()
+        plan = self.method.plan(thread_count(requested, self.cycles))
+        if packed is None:
+            w, bias = plan.pack(*matrices())
+        else:
+            key = (plan.packing, self.name)
+            w, bias = packed.get(key) or packed.put(key, plan.pack(*matrices()))
+        plan.run(self.problem, x, w, bias, self.fill, y, ending, requested, self.cycles)
 
 
 def few_axes(array: NDArray) -> NDArray:
@@ -62,31 +62,32 @@ def few_axes(array: NDArray) -> NDArray:
 
 
 def _solver(
-    spec: ConvSpec, x: NDArray, w: NDArray, dtype: DType, prepared: bool, local: bool
+    spec: ConvSpec, x: NDArray, w: DType, dtype: DType, prepared: bool, local: bool
 ) -> Solver:
     key = (x.strides, x.dtype, dtype, prepared)
     solver = spec.plans.get(key)
     if solver is None:
         y = Image.of(spec, dense_steps(spec.shape, spec.dtype.itemsize), spec.dtype)
         problem = forward_problem(spec, Image.of(spec, x.strides, x.dtype), y, dtype, local)
-        solver = Solver(
-            problem,
-            prepared,
-            algorithm_of(spec, x.dtype, w.dtype),
-            operands.fill_parts(spec, dtype),
-        )
+        algorithm = algorithm_of(spec, x.dtype, w)
+        solver = Solver(problem, prepared, algorithm, operands.fill_parts(spec, dtype))
         spec.plans.put(key, solver)
     return solver
 
 
 def arithmetic(
-    spec: ConvSpec, x: NDArray, w: NDArray, bias: NDArray | None, packed: Cache | None
+    spec: ConvSpec,
+    x: NDArray,
+    weights: Callable[[], Matrices],
+    terms: int,
+    packed: Cache | None,
 ) -> DType:
-    """The type to sum in, for w of (sets, filters, *terms)."""
+    """The type to sum in. `weights` gives w as (sets, filters, *terms), and the bias."""
     if spec.dtype.kind not in "biu":
-        return operands.float_arithmetic(spec.dtype, math.prod(w.shape[2:]))
+        return operands.float_arithmetic(spec.dtype, terms)
     magnitudes = None if packed is None else packed.get("magnitudes")
     if magnitudes is None:
+        w, bias = weights()
         magnitudes = operands.heaviest(w, 2), operands.largest(bias)
         if packed is not None:
             packed.put("magnitudes", magnitudes)
@@ -94,26 +95,9 @@ def arithmetic(
     return operands.integer_arithmetic(x, weight, extra, abs(int(spec.fill)))
 
 
-def _forward(
-    spec: ConvSpec,
-    x: NDArray,
-    w: NDArray,
-    bias: NDArray | None,
-    packed: Cache | None,
-    y: NDArray,
-    local: bool,
-) -> None:
-    """w is (sets, filters, channels, *kernel), and bias is (sets, filters)."""
-    x = few_axes(x)
-    dtype = arithmetic(spec, x, w, bias, packed)
-
-    def matrices() -> Matrices:
-        matrix = operands.weight_matrix(
-            w, 0, dtype, operands.padded_dtype(spec, x.dtype), spec.dtype
-        )
-        return matrix, None if bias is None else operands.bias_matrix(bias, dtype, spec.dtype)
-
-    _solver(spec, x, w, dtype, packed is not None, local).run(x, y, matrices, packed)
+def _matrices(spec: ConvSpec, x: DType, dtype: DType, w: NDArray, bias: NDArray | None) -> Matrices:
+    matrix = operands.weight_matrix(w, 0, dtype, operands.padded_dtype(spec, x), spec.dtype)
+    return matrix, None if bias is None else operands.bias_matrix(bias, dtype, spec.dtype)
 
 
 def flipped(w: NDArray, ndim: int) -> NDArray:
@@ -129,16 +113,28 @@ def conv(
     packed: Cache | None,
     out: NDArray | None = None,
 ) -> NDArray:
-    if spec.activation or add is not None:
+    ends = spec.activation is not None or add is not None
+    if ends and (spec.dtype.kind in "biu" or not w.size):
         return ended(spec, conv(spec.bare(), x, w, bias, None, packed), add, out)
     y = empty(spec.shape, spec.dtype) if out is None else out
-    if y.size and w.size:
-        w = w.reshape(spec.groups, -1, *w.shape[1:])
-        w = flipped(w, spec.geometry.ndim) if spec.flip else w
-        bias = None if bias is None else bias.reshape(spec.groups, -1)
-        _forward(spec, x, w, bias, packed, y, False)
-    else:
+    if not (y.size and w.size):
         operands.write_bias(spec, y, bias)
+        return y
+
+    def weights() -> Matrices:
+        grouped = w.reshape(spec.groups, -1, *w.shape[1:])
+        grouped = flipped(grouped, spec.geometry.ndim) if spec.flip else grouped
+        return grouped, None if bias is None else bias.reshape(spec.groups, -1)
+
+    x = few_axes(x)
+    dtype = arithmetic(spec, x, weights, w.size // len(w), packed)
+    _solver(spec, x, w.dtype, dtype, packed is not None, False).run(
+        x,
+        y,
+        lambda: _matrices(spec, x.dtype, dtype, *weights()),
+        packed,
+        fused(spec, dtype, add) if ends else None,
+    )
     return y
 
 
@@ -152,7 +148,11 @@ def local_conv(
             bias = np.broadcast_to(bias.reshape(spec.filters, -1).T, w.shape[:2])
         if len(spec.batch) > 1:  # the images must lie along one axis
             x = np.ascontiguousarray(x)
-        _forward(spec, x, w, bias, None, y, True)
+        x = few_axes(x)
+        dtype = arithmetic(spec, x, lambda: (w, bias), math.prod(w.shape[2:]), None)
+        _solver(spec, x, w.dtype, dtype, False, True).run(
+            x, y, lambda: _matrices(spec, x.dtype, dtype, w, bias), None
+        )
     else:
         operands.write_bias(spec, y, bias)
     return y

@@ -178,7 +178,7 @@ def compile_layout(problem: Problem, placed: Sequence[BoxAxis]) -> CompiledLayou
             one.axis._asdict()
             | one.staged._asdict()
             | vars(one)
-            | {"steps": [one.window_step, one.result_step, one.set_step, 0]}
+            | {"steps": [one.window_step, one.result_step, one.set_step, 0, 0]}
             for one in placed
         ],
         type=cell_code(problem.dtype),
@@ -187,5 +187,6 @@ def compile_layout(problem: Problem, placed: Sequence[BoxAxis]) -> CompiledLayou
         mode=problem.mode,
         part_axis=PART,
         bank=problem.bank,
+        run=problem.run,
         bank_offsets=problem.bank_offsets,
     )

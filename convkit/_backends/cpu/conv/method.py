@@ -4,14 +4,19 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 
+import numpy as np
+
 from convkit._args.basic import Shape, round_up
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import costs, operands
 from convkit._backends.cpu.conv.problem import BODY, GROUP, Problem
 from convkit._backends.cpu.machine import FMA
+from convkit._config import chosen_threads
 from convkit._ext.conv.direct import Direct
+from convkit._ext.conv.planes import Planes
 from convkit._ext.conv.winograd import Winograd
+from convkit._ext.core.arrange import arrange
 
 Matrices = tuple[NDArray, NDArray | None]  # weights and bias
 
@@ -21,8 +26,7 @@ class Plan:
 
     packing: Hashable = None  # equal for plans that pack the same weights alike
 
-    def __init__(self, driver: Direct | Winograd) -> None:
-        # A run that returns False must be done again by a direct method.
+    def __init__(self, driver: Direct | Planes | Winograd) -> None:
         self.run, self.scratch_bytes = driver.run, driver.scratch_bytes
 
     def pack(self, w: NDArray, bias: NDArray | None) -> Matrices:
@@ -38,6 +42,22 @@ class PanelPlan(Plan):
         return operands.panels(w, self.panel), bias
 
 
+class LanewisePlan(Plan):
+    def __init__(self, driver: Direct | Planes, width: int) -> None:
+        super().__init__(driver)
+        self.width, self.packing = width, ("lanewise", width)
+
+    def pack(self, w: NDArray, bias: NDArray | None) -> Matrices:
+        """Put the groups last. The bias is one more term."""
+        groups, filters, terms = w.shape
+        packed = np.zeros((filters, terms + 1, self.width), w.dtype).transpose(2, 0, 1)
+        arrange(packed[:groups, :, :terms], w, chosen_threads.get())
+        if bias is None:
+            return packed, None
+        packed[:groups, :, terms] = bias
+        return packed, packed[:, :, terms]
+
+
 class Estimate(ABC):
     """A way of solving a problem, which knows what it would cost for any box within `sizes`."""
 
@@ -48,7 +68,7 @@ class Estimate(ABC):
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.machine, self.terms = problem, machine.current, problem.terms
-        self.lanes, self.panel, self.strip_taps = problem.kernel_widths
+        self.lanes, self.panel, self.strip_taps, self.tile_vectors = problem.kernel_widths
         self.size = problem.dtype.itemsize
         self.vector = self.lanes * self.size
         self.body = range(len(problem.axes) - 1, BODY - 1, -1)  # innermost first
@@ -119,6 +139,11 @@ class Method(Estimate):
         small_groups = axes[GROUP].windows > 1 and problem.filters < self.lanes
         skips = any(axis.stride > axis.taps for axis in axes)
         return self.machine.ahead_bytes if in_memory and not (small_groups or skips) else 0
+
+    def lanewise_packing(self, box: Shape) -> float:
+        """A box's share of the cycles that a `LanewisePlan` takes to pack the weights."""
+        cycles = 0 if self.prepared else self.sizes[GROUP] * self.sizes[-1] * self.terms + 8000
+        return cycles * math.prod(box) / math.prod(self.sizes)
 
     @abstractmethod
     def build(self, box: Shape) -> Plan: ...

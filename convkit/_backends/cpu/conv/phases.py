@@ -15,10 +15,12 @@ from numpy.lib.stride_tricks import as_strided
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu.conv import layout, operands
 from convkit._backends.cpu.conv.choice import algorithm_of
+from convkit._backends.cpu.conv.ending import Ending
 from convkit._backends.cpu.conv.forward import Solver
 from convkit._backends.cpu.conv.method import Matrices
 from convkit._backends.cpu.conv.problem import ConvAxis, Image, make_problem
 from convkit._backends.specs import ConvSpec
+from convkit._ext.core.cache import Cache
 from convkit.geometry._axis import Axis
 
 
@@ -55,7 +57,7 @@ class _Part:
     """One forward problem: some phases of each axis."""
 
     def __init__(self, phases: tuple[_Phases, ...], solver: Solver) -> None:
-        self.solver = solver
+        self.solver, self.run = solver, solver.problem.run
         self.counts = tuple(len(one.cells) for one in phases)
         self.count = math.prod(self.counts)
         self.cells = self.count * math.prod(one.forward.windows for one in phases)
@@ -69,7 +71,13 @@ class _Part:
             return first, 0
         shape = (len(w), *self.counts, *first.shape[1:])
         steps = (w.strides[0], *w.strides[3:], *first.strides[1:])
-        return as_strided(first, shape, steps), len(self.counts)
+        view, lead = as_strided(first, shape, steps), len(self.counts)
+        return view.swapaxes(lead, lead + 1) if self.run > 1 else view, lead
+
+    def bias(self, bias: NDArray, dtype: DType, result: DType) -> NDArray:
+        """From one of (groups, filters)."""
+        repeated = bias.repeat(self.run, 1) if self.run > 1 else bias
+        return operands.bias_matrix(repeated, dtype, result, self.count // self.run)
 
 
 def _parts(
@@ -80,6 +88,7 @@ def _parts(
     x: NDArray,
     regions: tuple[range, ...],
     dtype: DType,
+    prepared: bool,
 ) -> Iterator[_Part]:
     source, target = Image.of(spec, y.strides, y.dtype), Image.of(spec, x.strides, x.dtype)
     algorithm = algorithm_of(spec, y.dtype, w.dtype)
@@ -90,7 +99,11 @@ def _parts(
             )
             for one, axis, y_step, x_step in zip(phases, axes, source.spatial, target.spatial)
         ]
-        starts = (np.array(one.cells) * step for one, step in zip(phases, target.spatial))
+        starts = [np.array(one.cells) * step for one, step in zip(phases, target.spatial)]
+        # Phases that fill adjacent cells are stored together, and so by whole vectors.
+        run = 1
+        if x.dtype.kind != "c" and (np.diff(starts[-1]) == x.itemsize).all():
+            run, starts[-1] = len(starts[-1]), starts[-1][:1]
         problem = make_problem(
             source,
             target,
@@ -101,8 +114,10 @@ def _parts(
             filters=spec.channels // spec.groups,
             dtype=dtype,
             phases=tuple(layout.grid_offsets(starts).tolist()),
+            run=run,
         )
-        yield _Part(phases, Solver(problem, False, algorithm, np.zeros(2, dtype)))
+        name = (run, *((one.tap, len(one.cells)) for one in phases))
+        yield _Part(phases, Solver(problem, prepared, algorithm, np.zeros(2, dtype), name))
 
 
 def spread(
@@ -114,17 +129,27 @@ def spread(
     x: NDArray,
     regions: tuple[range, ...],
     dtype: DType,
+    packed: Cache | None = None,
+    ending: Ending | None = None,
 ) -> None:
-    """Write the cells in `regions` of the padded result to x, which has their shape."""
-    key = (y.strides, y.dtype, x.dtype, x.shape, x.strides, regions, dtype)
+    """Write the cells in `regions` of the padded result to x, which has their shape.
+
+    An `ending` needs every cell to be in a phase that has taps.
+    """
+    prepared = packed is not None
+    key = (y.strides, y.dtype, x.dtype, x.shape, x.strides, regions, dtype, prepared)
     planned = spec.plans.get(key)
     if planned is None:
-        parts = list(_parts(spec, axes, y, w, x, regions, dtype))
+        parts = list(_parts(spec, axes, y, w, x, regions, dtype, prepared))
         planned = parts, sum(part.cells for part in parts) < math.prod(map(len, regions))
         spec.plans.put(key, planned)
     parts, has_gaps = planned
     if has_gaps:
         operands.write_bias(spec, x, bias)
+    if packed is not None:  # Each packing of the weights has one piece for each part.
+        store, packed = packed, packed.get(len(parts))
+        if packed is None:
+            packed = store.put(len(parts), Cache(2 * len(parts)))
     for part in parts:
 
         def matrices(part: _Part = part) -> Matrices:
@@ -133,8 +158,6 @@ def spread(
             )
             if bias is None:
                 return matrix, None
-            return matrix, operands.bias_matrix(
-                bias.reshape(len(w), -1), dtype, x.dtype, part.count
-            )
+            return matrix, part.bias(bias.reshape(len(w), -1), dtype, x.dtype)
 
-        part.solver.run(y, x, matrices, None)
+        part.solver.run(y, x, matrices, packed, ending)

@@ -84,6 +84,7 @@ class Problem(NamedTuple):
     x_dtype: DType  # of one part
     y_dtype: DType
     local: bool  # each window of every axis but the last has its own set of weights
+    run: int = 1  # filters of a bank that are adjacent cells of y, and share one `filter_step`
 
     @property
     def filters(self) -> int:
@@ -102,8 +103,7 @@ class Problem(NamedTuple):
         return math.prod(axis.windows for axis in self.axes)
 
     @property
-    def kernel_widths(self) -> tuple[int, int, int]:
-        """Cells in a vector, filters in a panel and taps in a strip."""
+    def kernel_widths(self) -> tuple[int, int, int, int]:
         return kernel_widths(cell_code(self.dtype))
 
     @property
@@ -169,10 +169,11 @@ def make_problem(
     mode: str = "constant",
     complex_fill: bool = False,
     phases: Shape = (0,),
+    run: int = 1,
     local: bool = False,
 ) -> Problem:
     """`channels` and `filters` are those of one group. The filters repeat for each of `phases`,
-    an offset in y."""
+    an offset in y, and each is a `run` of them."""
     images = _simplified(map(plain_axis, batch, x.batch, y.batch), merge=True)
     if local:
         body = [*_simplified(spatial, merge=False), *images]
@@ -186,7 +187,7 @@ def make_problem(
             summed_axis(channels, x.channel),
             *body,
         ),
-        filters,
+        filters * run,
         y.channel,
         tuple(phase + part for phase in phases for part in y.part_offsets),
         MODES.index(mode),
@@ -194,6 +195,7 @@ def make_problem(
         real_dtype(x.dtype),
         real_dtype(y.dtype),
         local,
+        run,
     )
 
 

@@ -10,12 +10,10 @@ from convkit._args.dtypes import NDArray
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import costs, direct, layout
 from convkit._backends.cpu.conv.layout import INNER, OUTER, ROW, BoxAxis
-from convkit._backends.cpu.conv.method import Matrices, Plan
+from convkit._backends.cpu.conv.method import LanewisePlan, Plan
 from convkit._backends.cpu.conv.problem import BODY, CHANNEL, GROUP, PART, Problem
 from convkit._backends.cpu.machine import CALL, FMA, FMA_LATENCY
-from convkit._config import chosen_threads
 from convkit._ext.conv.direct import Direct
-from convkit._ext.core.arrange import arrange
 
 BAND = 9  # rows that the kernel holds in registers
 
@@ -138,22 +136,6 @@ class Strips(_StripMethod):
         return Plan(self.strip_driver(box, order, self.size))
 
 
-class _LanewisePlan(Plan):
-    def __init__(self, driver: Direct, width: int) -> None:
-        super().__init__(driver)
-        self.width, self.packing = width, ("lanewise", width)
-
-    def pack(self, w: NDArray, bias: NDArray | None) -> Matrices:
-        """Put the groups last. The bias is one more term."""
-        groups, filters, terms = w.shape
-        packed = np.zeros((filters, terms + 1, self.width), w.dtype).transpose(2, 0, 1)
-        arrange(packed[:groups, :, :terms], w, chosen_threads.get())
-        if bias is None:
-            return packed, None
-        packed[:groups, :, terms] = bias
-        return packed, packed[:, :, terms]
-
-
 class LanewiseStrips(_StripMethod):
     """Suits depthwise layers that are channels-last, or whose planes are small."""
 
@@ -173,12 +155,9 @@ class LanewiseStrips(_StripMethod):
 
     def task(self, box: Shape) -> tuple[float, float]:
         cycles, held = super().task(box)
-        if not self.prepared:
-            share = math.prod(box) / math.prod(self.sizes)
-            cycles += share * (self.sizes[GROUP] * self.sizes[-1] * self.terms + 8000)
-        return cycles, held
+        return cycles + self.lanewise_packing(box), held
 
     def build(self, box: Shape) -> Plan:
         width = round_up(self.sizes[GROUP], self.lanes)
         order = [GROUP, *self.body, None, CHANNEL, PART]
-        return _LanewisePlan(self.strip_driver(box, order, width * self.size), width)
+        return LanewisePlan(self.strip_driver(box, order, width * self.size), width)

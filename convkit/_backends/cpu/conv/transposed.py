@@ -1,6 +1,7 @@
 """`conv_transpose`, which is also the gradient of `conv` in x, under any padding mode."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray, accumulator
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import layout, margins, operands
-from convkit._backends.cpu.conv.ending import ended
+from convkit._backends.cpu.conv.ending import Ending, ended, fused
 from convkit._backends.cpu.conv.forward import arithmetic, few_axes, flipped
 from convkit._backends.cpu.conv.phases import spread
 from convkit._backends.cpu.finish import write_sums
@@ -32,14 +33,31 @@ def _kept(spec: ConvSpec) -> tuple[range, ...]:
 
 
 def _spread_kept(
-    spec: ConvSpec, y: NDArray, w: NDArray, bias: NDArray | None, x: NDArray, dtype: DType
+    spec: ConvSpec,
+    y: NDArray,
+    w: NDArray,
+    bias: NDArray | None,
+    x: NDArray,
+    dtype: DType,
+    packed: Cache | None = None,
+    ending: Ending | None = None,
 ) -> None:
     """Write all of x, and drop what lands on padding."""
     regions = _kept(spec)
     if tuple(map(len, regions)) != spec.geometry.spatial_shape:
         operands.write_bias(spec, x, bias)
         x = x[(slice(None),) * (len(spec.batch) + (not spec.channels_last)) + _slices(regions)]
-    spread(spec, spec.geometry._axes, y, w, bias, x, regions, dtype)
+    spread(spec, spec.geometry._axes, y, w, bias, x, regions, dtype, packed, ending)
+
+
+def _leaves_cells(spec: ConvSpec) -> bool:
+    """Whether some cells of the result may be in no phase that has taps."""
+    return any(
+        axis.kernel < axis.stride
+        or math.gcd(axis.stride, axis.dilation) > 1
+        or len(axis.kept) < axis.size
+        for axis in spec.geometry._axes
+    )
 
 
 def _channels_last(spec: ConvSpec, array: NDArray) -> NDArray:
@@ -112,7 +130,8 @@ def conv_transpose(
     packed: Cache | None,
     out: NDArray | None = None,
 ) -> NDArray:
-    if spec.activation or add is not None:
+    ends = spec.activation is not None or add is not None
+    if ends and (spec.dtype.kind in "biu" or not w.size or _leaves_cells(spec)):
         return ended(spec, conv_transpose(spec.bare(), y, w, bias, None, packed), add, out)
     x = empty(spec.shape, spec.dtype) if out is None else out
     axes = spec.geometry._axes
@@ -122,9 +141,9 @@ def conv_transpose(
     y = few_axes(y)
     w = w.reshape(spec.groups, -1, *w.shape[1:]).swapaxes(1, 2)
     w = flipped(w, len(axes)) if spec.flip else w
-    dtype = arithmetic(spec, y, w, bias, None)
+    dtype = arithmetic(spec, y, lambda: (w, bias), w.size // spec.channels, packed)
     if spec.mode != "constant" and any(max(axis.low, axis.high) > 0 for axis in axes):
         _with_margins(spec, y, w, x, dtype)
     else:
-        _spread_kept(spec, y, w, bias, x, dtype)
+        _spread_kept(spec, y, w, bias, x, dtype, packed, fused(spec, dtype, add) if ends else None)
     return x
