@@ -110,8 +110,8 @@ def test_a_fill_that_no_window_reads_changes_nothing():
     [
         ((64, 64, 3, 3), "i2", {}, "integer sums must be exact"),
         ((64, 8, 3, 3), "f4", {"groups": 8}, "fewer than 16 channels"),
-        ((64, 64, 3, 3), "f4", {"stride": 2}, "stride 1"),
-        ((64, 64, 1, 1), "f4", {}, "2 to 5 taps"),
+        ((64, 64, 3, 3), "f4", {"stride": 3}, "the stride leaves no windows"),
+        ((64, 64, 1, 1), "f4", {}, "2 or more taps"),
         ((64, 64, 3, 3), "f4", {"algorithm": "direct"}, "asked for"),
     ],
 )

@@ -107,9 +107,12 @@ def conv(
         The result's type; sums run in it or wider. By default the operands promote as in NumPy,
         and integers widen as in `numpy.sum`.
     algorithm : {"auto", "direct", "winograd"}
-        Winograd's rounding error follows the largest value in a tile of up to 8 cells a side, not
-        in one window. Ask for "direct" when neighbouring cells differ by many orders of
-        magnitude, or when small integers stored as floats must sum exactly.
+        Under "auto", a huge cell, a NaN or an infinity changes only the results whose window
+        holds it: where Winograd's transforms would spread one, those windows are summed directly.
+        "auto" may transform long and strided kernels too, in pieces, which "winograd" refuses.
+        Transforms round more than direct sums, and relative to the largest value in the window.
+        Ask for "direct" when a kernel's far tails matter, or when small integers stored as floats
+        must sum exactly.
     out : array, optional
         Written and returned.
     padding_mode : {"constant", "edge", "reflect", "symmetric", "wrap"}

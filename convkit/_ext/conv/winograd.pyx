@@ -1,7 +1,7 @@
 """Convolution by Winograd's transforms, fused with the products one box of tiles at a time."""
 
 cimport numpy as cnp
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from convkit._ext.conv.ahead cimport TILE_ROWS, lines_a_tile, runs_in_x, runs_in_y
 from convkit._ext.conv.guard cimport (
@@ -24,14 +24,16 @@ cnp.import_array()
 
 # Filled in by _backends/cpu/conv/winograd.py. Transformed values lie as follows.
 #
-#     inputs    [point][tile][channel]
-#     weights   [set][filter block][channel block][point][panel][channel][filter]
+#     inputs    [piece][point][tile][channel]
+#     weights   [set][filter block][channel block][piece][point][panel][channel][filter]
 #     products  [point][tile][filter]
 #
 # Packed weights are the transformed ones, and then the plain ones as [set][panel][term][filter].
+# A kernel in several pieces (see pieces.py there) is always packed.
 cdef struct WinogradSettings:
     bint packed  # w is already transformed
     Py_ssize_t points, taps, channels, tiles
+    Py_ssize_t pieces, piece_taps, products  # the last are those of a tile that are not skipped
     Py_ssize_t filter_range, filter_block, channel_block, channel_batch
     Py_ssize_t staged_bytes, result_bytes
     Py_ssize_t ahead_bytes  # the most of y, and of the next box's x, that the products fetch
@@ -46,6 +48,9 @@ cdef struct WinogradJob:
     const Py_ssize_t* terms
     const Py_ssize_t* input_rows
     const Py_ssize_t* product_rows
+    const Py_ssize_t* piece_starts
+    const Py_ssize_t* piece_taps
+    const Py_ssize_t* skipped
     Py_ssize_t staged_at, result_at, inputs_at, weights_at, products_at, spare_at, taps_at
     Py_ssize_t starts_at, scratch_bytes
     const char* x
@@ -56,17 +61,17 @@ cdef struct WinogradJob:
     char* transformed
     char* panels
     Py_ssize_t w_set, w_filter, bias_set
-    Py_ssize_t pieces, tasks  # a piece is a box and a range of filters; a task is a chain of them
+    Py_ssize_t links, tasks  # a link is a box and a range of filters; a task is a chain of them
 
 
 cdef Py_ssize_t block_offset(
     const WinogradJob* job, Py_ssize_t weight_set, Py_ssize_t filter, Py_ssize_t channel
 ) noexcept nogil:
-    """Where a block lies in the transformed weights."""
+    """Where the first piece of a block lies in the transformed weights."""
     cdef const WinogradSettings* s = &job.settings
     cdef Py_ssize_t block = weight_set * ceil_div(job.layout.filters, s.filter_block)
     block = (block + filter // s.filter_block) * ceil_div(s.channels, s.channel_block)
-    return (block + channel // s.channel_block) * s.points * s.weight_point
+    return (block + channel // s.channel_block) * s.pieces * s.points * s.weight_point
 
 
 cdef Py_ssize_t panel_offset(
@@ -101,9 +106,27 @@ cdef const char* plain_weights(
     return scratch + job.taps_at
 
 
+cdef const char* gather_piece(
+    const WinogradJob* job, const char* taps, Py_ssize_t piece, Py_ssize_t channels, char* scratch
+) noexcept nogil:
+    """One piece's share of some channels' plain weights, with its zero taps."""
+    cdef const WinogradSettings* s = &job.settings
+    cdef const Py_ssize_t* own = job.piece_taps + piece * s.piece_taps
+    cdef Py_ssize_t channel, tap, row = job.products.panel * job.layout.source.move.size
+    cdef char* target = scratch + job.taps_at
+    for channel in range(channels):
+        for tap in range(s.piece_taps):
+            if own[tap] < 0:
+                memset(target, 0, row)
+            else:
+                memcpy(target, taps + (channel * s.taps + own[tap]) * row, row)
+            target += row
+    return scratch + job.taps_at
+
+
 cdef void transform_weights(
     const WinogradJob* job, char* block, Py_ssize_t weight_set, Py_ssize_t filter,
-    Py_ssize_t channel, char* scratch,
+    Py_ssize_t channel, Py_ssize_t piece, char* scratch,
 ) noexcept nogil:
     cdef const WinogradSettings* s = &job.settings
     cdef const Layout* layout = &job.layout
@@ -118,6 +141,8 @@ cdef void transform_weights(
             taps = plain_weights(
                 job, weight_set, filter, (channel + done) * s.taps, batch * s.taps, scratch
             )
+            if s.pieces > 1:
+                taps = gather_piece(job, taps, piece, batch, scratch)
             apply(
                 &job.weights, block + done * panel * size, taps, batch,
                 ceil_div(filters, layout.source.move.lanes), NULL, scratch + job.spare_at,
@@ -133,8 +158,9 @@ cdef void transform_inputs(
 ) noexcept nogil:
     cdef const Layout* layout = &job.layout
     cdef const WinogradSettings* s = &job.settings
-    cdef Py_ssize_t index, tile, channel, channels
+    cdef Py_ssize_t index, piece, tile, channel, channels
     cdef char* staged = scratch + job.staged_at
+    cdef const char* cells
     cdef char* target
     cdef Chunk chunk
     for index in range(layout.chunks):
@@ -143,11 +169,14 @@ cdef void transform_inputs(
         stage_box(layout, job.x, job.fill, mending.box, &chunk.taps, staged)
         survey_chunk(mending, staged, channel, channels)
         target = scratch + job.inputs_at + channel * layout.source.move.size
-        for tile in range(tiles):
-            apply(
-                &job.inputs, target + tile * s.input_tile, staged + starts[tile], 1,
-                ceil_div(channels, layout.source.move.lanes), NULL, scratch + job.spare_at,
-            )
+        for piece in range(s.pieces):
+            cells = staged + job.piece_starts[piece]
+            for tile in range(tiles):
+                apply(
+                    &job.inputs, target + tile * s.input_tile, cells + starts[tile], 1,
+                    ceil_div(channels, layout.source.move.lanes), NULL, scratch + job.spare_at,
+                )
+            target += s.points * s.input_point
     judge_box(mending)
 
 
@@ -155,10 +184,10 @@ cdef void multiply(
     const WinogradJob* job, Py_ssize_t weight_set, Py_ssize_t filter, Py_ssize_t filters,
     Py_ssize_t tiles, ck_runs* ahead, Py_ssize_t ahead_lines, char* scratch,
 ) noexcept nogil:
-    """One matrix product for each point."""
+    """One matrix product for each point of each piece. The first piece skips none."""
     cdef const WinogradSettings* s = &job.settings
     cdef Py_ssize_t panel = job.products.panel, size = job.layout.source.move.size
-    cdef Py_ssize_t point, done, channel = 0
+    cdef Py_ssize_t piece, point, at, done, channel = 0
     cdef const char* block = scratch + job.weights_at
     cdef ck_product product
     memset(&product, 0, sizeof(product))
@@ -169,17 +198,23 @@ cdef void multiply(
         if s.packed:
             block = job.w + block_offset(job, weight_set, filter, channel)
         else:
-            transform_weights(job, scratch + job.weights_at, weight_set, filter, channel, scratch)
-        product.depth, product.accumulate = min(s.channel_block, s.channels - channel), channel > 0
-        for point in range(s.points):
-            product.x = scratch + job.inputs_at + point * s.input_point + channel * size
-            done = 0
-            while done < filters:
-                product.filters = min(panel, filters - done)
-                product.w = block + point * s.weight_point + done * s.channel_block * size
-                product.y = scratch + job.products_at + point * s.product_point + done * size
-                job.products.by_filters(&product)
-                done += panel
+            transform_weights(
+                job, scratch + job.weights_at, weight_set, filter, channel, 0, scratch
+            )
+        product.depth = min(s.channel_block, s.channels - channel)
+        for piece in range(s.pieces):
+            product.accumulate = channel > 0 or piece > 0
+            for point in range(s.points):
+                at, done = piece * s.points + point, 0
+                if job.skipped[at]:
+                    continue
+                product.x = scratch + job.inputs_at + at * s.input_point + channel * size
+                while done < filters:
+                    product.filters = min(panel, filters - done)
+                    product.w = block + at * s.weight_point + done * s.channel_block * size
+                    product.y = scratch + job.products_at + point * s.product_point + done * size
+                    job.products.by_filters(&product)
+                    done += panel
         channel += s.channel_block
 
 
@@ -190,12 +225,12 @@ cdef Py_ssize_t look_ahead(
     cdef const Layout* layout = &job.layout
     cdef const WinogradSettings* s = &job.settings
     cdef Box following
-    if not s.ahead_bytes or job.pieces > layout.boxes:
+    if not s.ahead_bytes or job.links > layout.boxes:
         return 0
     find_windows(layout, next_box, &following)
     ahead[0] = runs_in_y(layout, job.y, box, s.ahead_bytes)
     ahead[1] = runs_in_x(layout, job.x, &following, s.ahead_bytes if next_box else 0)
-    tiles = s.points * ceil_div(tiles, TILE_ROWS) * ceil_div(s.channels, s.channel_block)
+    tiles = s.products * ceil_div(tiles, TILE_ROWS) * ceil_div(s.channels, s.channel_block)
     return lines_a_tile(ahead, tiles * ceil_div(layout.filters, job.products.panel))
 
 
@@ -268,8 +303,8 @@ cdef void convolve_box(
 
 cdef void convolve_chain(void* context, Py_ssize_t task, char* scratch) noexcept nogil:
     cdef const WinogradJob* job = <WinogradJob*>context
-    cdef Py_ssize_t index, stop = (task + 1) * job.pieces // job.tasks
-    for index in range(task * job.pieces // job.tasks, stop):
+    cdef Py_ssize_t index, stop = (task + 1) * job.links // job.tasks
+    for index in range(task * job.links // job.tasks, stop):
         if interrupted():
             return
         convolve_box(job, index, index + 1 if index + 1 < stop else 0, scratch)
@@ -287,10 +322,11 @@ cdef void pack_block(void* context, Py_ssize_t task, char* scratch) noexcept nog
     cdef const WinogradJob* job = <WinogradJob*>context
     cdef const WinogradSettings* s = &job.settings
     cdef Py_ssize_t blocks = ceil_div(job.layout.filters, s.filter_block)
-    cdef Py_ssize_t depth = ceil_div(s.channels, s.channel_block)
+    cdef Py_ssize_t depth = ceil_div(s.channels, s.channel_block), block = task // s.pieces
     transform_weights(
-        job, job.transformed + task * s.points * s.weight_point, task // depth // blocks,
-        task // depth % blocks * s.filter_block, task % depth * s.channel_block, scratch,
+        job, job.transformed + task * s.points * s.weight_point, block // depth // blocks,
+        block // depth % blocks * s.filter_block, block % depth * s.channel_block,
+        task % s.pieces, scratch,
     )
 
 
@@ -315,15 +351,19 @@ cdef class Winograd:
         job.terms = <Py_ssize_t*>cnp.PyArray_DATA(tables[0])
         job.input_rows = <Py_ssize_t*>cnp.PyArray_DATA(tables[1])
         job.product_rows = <Py_ssize_t*>cnp.PyArray_DATA(tables[2])
+        job.piece_starts = <Py_ssize_t*>cnp.PyArray_DATA(tables[3])
+        job.piece_taps = <Py_ssize_t*>cnp.PyArray_DATA(tables[4])
+        job.skipped = <Py_ssize_t*>cnp.PyArray_DATA(tables[5])
         job.spare_at = claim(&used, 2 * max([one.spare_bytes for one in transforms]))
         # x is staged before any result is, so the two share their room.
         job.staged_at = job.result_at = claim(&used, max(s.staged_bytes, s.result_bytes))
-        job.inputs_at = claim(&used, s.points * s.input_point)
+        job.inputs_at = claim(&used, s.pieces * s.points * s.input_point)
         job.products_at = claim(&used, s.points * s.product_point)
         job.weights_at = claim(&used, 0 if s.packed else s.points * s.weight_point)
         job.starts_at = claim(&used, s.tiles * sizeof(Py_ssize_t))
         read_guard(&job.guard, &job.layout, guard, &used)
-        job.taps_at = claim(&used, 0 if s.packed else panel_offset(job, 0, 0, job.layout.terms))
+        terms = s.channel_batch * s.piece_taps if s.pieces > 1 else 0
+        job.taps_at = claim(&used, panel_offset(job, 0, 0, terms if s.packed else job.layout.terms))
         job.scratch_bytes = used
 
     @property
@@ -366,6 +406,6 @@ cdef class Winograd:
             job.w_set, job.w_filter = w.strides[0], w.strides[1]
         if bias is not None:
             job.bias, job.bias_set = cnp.PyArray_BYTES(bias), bias.strides[0]
-        job.pieces = job.layout.boxes * ranges
-        job.tasks = task_count(team, job.pieces) if job.settings.ahead_bytes else job.pieces
+        job.links = job.layout.boxes * ranges
+        job.tasks = task_count(team, job.links) if job.settings.ahead_bytes else job.links
         run_tasks(convolve_chain, &job, job.tasks, team, job.scratch_bytes)

@@ -7,11 +7,11 @@ from typing import TypeVar
 from convkit._args.conv import WINOGRAD_AXES, WINOGRAD_TAPS
 from convkit._args.dtypes import DType
 from convkit._backends.cpu import machine
-from convkit._backends.cpu.conv import transforms
+from convkit._backends.cpu.conv import pieces, transforms
 from convkit._backends.cpu.conv.direct import ByFilters, ByPixels
 from convkit._backends.cpu.conv.method import Estimate, Method
 from convkit._backends.cpu.conv.planes import LanewisePlanes, Planes
-from convkit._backends.cpu.conv.problem import CHANNEL, GROUP, Problem
+from convkit._backends.cpu.conv.problem import CHANNEL, GROUP, ConvAxis, Problem
 from convkit._backends.cpu.conv.strips import LanewiseStrips, Strips
 from convkit._backends.cpu.conv.winograd import WinogradMethod
 from convkit._backends.specs import ConvSpec
@@ -28,15 +28,34 @@ def algorithm_of(spec: ConvSpec, *operands: DType) -> str:
     return "direct" if whole and spec.algorithm == "auto" else spec.algorithm
 
 
-def why_not_winograd(problem: Problem, algorithm: str) -> str | None:
-    """None if Winograd's transforms may be used."""
-    axes = [problem.axes[a] for a in transforms.tapped_axes(problem)]
-    if algorithm == "direct" or problem.local:
-        return "algorithm='direct' was asked for"
+def _why_not_whole(axes: list[ConvAxis]) -> str | None:
     if any(axis.stride > 1 for axis in axes):
         return "it needs stride 1"
     if not 1 <= len(axes) <= WINOGRAD_AXES or max(axis.taps for axis in axes) > WINOGRAD_TAPS:
         return f"it needs 2 to {WINOGRAD_TAPS} taps on 1 to {WINOGRAD_AXES} axes"
+    return None
+
+
+def _why_not_in_pieces(axes: list[ConvAxis]) -> str | None:
+    if not 1 <= len(axes) <= WINOGRAD_AXES:
+        return f"it needs 2 or more taps on 1 to {WINOGRAD_AXES} axes"
+    if any(axis.stride >= axis.taps for axis in axes):
+        return "the stride leaves no windows that share a cell"
+    if any(axis.stride > 1 and axis.dilation > 1 for axis in axes):
+        return "a dilated axis needs stride 1"
+    if math.prod(map(pieces.count, axes)) > transforms.MOST_PIECES:
+        return f"the kernel would make more than {transforms.MOST_PIECES} pieces"
+    return None
+
+
+def why_not_winograd(problem: Problem, algorithm: str, in_pieces: bool = False) -> str | None:
+    """None if Winograd's transforms may be used, by a method that can work `in_pieces` or not."""
+    axes = [problem.axes[a] for a in transforms.tapped_axes(problem)]
+    if algorithm == "direct" or problem.local:
+        return "algorithm='direct' was asked for"
+    why_not = _why_not_in_pieces if in_pieces and algorithm == "auto" else _why_not_whole
+    if obstacle := why_not(axes):
+        return obstacle
     if any(axis.dilation >= max(axis.windows, 2) for axis in axes):
         return "the dilation leaves no windows that share a cell"
     few = min(problem.axes[CHANNEL].taps, problem.bank) < transforms.FEWEST_CHANNELS
@@ -67,9 +86,10 @@ def direct_methods(problem: Problem, prepared: bool) -> list[Method]:
 
 
 def winograd_methods(problem: Problem, prepared: bool, algorithm: str) -> list[Method]:
-    if why_not_winograd(problem, algorithm):
+    if why_not_winograd(problem, algorithm, in_pieces=True):
         return []
-    return [WinogradMethod(problem, prepared, n) for n in transforms.point_choices(problem)]
+    methods = (WinogradMethod(problem, prepared, n) for n in transforms.point_choices(problem))
+    return [method for method in methods if method.is_sound]
 
 
 def cheapest(methods: Iterable[_Estimate]) -> _Estimate | None:
@@ -86,7 +106,8 @@ def cheapest(methods: Iterable[_Estimate]) -> _Estimate | None:
 def choose(problem: Problem, prepared: bool, algorithm: str) -> Method:
     """For a `typical` problem."""
     fast = winograd_methods(problem, prepared, algorithm)
-    if algorithm == "winograd" and (best := cheapest(fast)):
+    forced = algorithm == "winograd" or machine.current.method == WinogradMethod.__name__
+    if forced and (best := cheapest(fast)):
         return best
     plain = direct_methods(problem, prepared)
     return cheapest(fast + plain) or plain[0]

@@ -36,13 +36,13 @@ def explain_conv(spec: ConvSpec, x_dtype: DType, w_dtype: DType) -> str:
     threads = runtime.thread_count(chosen_threads.get(), method.choice().cycles)
     box = method.choice(threads).box
 
+    fast = choice.winograd_methods(problem, True, algorithm)
     lines = [heading, f"Algorithm: {_title(method)}."]
     if spec.algorithm == "winograd" and isinstance(method, WinogradMethod):
         lines.append("Why: algorithm='winograd' was asked for, and this tile costs least.")
     else:
         lines.append("Why: it costs least. Estimated cycles:")
-        methods = choice.winograd_methods(problem, True, algorithm)
-        methods += choice.direct_methods(problem, True)
+        methods = fast + choice.direct_methods(problem, True)
         for other in sorted(methods, key=lambda other: other.choice().cycles):
             cycles = other.choice().cycles
             figure = f"{cycles:,.0f}" if cycles < math.inf else "too large"
@@ -50,8 +50,10 @@ def explain_conv(spec: ConvSpec, x_dtype: DType, w_dtype: DType) -> str:
     obstacle = (
         "integer sums must be exact"
         if algorithm != spec.algorithm
-        else choice.why_not_winograd(problem, algorithm)
+        else choice.why_not_winograd(problem, algorithm, in_pieces=True)
     )
+    if not obstacle and not fast:
+        obstacle = "so many pieces of the kernel would round too much, or take too much room"
     if not obstacle and algorithm == "winograd" and not isinstance(method, WinogradMethod):
         obstacle = "the channels of one tile do not fit in the scratch"
     if obstacle:

@@ -55,7 +55,7 @@ def scratch_bytes(problem: Problem, box: Shape, pixels: int) -> int:
 
 
 def plan_guard(tiles: Tiles, placed: Sequence[BoxAxis], staged_bytes: int, depth: int) -> Guard:
-    """`depth` is the most channels in a partial sum of the products."""
+    """`depth` is the most roundings in a row, in a sum of the products."""
     body, lanes = placed[BODY:], tiles.problem.kernel_widths[0]
     lengths = [one.staged.length for one in body]
     steps = [math.prod(lengths[a + 1 :]) for a in range(len(body))]

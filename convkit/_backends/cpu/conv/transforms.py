@@ -9,7 +9,7 @@ import numpy as np
 from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu import machine
-from convkit._backends.cpu.conv import layout
+from convkit._backends.cpu.conv import layout, pieces
 from convkit._backends.cpu.conv.layout import BoxAxis, Staged
 from convkit._backends.cpu.conv.problem import BODY, CHANNEL, PART, ConvAxis, Problem
 from convkit._backends.cpu.machine import CACHE_LINE
@@ -19,6 +19,8 @@ from convkit._backends.cpu.machine import CACHE_LINE
 MOST_POINTS = {1: 8, 2: 8, 3: 6}
 # Fewer channels in a group save too little, and average away too little of the rounding.
 FEWEST_CHANNELS = 16
+# Each piece of a kernel transforms the cells again, and keeps them in the scratch.
+MOST_PIECES = 64
 # A larger dilation is split into its phases even along the last axis.
 _WIDEST_WEAVE = 8
 
@@ -30,7 +32,16 @@ def tapped_axes(problem: Problem) -> list[int]:
 def tile_count(axis: ConvAxis, points: int) -> int:
     """Each phase of the dilation has its own tiles."""
     phases = min(axis.dilation, axis.windows)
-    return phases * ceil_div(ceil_div(axis.windows, axis.dilation), points - axis.taps + 1)
+    results = points - pieces.most_taps(axis) + 1
+    return phases * ceil_div(ceil_div(axis.windows, axis.dilation), results)
+
+
+def _best_points(axis: ConvAxis, limit: int) -> int:
+    least = pieces.most_taps(axis) + 1
+    return min(
+        range(least, max(limit, least) + 1),
+        key=lambda n: tile_count(axis, n) * (pieces.products(axis, n) + 0.2 * pieces.count(axis)),
+    )
 
 
 def point_choices(problem: Problem) -> Iterator[Shape]:
@@ -38,17 +49,15 @@ def point_choices(problem: Problem) -> Iterator[Shape]:
     axes = [problem.axes[a] for a in tapped_axes(problem)]
     most = MOST_POINTS[len(axes)]
     if machine.current.points:
-        yield tuple(max(min(machine.current.points, most), axis.taps + 1) for axis in axes)
+        forced = min(machine.current.points, most)
+        yield tuple(max(forced, pieces.most_taps(axis) + 1) for axis in axes)
         return
+    limits = list(range(most, 3, -2))
+    if any(axis.stride > 1 for axis in axes):  # whose transformed weights grow the fastest
+        limits.append(3)
     seen = set()
-    for limit in range(most, 3, -2):
-        points = tuple(
-            min(
-                range(axis.taps + 1, max(limit, axis.taps + 1) + 1),
-                key=lambda n, axis=axis: tile_count(axis, n) * (n + 0.2),  # type: ignore[misc]
-            )
-            for axis in axes
-        )
+    for limit in limits:
+        points = tuple(_best_points(axis, limit) for axis in axes)
         if points not in seen:
             seen.add(points)
             yield points
@@ -123,11 +132,17 @@ class Tiles:
 
     A dilated axis is as many plain ones as it has phases. A box takes one phase (it is spread),
     except along the last axis, where taking them all (woven) keeps the cells adjacent.
+
+    A long or strided kernel is taken in `pieces`, each of which has its own view of the same
+    staged cells. `taps` are those of one piece.
     """
 
     def __init__(self, problem: Problem, points: Shape) -> None:
         self.problem, self.points, self.tapped = problem, points, tapped_axes(problem)
-        self.taps = tuple(problem.axes[a].taps for a in self.tapped)
+        self.axes = [problem.axes[a] for a in self.tapped]
+        self.taps = tuple(map(pieces.most_taps, self.axes))
+        self.pieces = math.prod(map(pieces.count, self.axes))
+        self.products = math.prod(map(pieces.products, self.axes, points))
         self.results = tuple(n - r + 1 for n, r in zip(points, self.taps))
         count = len(problem.axes)
         self.tile, self.spread, self.weave = [1] * count, [1] * count, [1] * count
@@ -146,7 +161,8 @@ class Tiles:
         self.total = self.phases * self.count(self.sizes)
 
     def __str__(self) -> str:
-        return f"F({'×'.join(map(str, self.results))}, {'×'.join(map(str, self.taps))})"
+        tile = f"F({'×'.join(map(str, self.results))}, {'×'.join(map(str, self.taps))})"
+        return tile if self.pieces == 1 else f"{tile} on {self.pieces} pieces of the kernel"
 
     def count(self, box: Sequence[int]) -> int:
         return math.prod(length // tile for length, tile in zip(box, self.tile))
@@ -154,8 +170,9 @@ class Tiles:
     def staged_axes(self, box: Sequence[int], taps: Shape) -> list[Staged]:
         found = layout.staged_axes(self.problem, box, taps, True)
         for a in self.tapped:
-            length = box[a] + (taps[a] - 1) * self.weave[a]
-            found[a] = Staged(1, length, self.spread[a], 1, self.weave[a])
+            stride = self.problem.axes[a].stride
+            length = (box[a] - 1) * stride + (taps[a] - 1) * self.weave[a] + 1
+            found[a] = Staged(1, length, self.spread[a], stride, self.weave[a])
         return found
 
     def place(
@@ -182,7 +199,11 @@ class Tiles:
         return placed, pixel
 
     def staged_side(self, placed: Sequence[BoxAxis]) -> Side:
-        return Side(self.points, tuple(placed[a].cell_step * self.weave[a] for a in self.tapped))
+        return Side(self.points, tuple(placed[a].window_step * self.weave[a] for a in self.tapped))
+
+    def piece_tables(self, placed: Sequence[BoxAxis]) -> pieces.Tables:
+        steps = tuple(placed[a].cell_step * self.weave[a] for a in self.tapped)
+        return pieces.tables(self.axes, self.points, steps)
 
     def result_side(self, placed: Sequence[BoxAxis]) -> Side:
         return Side(self.results, tuple(placed[a].result_step * self.weave[a] for a in self.tapped))

@@ -18,6 +18,7 @@ from convkit._ext.conv.winograd import Winograd
 
 _STAGED_CHANNELS = 32  # in a chunk, so that staged cells are transformed while still in the cache
 _CHANNEL_BATCH = 8  # whose weights are transformed together
+_MOST_GROWTH = 20  # of the weights, when they are transformed in pieces
 
 
 class _TransformedPlan(Plan):
@@ -46,41 +47,54 @@ class WinogradMethod(Method):
         # Longer partial sums lose too much to rounding. Shorter ones let weights that are
         # transformed as they are needed stay in the cache.
         fitting = self.machine.l2 // (2 * self.points * self.panel * self.size)
-        most = min(self.machine.partial_terms // 2, 128 if prepared else max(32, fitting))
-        most = min(most, guard.deepest_sum(tiles))
+        self.always_packs = prepared or tiles.pieces > 1
+        most = min(self.machine.partial_terms // 2, 128 if self.always_packs else max(32, fitting))
+        # Further pieces add their partial sums to the same total, and get half of the depth.
+        most = min(most, guard.deepest_sum(tiles) // min(tiles.pieces, 2))
         self.channel_block = layout.even_block(self.channels, most, 4)
+        self.partials = ceil_div(self.channels, self.channel_block)
+        self.depth = self.channel_block + (tiles.pieces - 1) * self.partials
         self.input_tile = point_step(self.channels * self.size + self.vector)
-        self.weights = self.points * self.channels * round_up(problem.filters, self.panel)
+        self.weights = tiles.products * self.channels * round_up(problem.filters, self.panel)
         self.panel_bytes = self.terms * self.panel * self.size  # of plain weights, for mending
         self.filter_block = self.panel * max(1, 32 // self.panel)
         self.transform_cycles = (
-            transforms.cycles(points, points),
-            transforms.cycles(tiles.taps, points) + 5 * math.prod(tiles.taps),
+            tiles.pieces * transforms.cycles(points, points),
+            tiles.pieces * (transforms.cycles(tiles.taps, points) + 5 * math.prod(tiles.taps)),
             transforms.cycles(points, tiles.results),
         )
 
     @property
+    def is_sound(self) -> bool:
+        """Whether the pieces, if there are several, round little and take little enough room."""
+        tiles = self.tiles
+        growth = tiles.pieces * self.points * self.channels / self.terms
+        small = growth <= _MOST_GROWTH or self.machine.points is not None
+        return tiles.pieces == 1 or (small and self.depth <= guard.deepest_sum(tiles))
+
+    @property
     def floor(self) -> float:
         vectors = ceil_div(self.problem.filters, self.lanes)
-        return FMA * self.tiles.total * self.points * self.channels * vectors
+        return FMA * self.tiles.total * self.tiles.products * self.channels * vectors
 
     def packs_ahead(self, box: Shape) -> bool:
         """Otherwise each task transforms the weights that it needs, as it needs them."""
         boxes = self.tiles.phases * math.prod(map(ceil_div, self.sizes[:-1], box[:-1]))
-        if self.prepared or self.panel_bytes > self.machine.scratch // 4:
+        if self.always_packs or self.panel_bytes > self.machine.scratch // 4:
             return True
         return boxes > (1 if self.weights * self.size < self.machine.l3 / 4 else 3)
 
     def task(self, box: Shape) -> tuple[float, float]:
         tiles, filters, packed = self.tiles.count(box), box[-1], self.packs_ahead(box)
         vectors, panels = ceil_div(filters, self.lanes), ceil_div(filters, self.panel)
-        partials = ceil_div(self.channels, self.channel_block)
+        partials, pieces = self.partials, self.tiles.pieces
         each = max(tiles * vectors * FMA, panels * FMA_LATENCY) * 1.03
-        products = self.points * (self.channels * each + partials * panels * (tiles / 6 + 1) * CALL)
+        calls = partials * panels * (tiles / 6 + 1)
+        products = self.tiles.products * (self.channels * each + calls * CALL)
 
         inputs, weights, results = self.transform_cycles
         weights *= self.channels * vectors
-        weight_bytes = self.points * self.channels * panels * self.panel * self.size
+        weight_bytes = self.tiles.products * self.channels * panels * self.panel * self.size
         if packed:
             stream = weight_bytes * costs.streaming(self.weights * self.size)
             share = tiles * self.groups / self.tiles.total
@@ -98,10 +112,11 @@ class WinogradMethod(Method):
         cycles += costs.storing(self.problem, box[:-1], filters, -1, self.lanes)
         block = self.filter_block if packed else self.panel
         staged = math.prod(c.segments * c.length for c in cells) * self.size
-        transformed = self.points * tiles * self.input_tile
+        transformed = pieces * self.points * tiles * self.input_tile
         sums = self.points * tiles * block * self.size
         held = staged + transformed + sums + (0 if packed else weight_bytes / panels / partials)
-        traffic = transformed + ceil_div(filters, block) * (transformed + 2 * partials * sums)
+        swept = (transformed + 2 * pieces * partials * sums) * self.tiles.products
+        traffic = transformed + ceil_div(filters, block) * swept / (pieces * self.points)
         mending = guard.scratch_bytes(self.problem, box[:-1], pixels)
         mending += 0 if packed else self.panel_bytes
         return cycles + costs.spilling(held, traffic / 2), held + sums + mending
@@ -118,8 +133,11 @@ class WinogradMethod(Method):
         input_point = point_step(count * self.input_tile)
         weight_point = point_step(self.channel_block * block * size)
         product_point = point_step(count * block * size)
+        cells = tiles.staged_side(placed)
+        # A zero tap meets one cell more on each axis, which may lie past the staged ones.
+        overhang = sum(cells.steps) if tiles.pieces > 1 else 0
         passes = (
-            transform(tiles.staged_side(placed), dense_side(tiles.points, input_point), vector),
+            transform(cells, dense_side(tiles.points, input_point), vector),
             transform(
                 dense_side(tiles.taps, panel, taps * panel),
                 dense_side(tiles.points, weight_point, panel),
@@ -133,18 +151,22 @@ class WinogradMethod(Method):
             layout.steps(self.channel_block, size),
             layout.steps(count, self.input_tile),
             layout.steps(count, block * size),
+            *tiles.piece_tables(placed),
         )
         settings = {
             "packed": packed,
             "points": self.points,
-            "taps": taps,
+            "pieces": tiles.pieces,
+            "products": tiles.products,
+            "taps": self.terms // self.channels,
+            "piece_taps": taps,
             "channels": self.channels,
             "tiles": count,
             "filter_range": round_up(box[-1], block),
             "filter_block": block,
             "channel_block": self.channel_block,
             "channel_batch": _CHANNEL_BATCH,
-            "staged_bytes": staged,
+            "staged_bytes": staged + overhang,
             "result_bytes": results,
             "ahead_bytes": self.ahead_bytes,
             "input_tile": self.input_tile,
@@ -153,8 +175,10 @@ class WinogradMethod(Method):
             "product_point": product_point,
         }
         compiled = layout.compile_layout(self.problem, placed)
-        mending = guard.plan_guard(tiles, placed, staged, self.channel_block)
+        mending = guard.plan_guard(tiles, placed, staged, self.depth)
         driver = Winograd(compiled, passes, tables, settings, mending)
         if packed:
-            return _TransformedPlan(driver, (tiles.points, self.panel, block, self.channel_block))
+            strides = tuple(axis.stride for axis in tiles.axes)
+            packing = (tiles.points, strides, self.panel, block, self.channel_block)
+            return _TransformedPlan(driver, packing)
         return Plan(driver)
