@@ -35,7 +35,7 @@ class Machine:
     bytes_per_cycle: float = 6  # that one core copies, between the last cache and memory
 
     # Threads.
-    thread_cycles: float = 150e3  # waking a worker costs about this, so each must get more
+    thread_cycles: float = 50e3  # of the shortest call that is worth a second thread
     spin_seconds: float = 2e-3  # that a worker stays awake: enough for a NumPy call between ours
     tasks_a_thread: int = 8  # so that one that starts late or runs slow holds up no call
     copy_tasks_a_thread: int = 4  # fewer, so that threads seldom fault on the same huge page

@@ -2,15 +2,12 @@
 
 import math
 
-import numpy as np
-
 from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.machine import CACHE_LINE
 from convkit._config import check_memory
-from convkit._ext.core.pages import Lease
-from convkit._ext.core.runtime import address
+from convkit._ext.core.pages import allocate
 
 
 def dense_steps(shape: Shape, size: int) -> Shape:
@@ -22,14 +19,17 @@ def dense_steps(shape: Shape, size: int) -> Shape:
     return tuple(reversed(steps))
 
 
-def empty(shape: Shape, dtype: DType) -> NDArray:
-    """A C-contiguous array. A large one starts on a cache line, which suits vector stores and
-    lets JAX take it without a copy. NumPy allocates, because it asks for huge pages."""
+def allocation(shape: Shape, dtype: DType) -> tuple[Shape, DType, int, bool]:
+    """The arguments of `allocate`. A large array starts on a cache line, which suits vector stores
+    and lets JAX take it without a copy."""
     size = math.prod(shape) * dtype.itemsize
     if size < machine.current.aligned_bytes:
-        return np.empty(shape, dtype)
+        return shape, dtype, 0, False
     check_memory(shape, dtype)
     size += CACHE_LINE
-    leased = size in machine.current.leased_bytes
-    block = np.asarray(Lease(size)) if leased else np.empty(size, np.uint8)
-    return np.ndarray(shape, dtype, block, -address(block) % CACHE_LINE)
+    return shape, dtype, size, size in machine.current.leased_bytes
+
+
+def empty(shape: Shape, dtype: DType) -> NDArray:
+    """A C-contiguous array."""
+    return allocate(*allocation(shape, dtype))

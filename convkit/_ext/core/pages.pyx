@@ -1,4 +1,4 @@
-"""Keeps the memory of the latest large result that was dropped, for the next one.
+"""The memory of results. That of the latest large one that was dropped is kept for the next.
 
 `malloc` returns a large block to the system at once, and clearing fresh pages for its successor
 takes longer than im2col takes to fill them. The spare block stays the system's to take back
@@ -8,6 +8,10 @@ whenever memory runs short.
 cimport cython
 cimport numpy as cnp
 from cpython.buffer cimport PyBuffer_FillInfo
+
+from convkit._ext.core.scratch cimport LINE_BYTES
+
+import numpy as np
 
 from convkit._ext.core.cache import Cache
 
@@ -39,3 +43,25 @@ cdef class Lease:
             cnp.PyArray_BYTES(self.block), cnp.PyArray_SIZE(self.block)
         ):
             spare.put(None, self.block)
+
+
+def allocate(tuple shape, cnp.dtype dtype not None, cnp.npy_intp size, bint leased):
+    """A C-contiguous array, on the first cache line of a block of `size` bytes unless that is 0.
+
+    NumPy allocates, because it asks for huge pages.
+    """
+    cdef cnp.ndarray block
+    if not size:
+        return np.empty(shape, dtype)
+    block = np.asarray(Lease(size)) if leased else cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, False)
+    return np.ndarray(shape, dtype, block, -<size_t>cnp.PyArray_DATA(block) % LINE_BYTES)
+
+
+def lies_alike(other, cnp.ndarray array not None):
+    """Whether `other` is a plain array with the shape, type and order of a fresh `array`."""
+    return (
+        type(other) is cnp.ndarray
+        and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>other)
+        and cnp.PyArray_SAMESHAPE(<cnp.ndarray>other, array)
+        and other.dtype == array.dtype
+    )

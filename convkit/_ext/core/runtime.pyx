@@ -1,14 +1,12 @@
 """The task loop, its threads, and the choice of instruction set. See runtime.pxd."""
 
-cimport numpy as cnp
+from libc.math cimport sqrt
 
 from convkit._ext.core.scratch cimport LINE_BYTES
 
 from threading import main_thread
 
 from convkit._ext.core.cache import clear_all
-
-cnp.import_array()
 
 CACHE_LINE = LINE_BYTES
 
@@ -86,7 +84,7 @@ cdef const Tuning* tuning() noexcept nogil:
 
 cdef Team team_for(int requested, double cycles) noexcept nogil:
     cdef int limit = requested
-    if cycles < 2 * tuned.thread_cycles or in_forked_child:
+    if cycles < tuned.thread_cycles or in_forked_child:
         return Team(1, 1, True)
     if limit == 0:
         limit = min(omp_get_max_threads(), omp_get_num_procs())
@@ -95,9 +93,11 @@ cdef Team team_for(int requested, double cycles) noexcept nogil:
         if cpu_quota:
             limit = min(limit, cpu_quota)
     limit = min(limit, MOST_THREADS)
-    if limit * tuned.thread_cycles > cycles:
-        return Team(<int>(cycles / tuned.thread_cycles), limit, True)
-    return Team(limit, limit, True)
+    if cycles >= 3 * limit * tuned.thread_cycles:
+        return Team(limit, limit, True)
+    # Workers that sleep are woken one after another, so a short call is worth few of them.
+    cycles /= tuned.thread_cycles
+    return Team(min(limit, <int>max(2 * sqrt(cycles), cycles / 3)), limit, True)
 
 
 cdef Py_ssize_t task_count(Team team, Py_ssize_t boxes) noexcept nogil:
@@ -281,7 +281,3 @@ def cache_bytes(int level):
 
 def build_info():
     return {"compiler": CK_COMPILER.decode(), "openmp": CK_OPENMP}
-
-
-def address(cnp.ndarray array not None):
-    return <size_t>cnp.PyArray_DATA(array)

@@ -13,19 +13,43 @@
 enum { CK_DONE = 0, CK_NO_MEMORY = -1, CK_INTERRUPTED = -2 };
 
 #define CK_SIGNAL_SECONDS 0.05 /* between looks for a signal, each of which takes the GIL */
+#define CK_MOST_RANGES 16
+
+/* Consecutive tasks. Each thread begins with a range of its own, and then helps with the others. So
+ * it reads on where it left off, and meets in its cache what it made in the call before. */
+typedef struct {
+    _Alignas(64) _Atomic Py_ssize_t next;
+    Py_ssize_t stop;
+} ck_range;
 
 /* The tasks of one call. It lies on the caller's stack. */
 typedef struct {
     void (*function)(void *job, Py_ssize_t task, char *scratch);
     void *job;
-    Py_ssize_t count;
     size_t scratch_bytes;
     double spin_seconds; /* for which a thread that has nothing to do stays awake */
     atomic_int interrupted;
     int orphaned; /* by a fork, which leaves the other threads behind */
-    _Alignas(64) _Atomic Py_ssize_t next;
-    atomic_int busy; /* threads that may be inside a task */
+    int range_count;
+    _Alignas(64) atomic_int busy; /* threads that may be inside a task */
+    ck_range ranges[CK_MOST_RANGES];
 } ck_queue;
+
+static void ck_fill_queue(ck_queue *queue, Py_ssize_t count, int threads) {
+    const int ranges = threads < 1 ? 1 : threads < CK_MOST_RANGES ? threads : CK_MOST_RANGES;
+    Py_ssize_t first = 0;
+    for (int i = 0; i < ranges; i++) {
+        atomic_init(&queue->ranges[i].next, first);
+        queue->ranges[i].stop = first += count / ranges + (i < count % ranges);
+    }
+    queue->range_count = ranges;
+}
+
+static int ck_has_tasks(const ck_queue *queue) {
+    for (int i = 0; i < queue->range_count; i++)
+        if (queue->ranges[i].next < queue->ranges[i].stop) return 1;
+    return 0;
+}
 
 typedef struct ck_thread {
     void *scratch; /* kept between calls, which saves page faults */
@@ -118,14 +142,17 @@ static inline int ck_is_interrupted(ck_thread *thread) {
 }
 
 /* A thread without scratch leaves the tasks to the others. */
-static void ck_drain(ck_queue *queue) {
+static void ck_drain(ck_queue *queue, int place) {
     ck_thread *thread = ck_this_thread();
     char *scratch = thread ? ck_scratch(thread, queue->scratch_bytes) : NULL;
     if (!scratch) return;
     thread->queue = queue;
     queue->busy++;
-    for (Py_ssize_t task; !ck_is_interrupted(thread) && (task = queue->next++) < queue->count;)
-        queue->function(queue->job, task, scratch);
+    for (int i = 0; i < queue->range_count; i++) {
+        ck_range *range = &queue->ranges[(place + i) % queue->range_count];
+        for (Py_ssize_t task; !ck_is_interrupted(thread) && (task = range->next++) < range->stop;)
+            queue->function(queue->job, task, scratch);
+    }
     queue->busy--;
 }
 
@@ -137,7 +164,7 @@ static inline void ck_wait(const ck_queue *queue, double since) {
 
 /* The caller's part: tasks, and then signals until the other threads have finished theirs. */
 static void ck_lead(ck_queue *queue, ck_thread *thread) {
-    ck_drain(queue);
+    ck_drain(queue, 0);
     const double since = queue->busy ? ck_seconds() : 0;
     for (; queue->busy && !queue->orphaned; ck_wait(queue, since)) ck_is_interrupted(thread);
 }

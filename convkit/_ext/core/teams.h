@@ -43,6 +43,7 @@ typedef struct ck_worker {
     _Alignas(64) atomic_int state;
     atomic_int asleep;
     ck_queue *queue;
+    int place;
     pthread_mutex_t lock;
     pthread_cond_t wake;
     struct ck_worker *next;
@@ -66,7 +67,7 @@ static void *ck_serve(void *given) {
         seen = CK_OFFERED;
         if (!atomic_compare_exchange_strong(&worker->state, &seen, CK_WORKING)) continue;
         spin_seconds = worker->queue->spin_seconds;
-        ck_drain(worker->queue);
+        ck_drain(worker->queue, worker->place);
         worker->state = CK_IDLE;
     }
     pthread_mutex_lock(&worker->lock); /* until `ck_dismiss` has let go */
@@ -112,7 +113,7 @@ static void ck_run_on_workers(ck_queue *queue, ck_thread *thread, int threads) {
     for (ck_worker **at = &thread->workers; offered < threads - 1; at = &(*at)->next, offered++) {
         if (!*at && !(*at = ck_hire())) break;
         ck_worker *worker = *at;
-        worker->queue = queue;
+        worker->queue = queue, worker->place = offered + 1;
         worker->state = CK_OFFERED;
         if (worker->asleep) {
             pthread_mutex_lock(&worker->lock); /* it is now either waiting or awake */
@@ -147,8 +148,9 @@ typedef struct {
 
 static void ck_join(void *given) {
     ck_openmp_team *team = given;
+    int place;
     if (pthread_getspecific(ck_thread_key) == team->leader) ck_lead(team->queue, team->leader);
-    else if (team->places-- > 0) ck_drain(team->queue);
+    else if ((place = team->places--) > 0) ck_drain(team->queue, place);
 }
 
 /* Runs on our workers if `openmp` is NULL. OpenMP ends and starts threads whenever a team's size
@@ -157,7 +159,8 @@ static void ck_join(void *given) {
 static int ck_run(void (*function)(void *, Py_ssize_t, char *), void *job, Py_ssize_t count,
                   size_t scratch_bytes, int threads, ck_parallel openmp, int openmp_size,
                   double spin_seconds, int signals) {
-    ck_queue queue = {function, job, count, scratch_bytes, spin_seconds};
+    ck_queue queue = {function, job, scratch_bytes, spin_seconds};
+    ck_fill_queue(&queue, count, threads);
     ck_thread *thread = ck_this_thread();
     if (!thread) return CK_NO_MEMORY;
     thread->queue = &queue;
@@ -167,7 +170,7 @@ static int ck_run(void (*function)(void *, Py_ssize_t, char *), void *job, Py_ss
     else
         ck_run_on_workers(&queue, thread, threads);
     thread->next_look = 0;
-    return queue.interrupted ? CK_INTERRUPTED : queue.next < count ? CK_NO_MEMORY : CK_DONE;
+    return queue.interrupted ? CK_INTERRUPTED : ck_has_tasks(&queue) ? CK_NO_MEMORY : CK_DONE;
 }
 
 /* Another library's OpenMP, while this thread works for that library. */

@@ -14,7 +14,6 @@ from convkit._backends.portable.ending import end
 from convkit._backends.portable.library import NumpyLibrary
 from convkit._backends.specs import ConvSpec
 
-
 _KINDS = (None, "clip", "gelu", "silu")  # as in _ext/kernels/types.h
 
 # The activation's kind and the cells of its bounds; and `add`, with the strides of the result.

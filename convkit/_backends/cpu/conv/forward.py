@@ -61,7 +61,7 @@ def few_axes(array: NDArray) -> NDArray:
     return np.ascontiguousarray(array) if BODY + array.ndim - 1 > MOST_AXES else array
 
 
-def _solver(
+def solver_of(
     spec: ConvSpec, x: NDArray, w: DType, dtype: DType, prepared: bool, local: bool
 ) -> Solver:
     key = (x.strides, x.dtype, dtype, prepared)
@@ -128,7 +128,7 @@ def conv(
 
     x = few_axes(x)
     dtype = arithmetic(spec, x, weights, w.size // len(w), packed)
-    _solver(spec, x, w.dtype, dtype, packed is not None, False).run(
+    solver_of(spec, x, w.dtype, dtype, packed is not None, False).run(
         x,
         y,
         lambda: _matrices(spec, x.dtype, dtype, *weights()),
@@ -150,7 +150,7 @@ def local_conv(
             x = np.ascontiguousarray(x)
         x = few_axes(x)
         dtype = arithmetic(spec, x, lambda: (w, bias), math.prod(w.shape[2:]), None)
-        _solver(spec, x, w.dtype, dtype, False, True).run(
+        solver_of(spec, x, w.dtype, dtype, False, True).run(
             x, y, lambda: _matrices(spec, x.dtype, dtype, w, bias), None
         )
     else:

@@ -214,7 +214,7 @@ class ByWalk(Quantile):
         # The quantile moves by about the root of the cells that change, and a word has 64 ranks.
         search = 2 * math.sqrt(edge) * cells / self.taps / 64
         work = boxes * (sort + 3 * self.taps + windows * (25 + 6 * edge + 4 * search))
-        return work * (1 + (0.5 / boxes if work > 2 * m.thread_cycles else 0))
+        return work * (1 + (0.5 / boxes if work > m.thread_cycles else 0))
 
     def program(self) -> Program:
         dtype = self.order.arithmetic

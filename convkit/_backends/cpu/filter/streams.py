@@ -111,7 +111,7 @@ def choose_boxes(axes: Sequence[FilterAxis], needs: Needs) -> Boxes:
             cost *= round_up(along.length, windows) / along.length  # The last box is made whole.
             past = (math.log2(2 * scratch / m.l2), math.log2(4 * scratch / m.l3))
             cost *= 1 + spill * max(past[0], 0) + m.spill * max(past[1], 0)
-            cost *= 1 + (0.5 / boxes if cycles > 2 * m.thread_cycles else 0)
+            cost *= 1 + (0.5 / boxes if cycles > m.thread_cycles else 0)
             cost *= max(scratch / limit, 1) ** 8 * max(cycles / boxes / m.longest_box_cycles, 1)
             if best is None or cost < best[0]:
                 tasks = columns * max(along.length // (8 * along.halo or 1), 1)
