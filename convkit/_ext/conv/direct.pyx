@@ -9,6 +9,7 @@ from convkit._ext.conv.layout cimport (
     cells_in_x, count_of, find_chunk, find_windows, first_set, fit_ending, fit_layout, list_offsets,
     list_terms, move_filters, pack_panel, reaches_padding, stage_box,
 )
+from convkit._ext.conv.ranges cimport finer_range, still_holds
 from convkit._ext.core.boxes cimport Box
 from convkit._ext.core.counting cimport ceil_div
 from convkit._ext.core.finish cimport adds_result, take_clip
@@ -236,7 +237,7 @@ cdef void convolve_box(
     cdef char* y = scratch + job.result_at
     cdef Py_ssize_t i, index, base, sets
     cdef int source, result
-    cdef bint fills_vectors
+    cdef bint fills_vectors, is_staged = still_holds(scratch, task // ranges)
     cdef Box box
     cdef Block block
     find_windows(layout, task // ranges, &box)
@@ -279,8 +280,9 @@ cdef void convolve_box(
             find_chunk(layout, index, &block.taps)
             if block.in_x:
                 staged = <char*>cells_in_x(layout, job.x, &box, &block.taps.taps)
-            elif layout.chunks > 1 or block.first_filter == first:
+            elif layout.chunks > 1 or not is_staged:
                 stage_box(layout, job.x, job.fill, &box, &block.taps.taps, staged)
+                is_staged = True
             for i in range(sets):
                 run_set(
                     job, &block, base + outer[SET * job.most_outer + i], staged + outer[i],
@@ -328,6 +330,7 @@ cdef class Direct:
         if job.settings.kernel == BY_PIXELS:
             job.most_vectors = ceil_div(compiled.most(INNER), job.layout.source.move.lanes)
             job.most_vectors *= job.most_rows
+        claim(&used, 0)  # for `still_holds`
         job.staged_at = claim(&used, job.settings.staged_bytes)
         job.result_at = claim(&used, job.settings.result_bytes)
         cdef Py_ssize_t row = job.products.panel
@@ -366,6 +369,11 @@ cdef class Direct:
         for a in range(job.layout.ndim):
             if job.settings.in_place and job.layout.axes[a].role == ROW:
                 job.settings.y_row = job.layout.axes[a].y_step
+        if job.settings.kernel == BY_FILTERS and job.layout.chunks == 1:
+            job.settings.filter_range = finer_range(
+                team, job.layout.boxes, job.layout.filters, job.settings.filter_range,
+                job.products.panel,
+            )
         job.pieces = job.layout.boxes * ceil_div(job.layout.filters, job.settings.filter_range)
         job.tasks = task_count(team, job.pieces) if job.settings.ahead_bytes else job.pieces
         job.x, job.y, job.fill = cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(y), cnp.PyArray_BYTES(fill)

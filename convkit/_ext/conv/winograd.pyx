@@ -11,6 +11,7 @@ from convkit._ext.conv.layout cimport (
     RESULT, ROW, STAGED, Chunk, CompiledLayout, Layout, count_of, find_chunk, find_windows,
     first_set, fit_ending, fit_layout, list_offsets, move_filters, pack_panel, stage_box,
 )
+from convkit._ext.conv.ranges cimport finer_range, still_holds
 from convkit._ext.conv.transforms cimport Transform, apply, read_transform
 from convkit._ext.core.boxes cimport Box
 from convkit._ext.core.counting cimport ceil_div
@@ -62,6 +63,13 @@ cdef struct WinogradJob:
     char* panels
     Py_ssize_t w_set, w_filter, bias_set
     Py_ssize_t links, tasks  # a link is a box and a range of filters; a task is a chain of them
+
+# At the start of the scratch: the box whose transformed inputs it holds.
+cdef struct Held:
+    Py_ssize_t number  # for `still_holds`
+    Py_ssize_t tiles
+    Box box
+    Mending mending
 
 
 cdef Py_ssize_t block_offset(
@@ -257,6 +265,20 @@ cdef void mend(
             bias += panel * job.layout.source.move.size
 
 
+cdef void take_box(const WinogradJob* job, Py_ssize_t number, char* scratch) noexcept nogil:
+    """Transform a box's inputs, and list where its tiles' results go."""
+    cdef const Layout* layout = &job.layout
+    cdef Held* held = <Held*>scratch
+    cdef Py_ssize_t* starts = <Py_ssize_t*>(scratch + job.starts_at)
+    find_windows(layout, number, &held.box)
+    held.tiles = 0
+    if count_of(layout, &held.box, ROW):
+        held.tiles = list_offsets(layout, &held.box, ROW, STAGED, starts)
+        held.mending = begin_box(&job.guard, layout, &held.box, job.x, job.fill, scratch)
+        transform_inputs(job, &held.mending, starts, held.tiles, scratch)
+        list_offsets(layout, &held.box, ROW, RESULT, starts)
+
+
 cdef void convolve_box(
     const WinogradJob* job, Py_ssize_t task, Py_ssize_t next_box, char* scratch
 ) noexcept nogil:
@@ -272,17 +294,16 @@ cdef void convolve_box(
     cdef char* result = scratch + job.result_at
     cdef const char* bias = NULL
     cdef bint spoilt
-    cdef Mending mending
-    cdef Box box
-    find_windows(layout, task // ranges, &box)
-    if not count_of(layout, &box, ROW):
+    cdef Held* held = <Held*>scratch
+    cdef Mending* mending = &held.mending
+    cdef Box* box = &held.box
+    if not still_holds(scratch, task // ranges):
+        take_box(job, task // ranges, scratch)
+    tiles = held.tiles
+    if not tiles:
         return
-    weight_set = first_set(layout, &box)
-    tiles = list_offsets(layout, &box, ROW, STAGED, starts)
-    mending = begin_box(&job.guard, layout, &box, job.x, job.fill, scratch)
-    transform_inputs(job, &mending, starts, tiles, scratch)
-    list_offsets(layout, &box, ROW, RESULT, starts)
-    lines = look_ahead(job, &box, next_box, tiles, ahead)
+    weight_set = first_set(layout, box)
+    lines = look_ahead(job, box, next_box, tiles, ahead)
     while filter < stop and not interrupted():
         filters = min(s.filter_block, stop - filter)
         multiply(job, weight_set, filter, filters, tiles, ahead, lines, scratch)
@@ -296,8 +317,8 @@ cdef void convolve_box(
                 ceil_div(filters, layout.source.move.lanes), bias, scratch + job.spare_at,
             )
         if spoilt or mending.verdicts:
-            mend(job, &mending, weight_set, filter, filter + filters, bias, spoilt, scratch)
-        move_filters(layout, job.y, &box, filter, filters, result, size, True)
+            mend(job, mending, weight_set, filter, filter + filters, bias, spoilt, scratch)
+        move_filters(layout, job.y, box, filter, filters, result, size, True)
         filter += filters
 
 
@@ -354,6 +375,7 @@ cdef class Winograd:
         job.piece_starts = <Py_ssize_t*>cnp.PyArray_DATA(tables[3])
         job.piece_taps = <Py_ssize_t*>cnp.PyArray_DATA(tables[4])
         job.skipped = <Py_ssize_t*>cnp.PyArray_DATA(tables[5])
+        claim(&used, sizeof(Held))
         job.spare_at = claim(&used, 2 * max([one.spare_bytes for one in transforms]))
         # x is staged before any result is, so the two share their room.
         job.staged_at = job.result_at = claim(&used, max(s.staged_bytes, s.result_bytes))
@@ -393,7 +415,6 @@ cdef class Winograd:
     ):
         cdef WinogradJob job = self.job
         cdef Team team = team_for(requested, cycles)
-        cdef Py_ssize_t ranges = ceil_div(job.layout.filters, job.settings.filter_range)
         fit_layout(&job.layout, problem)
         fit_ending(
             &job.layout, ending, y, job.result_at, job.settings.result_bytes, &job.scratch_bytes
@@ -406,6 +427,10 @@ cdef class Winograd:
             job.w_set, job.w_filter = w.strides[0], w.strides[1]
         if bias is not None:
             job.bias, job.bias_set = cnp.PyArray_BYTES(bias), bias.strides[0]
-        job.links = job.layout.boxes * ranges
+        job.settings.filter_range = finer_range(
+            team, job.layout.boxes, job.layout.filters, job.settings.filter_range,
+            job.settings.filter_block,
+        )
+        job.links = job.layout.boxes * ceil_div(job.layout.filters, job.settings.filter_range)
         job.tasks = task_count(team, job.links) if job.settings.ahead_bytes else job.links
         run_tasks(convolve_chain, &job, job.tasks, team, job.scratch_bytes)

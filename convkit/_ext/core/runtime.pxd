@@ -35,8 +35,9 @@ cdef Team team_for(int requested, double cycles) noexcept nogil
 # The tasks to make of so many boxes, when each takes a share of consecutive ones.
 cdef Py_ssize_t task_count(Team team, Py_ssize_t boxes) noexcept nogil
 
-# One unit of parallel work. `scratch` is 64-byte aligned, private to the running thread
-# and not cleared. Tasks run in any order, so each must own the outputs that it writes.
+# One unit of parallel work. `scratch` is 64-byte aligned and private to the running thread. Its
+# first word is zero for that thread's first task, and nothing else is cleared. Tasks run in any
+# order, so each must own the outputs that it writes.
 ctypedef void (*task_fn)(void* job, Py_ssize_t task, char* scratch) noexcept nogil
 
 # Run tasks 0..count-1 without the GIL. Raises MemoryError, or what a signal's handler raised.

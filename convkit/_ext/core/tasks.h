@@ -146,6 +146,7 @@ static void ck_drain(ck_queue *queue, int place) {
     ck_thread *thread = ck_this_thread();
     char *scratch = thread ? ck_scratch(thread, queue->scratch_bytes) : NULL;
     if (!scratch) return;
+    if (queue->scratch_bytes >= sizeof(Py_ssize_t)) *(Py_ssize_t *)scratch = 0;
     thread->queue = queue;
     queue->busy++;
     for (int i = 0; i < queue->range_count; i++) {

@@ -239,13 +239,15 @@ class ByFilters(DirectMethod):
         self.assign([], self.body)
         self.units = (*self.units[:-1], self.panel)
         self.order = memory_order(problem)
-        most = min(self.machine.partial_terms, self.machine.l1 // (2 * self.panel * self.size))
-        self.depth_block = layout.even_block(self.depth, most, 4)
         self.in_place = self.writes_in_place(problem.filter_step) and not problem.bank % self.lanes
         # Adjacent channels already lie as they would be staged.
         self.reads_x = self.x_is_plain and problem.axes[CHANNEL].x_step == self.size
-        if self.is_pointwise and problem.filters >= 8 * self.panel and problem.channels > 1:
+        most = self.machine.l1 // (2 * self.panel * self.size)  # terms of a panel
+        if self.is_pointwise and problem.channels >= self.lanes and problem.axes[-1].stride == 1:
             self.order = [CHANNEL, *self.body, None, PART, GROUP]
+        if self.is_pointwise and self.order[0] == CHANNEL:  # x then takes little of the cache
+            most *= 4
+        self.depth_block = layout.even_block(self.depth, min(most, self.machine.partial_terms), 4)
         self.filter_block = self.panel * (4 if abs(problem.filter_step) <= 16 else 1)
         if self.depth < self.terms:  # x is staged again for each block
             self.filter_block = 8 * self.panel
