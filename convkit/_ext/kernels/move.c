@@ -9,6 +9,7 @@
 /* A plane of a copy between two arrays. Steps are in bytes. */
 typedef struct {
     ck_int rows, columns, to_row, to_column, from_row, from_column;
+    int storing; /* so `to` is the caller's array, and `from` is scratch */
 } plane;
 
 /* The bytes in a cell of each side, which are constants after inlining. Cells are `num`, or in the
@@ -83,20 +84,28 @@ INLINE void transpose_tile(char *to, ck_int to_step, const char *from, ck_int fr
         if (i < rows) put(to, tile[i], columns, s.to);
 }
 
-/* The source has adjacent rows and the target adjacent columns. Last tiles overlap. The inner
- * loop follows the side whose rows lie farther apart, which is the one that may miss the cache. */
-INLINE void copy_transposed(char *to, const char *from, plane p, ck_int high, ck_int wide,
-                            const sizes s) {
-    const int by_rows = labs(p.to_row) > labs(p.from_column);
+INLINE void fetch_runs(const char *at, ck_int step, ck_int count) {
+    UNROLL for (int i = 0; i < LANES; i++, at += step) if (i < count) __builtin_prefetch(at, 0, 2);
+}
+
+/* The source has adjacent rows and the target adjacent columns. Last tiles overlap. The inner loop
+ * follows the runs of the caller's array, which is the side that may miss the cache, and fetches
+ * the next ones. After the last, those lie `next_plane` bytes on. */
+INLINE void copy_transposed(char *to, const char *from, plane p, ck_int next_plane, ck_int high,
+                            ck_int wide, const sizes s) {
     for (ck_int r = 0, c = 0; r < p.rows && c < p.columns;) {
         const ck_int row = MIN(r, p.rows - high), column = MIN(c, p.columns - wide);
+        if (p.storing) {
+            const ck_int next = r + high < p.rows ? (r + high) * p.to_row : next_plane;
+            if (next) fetch_runs(to + next + column * s.to, p.to_row, high);
+            if ((c += wide) >= p.columns) c = 0, r += high;
+        } else {
+            const ck_int next = c + wide < p.columns ? (c + wide) * p.from_column : next_plane;
+            if (next) fetch_runs(from + next + row * s.from, p.from_column, wide);
+            if ((r += high) >= p.rows) r = 0, c += wide;
+        }
         transpose_tile(to + row * p.to_row + column * s.to, p.to_row,
                        from + column * p.from_column + row * s.from, p.from_column, high, wide, s);
-        if (by_rows) {
-            if ((c += wide) >= p.columns) c = 0, r += high;
-        } else if ((r += high) >= p.rows) {
-            r = 0, c += wide;
-        }
     }
 }
 
@@ -149,7 +158,7 @@ INLINE void copy_colours(char *to, const char *from, ck_int step, ck_int count, 
     }
 
 INLINE plane exchanged(plane p) {
-    return (plane){p.columns, p.rows, p.to_column, p.to_row, p.from_column, p.from_row};
+    return (plane){p.columns, p.rows, p.to_column, p.to_row, p.from_column, p.from_row, p.storing};
 }
 
 INLINE void copy_cell(char *to, const char *from, const sizes s) {
@@ -193,6 +202,7 @@ INLINE void scatter_rounded(char *to, const char *from, plane p) {
 INLINE void copy_planes(char *to, ck_int to_plane, const char *from, ck_int from_plane,
                         ck_int planes, const plane given, const sizes s) {
 #define EACH_PLANE for (; planes > 0; planes--, to += to_plane, from += from_plane)
+#define NEXT_PLANE (planes == 1 ? 0 : p.storing ? to_plane : from_plane)
     plane p = given.to_column != s.to && given.to_row == s.to ? exchanged(given) : given;
     const int adjacent = p.to_column == s.to;
     const int crossed = adjacent && p.from_row == s.from && p.rows > 1 && p.columns > 1;
@@ -205,9 +215,10 @@ INLINE void copy_planes(char *to, ck_int to_plane, const char *from, ck_int from
     } else if (adjacent && p.from_column == 2 * s.from && p.columns > LANES) {
         EACH_PLANE copy_alternate(to, from, p, s);
     } else if (crossed && p.rows >= LANES && p.columns >= LANES) {
-        EACH_PLANE copy_transposed(to, from, p, LANES, LANES, s);
+        EACH_PLANE copy_transposed(to, from, p, NEXT_PLANE, LANES, LANES, s);
     } else if (crossed && p.rows > 2 && p.columns > 2) {
-        EACH_PLANE copy_transposed(to, from, p, MIN(p.rows, LANES), MIN(p.columns, LANES), s);
+        const ck_int high = MIN(p.rows, LANES), wide = MIN(p.columns, LANES);
+        EACH_PLANE copy_transposed(to, from, p, NEXT_PLANE, high, wide, s);
     } else if (s.to == 2 && given.columns >= 4) {
         EACH_PLANE scatter_rounded(to, from, given);
     } else {
@@ -470,7 +481,7 @@ static void store_block(char *array, const char *scratch, const ck_block *block,
     if (move) {
         move(array, b.array_step[0], scratch, b.scratch_step[0], b.count[0],
              (plane){b.count[1], b.count[2], b.array_step[1], b.array_step[2], b.scratch_step[1],
-                     NUM_BYTES});
+                     NUM_BYTES, .storing = 1});
         return;
     }
     EACH_ROW_OF(b)
