@@ -107,3 +107,14 @@ def test_upsampling_stores_its_phases_together(
 def test_smooth_activations_are_accurate(instruction_set, name, dtype):
     one = np.ones((1, 1, 1), dtype)
     assert_smooth_is_accurate(lambda x: ck.conv(x, one, activation=name), name, dtype)
+
+
+@pytest.mark.parametrize("kernel", ["ByPixels", "ByFilters"])
+@settings(max_examples=20)
+@given(st.integers(1, 40), st.sampled_from([2, 5, 16, 21]), st.integers(3, 4), seeds)
+def test_phases_that_are_stored_apart(instruction_set, kernel, length, filters, taps, seed):
+    rng = np.random.default_rng(seed)
+    shapes = (2, 3, 2, length), (3, filters, taps, taps), (filters,)
+    operands = [small_integers(rng, shape, "f4") for shape in shapes]
+    with forcing(kernel):
+        check("conv_transpose", operands, {"stride": 2, "padding": 1}, (None, None), seed)

@@ -81,3 +81,13 @@ def test_unpadded_rows_are_read_in_place(
     x, out = (guarded(array, SIDES[seed % 2]) for array in (x, want + 1))
     with forcing(kernel, **machine):
         assert_same(ck.conv(x, w, bias, algorithm="direct", out=out), want)
+
+
+@pytest.mark.parametrize("side, stride", [(4, 4), (5, 7), (16, 16)])
+def test_patches_are_read_in_place(instruction_set, side, stride):
+    rng = np.random.default_rng(0)
+    x, w = (small_integers(rng, s, "f4") for s in ((2, 3, 33, 48), (20, 3, side, side)))
+    for place in SIDES:
+        with forcing("ByFilters"):
+            got = ck.conv(guarded(x, place)[:, ::-1], w, stride=stride)
+        assert_same(got, reference.conv(x[:, ::-1], w, stride=stride))

@@ -17,6 +17,7 @@ from convkit._args.dtypes import DType
 from convkit._args.layout import is_channels_last
 from convkit._args.padding import Padding
 from convkit._backends.cpu import functions as cpu
+from convkit._backends.cpu.conv.repeat import repeat_conv
 from convkit._backends.operations import CONV, CONV_TRANSPOSE, Operation, Signature
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_backend
@@ -115,7 +116,7 @@ class _Prepared:
         add = add if add is None else route.addend(add, spec)
         y = route.run(route.backend[operation], spec, out, x, w, bias, add, self._packed)
         repeats = x is plain and route is NUMPY_ROUTE and operation is CONV
-        if repeats and (repeat := cpu.repeat_conv(spec, x, w, self._packed)):
+        if repeats and (repeat := repeat_conv(spec, x, w, self._packed)):
             self._repeats.put((x.shape, x.strides, x.dtype), repeat)
         return y
 

@@ -2,7 +2,6 @@
 
 from convkit._backends.cpu.conv.explain import explain_conv
 from convkit._backends.cpu.conv.forward import conv, local_conv
-from convkit._backends.cpu.conv.repeat import repeat_conv
 from convkit._backends.cpu.conv.transposed import conv_transpose
 from convkit._backends.cpu.conv.weight_grad import conv_grad_weight
 from convkit._backends.cpu.filter.linear import correlate, correlate_separable
@@ -62,6 +61,5 @@ __all__ = [
     "min_pool",
     "pad",
     "quantile_pool",
-    "repeat_conv",
     "var_pool",
 ]

@@ -13,7 +13,8 @@ typedef struct {
 } plane;
 
 /* The bytes in a cell of each side, which are constants after inlining. Cells are `num`, or in the
- * float32 build they may be bfloat16. */
+ * float32 build they may be bfloat16. A target's may be SPACED, with as large a gap after each. */
+#define SPACED (2 * NUM_BYTES)
 typedef struct {
     int to, from;
 } sizes;
@@ -32,8 +33,23 @@ INLINE vec get(const char *from, ck_int count, const int size) {
     return count < LANES ? load_part(from, count) : load(from);
 }
 
+/* One phase of a transposed layer at stride 2 is stored so. It takes masked stores that are fast. */
+#define STORES_SPACED (CK_VECTOR_BYTES == 64 && NUM_BYTES == 4)
+#define LANE_TWICE(i, first) (first + i / 2)
+
+INLINE void put_spaced(char *to, vec value, ck_int count) {
+#if STORES_SPACED && defined(__AVX512F__)
+    const uint32_t lanes = 0x55555555u >> 2 * (LANES - count);
+    _mm512_mask_storeu_ps(to, lanes, SHUFFLE(value, value, LANE_TWICE, 0));
+    _mm512_mask_storeu_ps(to + 64, lanes >> 16, SHUFFLE(value, value, LANE_TWICE, 8));
+#else
+    for (int i = 0; i < count; i++) ((loose_num *)to)[2 * i] = value[i];
+#endif
+}
+
 INLINE void put(char *to, vec value, ck_int count, const int size) {
     if (size == NUM_BYTES) store_upto(to, value, count);
+    else if (size == SPACED) put_spaced(to, value, count);
 #ifdef CK_TYPE_F32
     else if (count < LANES) store_some_bfloats(to, value, count);
     else store_bfloats(to, value);
@@ -227,8 +243,24 @@ INLINE void copy_planes(char *to, ck_int to_plane, const char *from, ck_int from
     }
 }
 
+/* The source has adjacent rows or columns. */
+APART void copy_spaced(char *to, ck_int to_plane, const char *from, ck_int from_plane,
+                       ck_int planes, plane p) {
+    const sizes s = {SPACED, NUM_BYTES};
+    const ck_int high = MIN(p.rows, LANES), wide = MIN(p.columns, LANES);
+    EACH_PLANE {
+        if (p.from_column == NUM_BYTES) copy_rows(to, from, p, s);
+        else copy_transposed(to, from, p, NEXT_PLANE, high, wide, s);
+    }
+}
+
 void copy(char *to, ck_int to_plane, const char *from, ck_int from_plane, ck_int planes, plane p) {
-    copy_planes(to, to_plane, from, from_plane, planes, p, (sizes){NUM_BYTES, NUM_BYTES});
+    const plane turned = p.to_row == SPACED && p.rows > 3 ? exchanged(p) : p;
+    const int has_vectors = turned.columns > 3 && (p.to_column == SPACED || p.columns > 3);
+    if (STORES_SPACED && p.storing && turned.to_column == SPACED && has_vectors)
+        copy_spaced(to, to_plane, from, from_plane, planes, turned);
+    else
+        copy_planes(to, to_plane, from, from_plane, planes, p, (sizes){NUM_BYTES, NUM_BYTES});
 }
 
 #endif

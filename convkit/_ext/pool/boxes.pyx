@@ -136,7 +136,9 @@ cdef bint pass_from_source(Worker* worker, const Region* region, ck_pass p) noex
     return True
 
 
-cdef bint find_planes(const Worker* worker, const Region* region, ck_pooled_planes* p) noexcept nogil:
+cdef bint find_planes(
+    const Worker* worker, const Region* region, ck_pooled_planes* p
+) noexcept nogil:
     """Point `p` at the caller's array. Returns False if it needs a staged copy."""
     cdef const Pool* pool = worker.pool
     cdef Py_ssize_t size = pool.move.size, planes = 1, begin, end

@@ -21,9 +21,6 @@ from convkit._backends.cpu.machine import (
 )
 
 
-_TAIL = 0.08
-
-
 def _move(extents: list[tuple[int, int]], inner: int, size: int, lanes: int) -> float:
     """Cycles to copy between scratch and an array, given (count, step in the array) for each
     axis. Scratch is adjacent along `extents[inner]`, and the array's cells take `size` bytes."""
@@ -127,7 +124,7 @@ def search(
         )
         if threads > 1:
             # The tail allows for threads that start late or run slow.
-            work = work / tasks * ceil_div(tasks, threads) + _TAIL * cycles
+            work = work / tasks * ceil_div(tasks, threads) + 0.08 * cycles
         return work, held <= most_bytes, box
 
     cycles, fits, box = judged(start)

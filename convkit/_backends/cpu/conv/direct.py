@@ -240,8 +240,10 @@ class ByFilters(DirectMethod):
         self.units = (*self.units[:-1], self.panel)
         self.order = memory_order(problem)
         self.in_place = self.writes_in_place(problem.filter_step) and not problem.bank % self.lanes
-        # Adjacent channels already lie as they would be staged.
-        self.reads_x = self.x_is_plain and problem.axes[CHANNEL].x_step == self.size
+        # Adjacent channels already lie as they would be staged, and so do the rows of a patch.
+        last = problem.axes[-1]
+        patches = last.x_step == self.size and last.dilation == 1 and last.stride >= last.taps > 3
+        self.reads_x = self.x_is_plain and (problem.axes[CHANNEL].x_step == self.size or patches)
         most = self.machine.l1 // (2 * self.panel * self.size)  # terms of a panel
         if self.is_pointwise and problem.channels >= self.lanes and problem.axes[-1].stride == 1:
             self.order = [CHANNEL, *self.body, None, PART, GROUP]

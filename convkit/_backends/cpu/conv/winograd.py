@@ -119,7 +119,10 @@ class WinogradMethod(Method):
         traffic = transformed + ceil_div(filters, block) * swept / (pieces * self.points)
         mending = guard.scratch_bytes(self.problem, box[:-1], pixels)
         mending += 0 if packed else self.panel_bytes
-        return cycles + costs.spilling(held, traffic / 2), held + sums + mending
+        cycles += costs.spilling(held, traffic / 2)
+        # Measured: each further phase of a stride costs about this much more than is counted here.
+        phases = math.prod(axis.stride for axis in self.tiles.axes)
+        return cycles * (1 + 0.08 * (phases - 1)), held + sums + mending
 
     def build(self, box: Shape) -> Plan:
         tiles, size, vector = self.tiles, self.size, self.vector
