@@ -215,6 +215,8 @@ INLINE void scatter_rounded(char *to, const char *from, plane p) {
     }
 }
 
+#define PLANES_AHEAD 12 /* for tiny planes that lie far apart, as a transposed layer's taps do */
+
 INLINE void copy_planes(char *to, ck_int to_plane, const char *from, ck_int from_plane,
                         ck_int planes, const plane given, const sizes s) {
 #define EACH_PLANE for (; planes > 0; planes--, to += to_plane, from += from_plane)
@@ -239,28 +241,17 @@ INLINE void copy_planes(char *to, ck_int to_plane, const char *from, ck_int from
         EACH_PLANE scatter_rounded(to, from, given);
     } else {
         p = for_cells(p);
-        EACH_PLANE copy_cells(to, from, p, s);
-    }
-}
-
-/* The source has adjacent rows or columns. */
-APART void copy_spaced(char *to, ck_int to_plane, const char *from, ck_int from_plane,
-                       ck_int planes, plane p) {
-    const sizes s = {SPACED, NUM_BYTES};
-    const ck_int high = MIN(p.rows, LANES), wide = MIN(p.columns, LANES);
-    EACH_PLANE {
-        if (p.from_column == NUM_BYTES) copy_rows(to, from, p, s);
-        else copy_transposed(to, from, p, NEXT_PLANE, high, wide, s);
+        EACH_PLANE {
+            if (planes > PLANES_AHEAD) __builtin_prefetch(from + PLANES_AHEAD * from_plane);
+            copy_cells(to, from, p, s);
+        }
     }
 }
 
 void copy(char *to, ck_int to_plane, const char *from, ck_int from_plane, ck_int planes, plane p) {
-    const plane turned = p.to_row == SPACED && p.rows > 3 ? exchanged(p) : p;
-    const int has_vectors = turned.columns > 3 && (p.to_column == SPACED || p.columns > 3);
-    if (STORES_SPACED && p.storing && turned.to_column == SPACED && has_vectors)
-        copy_spaced(to, to_plane, from, from_plane, planes, turned);
-    else
-        copy_planes(to, to_plane, from, from_plane, planes, p, (sizes){NUM_BYTES, NUM_BYTES});
+    const int spaced = p.to_column == SPACED && p.to_row != NUM_BYTES && p.columns > 3;
+    if (STORES_SPACED && spaced) EACH_PLANE copy_rows(to, from, p, (sizes){SPACED, NUM_BYTES});
+    else copy_planes(to, to_plane, from, from_plane, planes, p, (sizes){NUM_BYTES, NUM_BYTES});
 }
 
 #endif

@@ -33,7 +33,7 @@ def explain_conv(spec: ConvSpec, x_dtype: DType, w_dtype: DType) -> str:
         choice.algorithm_of(spec, x_dtype, w_dtype),
     )
     method = choice.choose(problem, True, algorithm)
-    threads = runtime.thread_count(chosen_threads.get(), method.choice().cycles)
+    threads = runtime.thread_count(chosen_threads.get(), method.work)
     box = method.choice(threads).box
 
     fast = choice.winograd_methods(problem, True, algorithm)

@@ -33,7 +33,7 @@ class Solver:
     ) -> None:
         self.problem = problem
         self.method = choose(typical(problem), prepared, algorithm)
-        self.cycles = self.method.choice().cycles
+        self.cycles = self.method.work
         # Winograd's last tiles reach past x even where no window does.
         self.fill = fill if problem.reads_padding else np.zeros_like(fill)
         self.name = ("cpu", name, problem.dtype.char, problem.terms, problem.filters)

@@ -11,7 +11,7 @@ from convkit._args.dtypes import NDArray
 from convkit._backends.cpu import machine
 from convkit._backends.cpu.conv import costs, operands
 from convkit._backends.cpu.conv.problem import BODY, GROUP, Problem
-from convkit._backends.cpu.machine import FMA
+from convkit._backends.cpu.machine import FMA, L3_READ
 from convkit._config import chosen_threads
 from convkit._ext.conv.direct import Direct
 from convkit._ext.conv.planes import Planes
@@ -127,6 +127,18 @@ class Method(Estimate):
         self._plans: dict[int, Plan] = {}
 
     @property
+    def touched_bytes(self) -> int:
+        """Of x and y."""
+        problem = self.problem
+        cells = math.prod(min(axis.stride, axis.taps) for axis in problem.axes) * problem.channels
+        return problem.windows * (cells + problem.filters) * self.size
+
+    @property
+    def work(self) -> float:
+        """The cycles that decide the number of threads. They fetch x and y from afar, too."""
+        return self.choice().cycles + self.touched_bytes / L3_READ
+
+    @property
     def ahead_bytes(self) -> int:
         """The most of x, and of y, that the products fetch for the next box.
 
@@ -134,8 +146,7 @@ class Method(Estimate):
         which the processor fetches by itself, and a stride past the taps leaves cells unread.
         """
         problem, axes = self.problem, self.problem.axes
-        cells = problem.channels * math.prod(axis.stride for axis in axes) + problem.filters
-        in_memory = problem.windows * cells * self.size > self.machine.l3
+        in_memory = self.touched_bytes > self.machine.l3
         small_groups = axes[GROUP].windows > 1 and problem.filters < self.lanes
         skips = any(axis.stride > axis.taps for axis in axes)
         return self.machine.ahead_bytes if in_memory and not (small_groups or skips) else 0
