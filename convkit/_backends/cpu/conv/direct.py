@@ -132,8 +132,7 @@ class ByPixels(DirectMethod):
         most = min(self.machine.partial_terms, max(32, room // tile) if self.gathers else 1 << 30)
         self.depth_block = layout.even_block(self.depth, most)
         self.sweep = self.tile_vectors * max(1, room // (tile * self.depth_block))
-        if not self.gathers and self.terms <= 32:
-            self.sweep *= shared
+        self.sweep *= shared if self.terms <= 32 else min(shared, 8)
         most = max(96, self.machine.l2 // (4 * self.depth_block * self.size))
         self.filter_block = layout.even_block(problem.filters, most, math.lcm(12, problem.run))
         if not self.rows_are_adjacent_in_y():
@@ -176,6 +175,9 @@ class ByPixels(DirectMethod):
         cycles += stagings * costs.staging(self.problem, cells, self.inner[0], self.lanes)
         if self.gathers:
             cycles += sets * vectors * self.terms * ceil_div(filters, block) * 2
+            # Later partial sums find y out of the first cache, and maybe across its lines.
+            split = self.problem.filter_step % self.vector != 0
+            cycles += sets * vectors * filters * (partials - 1) * (10 if split else 4)
         store = costs.storing(self.problem, box[:-1], filters, self.inner[0], self.lanes)
         cycles += store / 3 if in_place else store
         weights = filters * self.terms * self.size
