@@ -82,6 +82,6 @@ def test_a_later_call_follows_the_settings_and_outlives_its_packing(operands, mo
     layer._packed.clear()
     for _ in range(2):
         assert_same(layer(x), want)
-    monkeypatch.setattr("convkit._backends.cpu.conv.repeat.Repeat.apply", None)
+    monkeypatch.delattr(layer, "_repeats")
     with ck.config(backend="portable"):
         assert_same(layer(x), want)

@@ -19,8 +19,8 @@ subdir('kernels')
 
 # Each .pyx file named here is one extension module. No two may have the same last name.
 modules = [
-  'conv/direct', 'conv/layout', 'conv/planes', 'conv/shares', 'conv/weight_grad',
-  'conv/winograd',
+  'conv/direct', 'conv/layout', 'conv/planes', 'conv/repeats', 'conv/shares',
+  'conv/weight_grad', 'conv/winograd',
   'core/arrange', 'core/cache', 'core/pages', 'core/runtime', 'core/staging', 'core/xla',
   'filter/program', 'filter/survey',
   'lowering/col2im', 'lowering/collect',

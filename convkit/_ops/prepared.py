@@ -17,14 +17,15 @@ from convkit._args.dtypes import DType
 from convkit._args.layout import is_channels_last
 from convkit._args.padding import Padding
 from convkit._backends.cpu import functions as cpu
-from convkit._backends.cpu.conv.repeat import repeat_conv
+from convkit._backends.cpu.conv.forward import repeat_of
 from convkit._backends.operations import CONV, CONV_TRANSPOSE, Operation, Signature
 from convkit._backends.specs import ConvSpec
-from convkit._config import chosen_backend
+from convkit._config import chosen_backend, chosen_threads
 from convkit._dispatch import dispatch
 from convkit._dispatch.libraries import numpy_dtype
 from convkit._dispatch.route import NUMPY_ROUTE
 from convkit._dispatch.tracing import is_compiling
+from convkit._ext.conv.repeats import Repeats
 from convkit._ext.core.cache import Cache
 from convkit._ops.conv import conv, forward_spec, weights_signature
 from convkit._ops.gradients import conv_transpose, transposed_spec
@@ -74,7 +75,7 @@ class _Prepared:
         self._w = route.snapshot(given[0], w)
         self._bias: Array = None if bias is None else route.snapshot(given[1], bias)
         self._packed, self._specs = Cache(_MOST_PACKINGS), Cache(_MOST_SPECS)
-        self._repeats = Cache(_MOST_SPECS)
+        self._repeats = Repeats(_MOST_SPECS)
         # Lists stay lists, and so stay weak.
         arrays: tuple[Array, Array] = (self._w, self._bias)
         self._arrays = tuple(
@@ -98,12 +99,11 @@ class _Prepared:
         """Apply the layer to `x`. `out` and `add` are as in `conv`."""
         if is_compiling():
             return type(self)._function(x, *self._arrays, out=out, add=add, **self._keywords())
-        plain = x if type(x) is np.ndarray and out is None and not chosen_backend.get() else None
-        if plain is not None and (repeat := self._repeats.get((x.shape, x.strides, x.dtype))):
-            y = repeat.apply(x, add)
+        if out is None and chosen_backend.get() is None:
+            y = self._repeats.call(x, add, chosen_threads.get())
             if y is not None:
                 return y
-        operation = self._operation
+        operation, given = self._operation, x
         route, (x, w, bias, add) = dispatch(operation, (x, self._w, self._bias, add))
         if add is not None:
             route.follow(x, w, bias)
@@ -115,9 +115,9 @@ class _Prepared:
             spec = self._spec(tuple(x.shape), *key[1:])
         add = add if add is None else route.addend(add, spec)
         y = route.run(route.backend[operation], spec, out, x, w, bias, add, self._packed)
-        repeats = x is plain and route is NUMPY_ROUTE and operation is CONV
-        if repeats and (repeat := repeat_conv(spec, x, w, self._packed)):
-            self._repeats.put((x.shape, x.strides, x.dtype), repeat)
+        repeats = x is given and out is None and route is NUMPY_ROUTE and operation is CONV
+        if repeats and (repeat := repeat_of(spec, x, w, self._packed)):
+            self._repeats.put(x, repeat)
         return y
 
     def __repr__(self) -> str:

@@ -350,7 +350,7 @@ cdef class Direct:
         self, problem, cnp.ndarray x not None, cnp.ndarray w not None, cnp.ndarray bias,
         cnp.ndarray fill not None, cnp.ndarray y not None, ending, int requested, double cycles,
     ):
-        """The first two axes of w and bias are the set and the filter."""
+        """The first two axes of w and bias are the set and the filter. Returns the threads."""
         cdef DirectJob job = self.job
         cdef Team team = team_for(requested, cycles)
         cdef int a
@@ -383,6 +383,7 @@ cdef class Direct:
             job.bias = cnp.PyArray_BYTES(bias)
             job.bias_set, job.bias_filter = bias.strides[0], bias.strides[1]
         run_tasks(convolve_chain, &job, job.tasks, team, job.scratch_bytes)
+        return team.threads
 
 
 cdef struct SpinJob:

@@ -9,7 +9,7 @@ from convkit._ext.conv.layout cimport (
 from convkit._ext.core.boxes cimport Box
 from convkit._ext.core.finish cimport adds_result, take_clip
 from convkit._ext.core.padding cimport CONSTANT
-from convkit._ext.core.runtime cimport interrupted, plane_kernels, run_tasks, team_for
+from convkit._ext.core.runtime cimport Team, interrupted, plane_kernels, run_tasks, team_for
 from convkit._ext.core.scratch cimport claim
 from convkit._ext.kernels.planes cimport ck_depthwise, ck_planes, ck_sweep
 from convkit._ext.kernels.types cimport ck_activation
@@ -198,6 +198,7 @@ cdef class Planes:
     ):
         """w is (groups, filters, terms), and bias is (groups, filters)."""
         cdef PlaneJob job = self.job
+        cdef Team team = team_for(requested, cycles)
         cdef Py_ssize_t i, reach, size = job.layout.source.move.size
         fit_layout(&job.layout, problem)
         fit_ending(
@@ -220,6 +221,5 @@ cdef class Planes:
         if bias is not None:
             job.bias = cnp.PyArray_BYTES(bias)
             job.bias_set, job.bias_filter = bias.strides[0], bias.strides[1]
-        run_tasks(
-            convolve_box, &job, job.layout.boxes, team_for(requested, cycles), job.scratch_bytes
-        )
+        run_tasks(convolve_box, &job, job.layout.boxes, team, job.scratch_bytes)
+        return team.threads

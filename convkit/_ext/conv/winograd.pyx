@@ -434,3 +434,4 @@ cdef class Winograd:
         job.links = job.layout.boxes * ceil_div(job.layout.filters, job.settings.filter_range)
         job.tasks = task_count(team, job.links) if job.settings.ahead_bytes else job.links
         run_tasks(convolve_chain, &job, job.tasks, team, job.scratch_bytes)
+        return team.threads

@@ -8,14 +8,24 @@ whenever memory runs short.
 cimport cython
 cimport numpy as cnp
 from cpython.buffer cimport PyBuffer_FillInfo
+from cpython.object cimport PyTypeObject
+from cpython.ref cimport Py_INCREF
 
-from convkit._ext.core.scratch cimport LINE_BYTES
+from convkit._ext.core.scratch cimport whole_lines
 
 import numpy as np
 
 from convkit._ext.core.cache import Cache
 
 cnp.import_array()
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(
+        PyTypeObject*, cnp.dtype, int, cnp.npy_intp*, cnp.npy_intp*, void*, int, void*
+    )
+
+cdef enum:
+    MOST_AXES = 64  # NumPy's
 
 cdef object spare = Cache(1)
 
@@ -45,23 +55,20 @@ cdef class Lease:
             spare.put(None, self.block)
 
 
-def allocate(tuple shape, cnp.dtype dtype not None, cnp.npy_intp size, bint leased):
-    """A C-contiguous array, on the first cache line of a block of `size` bytes unless that is 0.
-
-    NumPy allocates, because it asks for huge pages.
-    """
-    cdef cnp.ndarray block
-    if not size:
+cpdef cnp.ndarray allocate(tuple shape, cnp.dtype dtype, cnp.npy_intp size, bint leased):
+    cdef cnp.npy_intp lengths[MOST_AXES]
+    cdef cnp.ndarray block, array
+    cdef int a
+    if not size or len(shape) > MOST_AXES:
         return np.empty(shape, dtype)
+    for a in range(len(shape)):
+        lengths[a] = shape[a]
+    # NumPy allocates, because it asks for huge pages.
     block = np.asarray(Lease(size)) if leased else cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, False)
-    return np.ndarray(shape, dtype, block, -<size_t>cnp.PyArray_DATA(block) % LINE_BYTES)
-
-
-def lies_alike(other, cnp.ndarray array not None):
-    """Whether `other` is a plain array with the shape, type and order of a fresh `array`."""
-    return (
-        type(other) is cnp.ndarray
-        and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>other)
-        and cnp.PyArray_SAMESHAPE(<cnp.ndarray>other, array)
-        and other.dtype == array.dtype
+    Py_INCREF(dtype)  # which the array takes over
+    array = PyArray_NewFromDescr(
+        <PyTypeObject*>cnp.ndarray, dtype, len(shape), lengths, NULL,
+        <void*>whole_lines(<Py_ssize_t>cnp.PyArray_DATA(block)), cnp.NPY_ARRAY_CARRAY, NULL,
     )
+    cnp.set_array_base(array, block)
+    return array

@@ -18,9 +18,10 @@ from convkit._backends.cpu.conv.problem import (
     forward_problem,
     typical,
 )
-from convkit._backends.cpu.memory import dense_steps, empty
+from convkit._backends.cpu.memory import allocation, dense_steps, empty
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
+from convkit._ext.conv.repeats import Repeat
 from convkit._ext.core.cache import Cache
 from convkit._ext.core.runtime import thread_count
 
@@ -61,7 +62,7 @@ def few_axes(array: NDArray) -> NDArray:
     return np.ascontiguousarray(array) if BODY + array.ndim - 1 > MOST_AXES else array
 
 
-def solver_of(
+def _solver(
     spec: ConvSpec, x: NDArray, w: DType, dtype: DType, prepared: bool, local: bool
 ) -> Solver:
     key = (x.strides, x.dtype, dtype, prepared)
@@ -128,7 +129,7 @@ def conv(
 
     x = few_axes(x)
     dtype = arithmetic(spec, x, weights, w.size // len(w), packed)
-    solver_of(spec, x, w.dtype, dtype, packed is not None, False).run(
+    _solver(spec, x, w.dtype, dtype, packed is not None, False).run(
         x,
         y,
         lambda: _matrices(spec, x.dtype, dtype, *weights()),
@@ -136,6 +137,20 @@ def conv(
         fused(spec, dtype, add) if ends else None,
     )
     return y
+
+
+def repeat_of(spec: ConvSpec, x: NDArray, w: NDArray, packed: Cache) -> Repeat | None:
+    """After a call of `conv`. Integers have none, because their values choose the arithmetic."""
+    if spec.dtype.kind in "biu" or 0 in spec.shape or not w.size or BODY + x.ndim - 1 > MOST_AXES:
+        return None
+    dtype = operands.float_arithmetic(spec.dtype, w.size // len(w))
+    solver = _solver(spec, x, w.dtype, dtype, True, False)
+    threads = thread_count(chosen_threads.get(), solver.cycles)
+    plan, result = solver.method.plan(threads), allocation(spec.final_shape, spec.dtype)
+    matrices, ending = packed.get((plan.packing, solver.name)), fused(spec, dtype, None)
+    return matrices and Repeat(
+        result, plan.run, solver.problem, matrices, solver.fill, ending, solver.cycles, threads
+    )
 
 
 def local_conv(
@@ -150,7 +165,7 @@ def local_conv(
             x = np.ascontiguousarray(x)
         x = few_axes(x)
         dtype = arithmetic(spec, x, lambda: (w, bias), math.prod(w.shape[2:]), None)
-        solver_of(spec, x, w.dtype, dtype, False, True).run(
+        _solver(spec, x, w.dtype, dtype, False, True).run(
             x, y, lambda: _matrices(spec, x.dtype, dtype, w, bias), None
         )
     else:
