@@ -85,6 +85,22 @@ def test_grad_weight(instruction_set, kernel, case, dtype, machine, side, seed):
     assert set(ran) == {kernel}
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+@pytest.mark.parametrize("side", SIDES)
+def test_dots_read_whole_vectors_of_dy_where_they_lie(instruction_set, dtype, side):
+    rng = np.random.default_rng(0)
+    # Rows of more than 256 are planned as if they were whole vectors.
+    for filters, groups, width in [(1, 3, 16), (7, 2, 32), (70, 1, 48), (5, 1, 301), (9, 1, 2050)]:
+        x = small_integers(rng, (2, 2 * groups, 4, width), dtype)
+        whole = guarded(small_integers(rng, (2, filters * groups, 8, width), dtype), side)
+        options = {"padding": 1, "groups": groups, "algorithm": "direct"}
+        for dy in (whole[:, :, 1::2], whole[::-1, ::-1, 3::-1]):
+            with forcing("Dots") as ran:
+                got = ck.conv_grad_weight(dy, x, 3, **options)
+            assert ran == ["Dots"]
+            assert_same(got, reference.conv_grad_weight(dy, x, 3, **options))
+
+
 @settings(max_examples=40)
 @given(conv_cases(3, modes=False), common_dtypes, machines, st.integers(0, 2), forms, seeds)
 def test_local_conv(instruction_set, case, dtype, machine, bias_kind, form, seed):

@@ -9,8 +9,9 @@ cimport numpy as cnp
 from libc.string cimport memset
 
 from convkit._ext.conv.layout cimport (
-    INNER, OUTER, RESULT, ROW, STAGED, Chunk, CompiledLayout, Layout, cells_in_x, count_of,
-    find_chunk, find_windows, fit_layout, list_offsets, move_filters, stage_box, step_through_x,
+    IN_Y, INNER, OUTER, RESULT, ROW, STAGED, Chunk, CompiledLayout, Layout, box_origin, cells_in_x,
+    count_of, find_chunk, find_windows, fit_layout, list_offsets, move_filters, stage_box,
+    step_through_x,
 )
 from convkit._ext.conv.transforms cimport Transform, apply, read_transform
 from convkit._ext.core.boxes cimport Box
@@ -41,6 +42,7 @@ cdef struct WeightSettings:
     Py_ssize_t shares, depth, filter_block, depth_block
     Py_ssize_t settle_every  # boxes whose plain sum is accurate enough
     bint may_skip_staging  # the terms are channels of the arithmetic type, worth reading in x
+    bint reads_dy  # dots: its rows are adjacent cells of the arithmetic type
     Py_ssize_t staged_bytes, dy_bytes, dy_step
     Py_ssize_t sum_group, sum_filter, sum_term, sums_bytes
     Py_ssize_t points, taps, tiles, input_tile, input_point, dy_point, product_point
@@ -86,18 +88,25 @@ cdef void add_dots(const WeightJob* job, const Block* block, char* scratch) noex
     cdef const WeightSettings* s = &job.settings
     cdef Py_ssize_t* outer = <Py_ssize_t*>(scratch + job.outer_at)
     cdef Py_ssize_t group, done, columns = count_of(&job.layout, &block.box, INNER)
+    # The kernel loads whole vectors, which could pass the end of dy.
+    cdef bint in_dy = s.reads_dy and not columns % job.layout.source.move.lanes
+    cdef int source = IN_Y if in_dy else RESULT
+    cdef char* dy = scratch + job.dy_at
     cdef ck_product product
-    move_filters(
-        &job.layout, job.dy, &block.box, block.filter, block.filters, scratch + job.dy_at,
-        s.dy_step,
-        False,
-    )
-    list_offsets(&job.layout, &block.box, OUTER, RESULT, outer + job.most_outer)
+    if in_dy:
+        dy = box_origin(&job.layout, job.dy, &block.box) + job.layout.bank_offsets[0]
+        dy += block.filter * job.layout.filter_step
+    else:
+        move_filters(
+            &job.layout, job.dy, &block.box, block.filter, block.filters, dy, s.dy_step, False
+        )
+    list_offsets(&job.layout, &block.box, ROW, source, block.dy_rows)
+    list_offsets(&job.layout, &block.box, OUTER, source, outer + job.most_outer)
     product.terms, product.depth, product.filters = job.terms, block.taps.depth, block.filters
-    product.w_step, product.y_step = s.dy_step, s.sum_filter
+    product.w_step, product.y_step = job.layout.filter_step if in_dy else s.dy_step, s.sum_filter
     for group in range(list_offsets(&job.layout, &block.box, OUTER, STAGED, outer)):
         product.x = block.x + outer[group]
-        product.w = scratch + job.dy_at + outer[job.most_outer + group]
+        product.w = dy + outer[job.most_outer + group]
         product.y = scratch + job.sums_at + group * s.sum_group
         done = 0
         while done < block.rows:
@@ -117,6 +126,7 @@ cdef void add_lanes(const WeightJob* job, const Block* block, char* scratch) noe
         &job.layout, job.dy, &block.box, block.filter, block.filters, scratch + job.dy_at,
         s.dy_step, False,
     )
+    list_offsets(&job.layout, &block.box, ROW, RESULT, block.dy_rows)
     lanes.vectors = ceil_div(block.box.count[0], job.layout.source.move.lanes)
     lanes.columns, lanes.y_term = block.box.count[last], s.sum_term
     lanes.x_column = job.layout.axes[last].steps[STAGED]
@@ -178,7 +188,7 @@ cdef Py_ssize_t load_panels(
     for a in range(layout.ndim - 1, -1, -1):
         layout.axes[a].steps[RESULT] = step
         step *= box.count[a]
-    if filters < panel:
+    if filters % layout.source.move.lanes:
         memset(scratch, 0, step)
     # The parts of x are no axis of dy, so their place is free for the panels.
     a = layout.part_axis
@@ -201,6 +211,7 @@ cdef void add_tiles(const WeightJob* job, const Block* block, char* scratch) noe
             &job.inputs, scratch + job.inputs_at + tile * s.input_tile,
             block.x + block.x_rows[tile], 1, ceil_div(channels, lanes), NULL, spare,
         )
+    list_offsets(&job.layout, &block.box, ROW, RESULT, block.dy_rows)
     # The last tiles reach past dy, where it counts as zero. Every panel has the same gaps.
     memset(scratch + job.dy_at, 0, s.dy_bytes)
     for index in range(panels):
@@ -274,7 +285,6 @@ cdef void sum_block(void* context, Py_ssize_t task, char* scratch) noexcept nogi
         if count_of(layout, &block.box, ROW):
             block.x = cells_of(job, &block, scratch + job.staged_at)
             block.rows = list_offsets(layout, &block.box, ROW, STAGED, block.x_rows)
-            list_offsets(layout, &block.box, ROW, RESULT, block.dy_rows)
             if s.kernel == DOTS:
                 add_dots(job, &block, scratch)
             elif s.kernel == LANEWISE_DOTS:

@@ -71,37 +71,58 @@ INLINE num sum_of_lanes(vec value) {
 
 #define MOST_DOTS (NARROW_TILES ? 5 : SIDE + 2)
 
+/* A tile of dots is one filter by up to MOST_DOTS terms, or else DOT_FILTERS by up to DOT_TERMS. */
+#define DOT_FILTERS USUAL_VECTORS
+#define DOT_TERMS (CK_REGISTERS == 16 ? 4 : 6)
+#define EACH_DOT UNROLL for (int k = 0; k < count; k++) UNROLL for (int f = 0; f < filters; f++)
+
 /* Lanes past the end of a row are cleared on both sides, so that no stray NaN gets in. */
 INLINE void dot_tile(const ck_product *p, ck_int columns, ck_int filter, ck_int term,
-                     const int count) {
-    vec sums[SIDE + 2];
+                     const int filters, const int count) {
+    vec sums[SIDE + 2][DOT_FILTERS], factors[DOT_FILTERS];
     const char *x[SIDE + 2], *w = p->w + filter * p->w_step;
-    const ck_int whole = columns / LANES * CK_VECTOR_BYTES;
-    const mask tail = first_lanes(columns % LANES);
-    UNROLL for (int k = 0; k < count; k++) sums[k] = splat(0), x[k] = p->x + p->terms[term + k];
+    const ck_int whole = columns / LANES * CK_VECTOR_BYTES, w_step = p->w_step;
+    EACH_DOT sums[k][f] = splat(0);
+    UNROLL for (int k = 0; k < count; k++) {
+        x[k] = p->x + p->terms[term + k];
+        OPAQUE(x[k]);
+    }
+#define ADD_DOTS(loaded)                                                            \
+    UNROLL for (int f = 0; f < filters; f++) factors[f] = loaded(row + f * w_step); \
+    UNROLL for (int k = 0; k < count; k++) {                                        \
+        const vec cells = loaded(x[k] + at);                                        \
+        if (filters == 1) sums[k][0] = muladd(cells, factors[0], sums[k][0]);       \
+        else UNROLL for (int f = 0; f < filters; f++)                               \
+            add_product(&sums[k][f], cells, factors[f]);                            \
+    }
+#define LOAD_TAIL(from) keep(first_lanes(columns % LANES), load(from))
     for (ck_int s = 0; s < p->starts; s++) {
         const char *row = w + p->y_starts[s], *end = row + whole;
         ck_int at = p->x_starts[s];
-        for (; row < end; row += CK_VECTOR_BYTES, at += CK_VECTOR_BYTES) {
-            const vec factor = load(row);
-            UNROLL for (int k = 0; k < count; k++)
-                sums[k] = muladd(load(x[k] + at), factor, sums[k]);
-        }
-        if (columns % LANES) {
-            const vec factor = keep(tail, load(row));
-            UNROLL for (int k = 0; k < count; k++)
-                sums[k] = muladd(keep(tail, load(x[k] + at)), factor, sums[k]);
-        }
+        for (; row < end; row += CK_VECTOR_BYTES, at += CK_VECTOR_BYTES) { ADD_DOTS(load) }
+        if (columns % LANES) { ADD_DOTS(LOAD_TAIL) }
     }
-    num *y = (num *)(p->y + filter * p->y_step) + term;
-    UNROLL for (int k = 0; k < count; k++) y[k] += sum_of_lanes(sums[k]);
+    EACH_DOT ((num *)(p->y + (filter + f) * p->y_step))[term + k] += sum_of_lanes(sums[k][f]);
+}
+
+APART void dots_of_filters(const ck_product *p, ck_int columns, ck_int filter) {
+    for (ck_int term = 0, count; term < p->depth; term += count) {
+        count = piece(p->depth - term, DOT_TERMS, EVERY_SHAPE);
+#define HAS_TERMS(n) ((n) <= DOT_TERMS && (EVERY_SHAPE || POWER_OF_TWO(n) || (n) == DOT_TERMS))
+#define FILTERS_CASE(_, n) \
+    case n: if (HAS_TERMS(n)) dot_tile(p, columns, filter, term, DOT_FILTERS, n); break;
+        switch (count) { UP_TO_SIDE(FILTERS_CASE, 0) }
+    }
 }
 
 static void dots(const ck_product *p, ck_int columns) {
+    ck_int first = 0;
+    for (; first + DOT_FILTERS <= p->filters; first += DOT_FILTERS)
+        dots_of_filters(p, columns, first);
     for (ck_int term = 0, count; term < p->depth; term += count) {
         count = piece(p->depth - term, MOST_DOTS, 1);
-#define DOT_CASE(_, n) case n: if (n <= MOST_DOTS) dot_tile(p, columns, filter, term, n); break;
-        for (ck_int filter = 0; filter < p->filters; filter++)
+#define DOT_CASE(_, n) case n: if (n <= MOST_DOTS) dot_tile(p, columns, filter, term, 1, n); break;
+        for (ck_int filter = first; filter < p->filters; filter++)
             switch (count) { UP_TO_SIDE(DOT_CASE, 0) DOT_CASE(0, 9) DOT_CASE(0, 10) }
     }
 }

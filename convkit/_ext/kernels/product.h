@@ -47,7 +47,7 @@ typedef struct {
 
 typedef struct {
     int panel; /* filters that `by_filters` takes at once */
-    int vectors; /* in the usual tile of `by_pixels` */
+    int vectors; /* in the usual tile of `by_pixels`; and filters in that of `dots` */
     /* Each start is a whole vector of adjacent cells. A filter's weights are adjacent. In y, a
      * vector may overlap the one before it, or else the one after. */
     void (*by_pixels)(const ck_product *);

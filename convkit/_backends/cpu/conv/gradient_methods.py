@@ -24,7 +24,7 @@ _PARTIAL_SUMS = 64  # that may be added plainly
 
 
 class Dots(Gradient):
-    """Suits few filters in a group."""
+    """Suits few filters in a group, or so few terms that they would not repay transposing dy."""
 
     name = "dot products along rows"
 
@@ -37,7 +37,15 @@ class Dots(Gradient):
         units[self.inner[-1]] = self.lanes
         self.units, self.filter_units = tuple(units), (1,)
         most = min(256, self.machine.chunk_terms)
-        self.set_blocks(layout.chunk_taps(problem, most), layout.even_block(problem.filters, 8))
+        filters = layout.even_block(problem.filters, 64, self.tile_vectors)
+        self.set_blocks(layout.chunk_taps(problem, most), filters)
+        self.reads_dy = (
+            problem.y_dtype == problem.dtype
+            and problem.bank == problem.filters
+            and len(self.inner) == 1
+            and problem.axes[-1].y_step == self.size
+            and not problem.axes[-1].windows % self.lanes
+        )
 
     def task(self, box: Shape) -> tuple[float, float]:
         cells = layout.staged_axes(self.problem, box, self.taps, True)
@@ -47,12 +55,18 @@ class Dots(Gradient):
         load = 1.0 if self.taps[self.inner[0]] > 1 else 0.75
         each = max(load * self.depth + tiles, tiles * FMA_LATENCY)
         plane = rows * (ceil_div(columns, self.lanes) * each + 5 * tiles) + 5 * self.depth + CALL
-        cycles = box[GROUP] * self.filters * plane
+        # Some filters share each load. Those that are left over go one by one.
+        tiled, single = divmod(self.filters, self.tile_vectors)
+        vectors = rows * (ceil_div(columns, self.lanes) + 0.5)
+        tile = self.tile_vectors * self.depth * (1.3 * FMA * vectors + 6)
+        cycles = box[GROUP] * (tiled * tile + single * plane)
         cycles += costs.staging(self.problem, cells, self.inner[0], self.lanes)
-        cycles += costs.storing(self.problem, box, self.filters, self.inner[0], self.lanes)
+        if not self.reads_dy or columns % self.lanes:
+            cycles += costs.storing(self.problem, box, self.filters, self.inner[0], self.lanes)
         staged = math.prod(c.segments * c.length for c in cells) * self.size
         held = staged + self.filters * math.prod(box) * self.size
-        cycles += costs.spilling(held, (self.filters + 1) * held)
+        traffic = (tiled + single) * staged + 2 * held if tiled else (single + 1) * held
+        cycles += costs.spilling(held, traffic)
         if columns > self.machine.partial_terms * self.lanes:  # a lane's sum would grow too long
             return cycles * columns / self.machine.partial_terms, math.inf
         return cycles, held + 3 * box[GROUP] * self.filters * self.depth * self.size + 16 * rows
@@ -71,6 +85,7 @@ class Dots(Gradient):
             placed,
             (layout.term_offsets(placed),) * 2,
             kernel=_DOTS,
+            reads_dy=self.reads_dy,
             depth_block=rows,
             settle_every=max(1, _PARTIAL_SUMS // ceil_div(math.prod(box[BODY:]), rows * columns)),
             staged_bytes=staged,

@@ -175,6 +175,7 @@ class Gradient(Estimate):
             "depth": self.depth,
             "filter_block": self.filter_block,
             "may_skip_staging": False,
+            "reads_dy": False,
             "dy_step": self.size,
             "sum_group": 0,
             "sum_filter": self.size,
