@@ -91,3 +91,33 @@ def test_patches_are_read_in_place(instruction_set, side, stride):
         with forcing("ByFilters"):
             got = ck.conv(guarded(x, place)[:, ::-1], w, stride=stride)
         assert_same(got, reference.conv(x[:, ::-1], w, stride=stride))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("stride", "dilation"), [(2, 1), ((1, 2), (2, 1))])
+def test_transposed_planes_collect_their_taps(instruction_set, dtype, stride, dilation):
+    rng = np.random.default_rng(0)
+    for n, width in enumerate([4, 7, 14, 17, 33, 70] * 5):
+        kernel, groups = (int(rng.integers(1, 6)), 1 + n % 5), 1 + n % 4
+        pads = [(int(rng.integers(-1, k + 2)), int(rng.integers(k)) + 7) for k in kernel]
+        if n % 2 and dilation == 1:
+            pads = [(k // 2, k // 2) for k in kernel]
+        shape = (1 + n % 3, groups, int(rng.integers(3, 12)), width)
+        options = {"stride": stride, "dilation": dilation, "padding": pads, "groups": groups}
+        w, bias = (small_integers(rng, s, dtype) for s in ((groups, 1, *kernel), (groups,)))
+        y = small_integers(rng, ck.conv(np.zeros(shape), w, **options).shape, dtype)
+        y.flat[n * 7 % y.size] = np.nan
+        y, out = guarded(y, SIDES[n % 2]), guarded(np.ones(shape, dtype), SIDES[n // 2 % 2])
+        with forcing("ByPixels") as ran:
+            got = ck.conv_transpose(y, w, bias, output_shape=shape[2:], **options)
+            ck.conv_grad_input(y, w, shape, flip=True, out=out, **options)
+        assert not ran
+        assert_same(got, reference.conv_transpose(y, w, bias, output_shape=shape[2:], **options))
+        assert_same(out, reference.conv_grad_input(y, w, shape, flip=True, **options))
+
+
+def test_collected_bits_do_not_depend_on_the_place_in_the_batch(instruction_set):
+    rng = np.random.default_rng(0)
+    y, w = rng.standard_normal((2, 5, 5), "f4"), rng.standard_normal((2, 1, 5, 5), "f4")
+    got = ck.conv_transpose(np.stack([y] * 9), w, stride=2, padding=2, groups=2)
+    assert_same(got, np.stack([got[4]] * 9))

@@ -15,6 +15,7 @@ typedef struct {
 /* The rows of taps that land on one row of a plane. */
 typedef struct {
     ck_int offset, count; /* bytes from the plane's columns to the first of those rows */
+    ck_int weight;        /* the index of that row's first weight, in a group's kernel */
 } ck_landing;
 
 /* Dense planes, each the sum of its columns: (planes, taps down, taps, windows down, windows).
@@ -30,6 +31,10 @@ typedef struct {
     ck_int mask_step, ahead;
     const ck_landing *landings;
     const char *masks; /* lanes of all ones or none; each row has whole vectors of 64 bytes */
+    /* At stride 2, each tap may be multiplied by a weight. Planes take the groups' kernels in turn,
+     * and any bias. `w_down` counts the weights in a `down_step`. */
+    const char *w, *bias;
+    ck_int groups, w_group, w_down;
 } ck_collection;
 
 /* `dims` are three loops, outermost first, and `run` counts adjacent bytes within them. */

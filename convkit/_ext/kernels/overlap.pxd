@@ -8,7 +8,7 @@ cdef extern from "kernels/overlap.h" nogil:
         int mean, compensated
 
     ctypedef struct ck_landing:
-        ck_int offset, count
+        ck_int offset, count, weight
 
     ctypedef struct ck_collection:
         ck_int height, width, taps, stride, plane_step, down_step, before, after, mask_step, ahead
@@ -16,6 +16,9 @@ cdef extern from "kernels/overlap.h" nogil:
         ck_int tap_steps[2]
         const ck_landing* landings
         const char* masks
+        const char* w
+        const char* bias
+        ck_int groups, w_group, w_down
 
     ctypedef struct ck_overlap:
         void (*add)(char*, const char*, const ck_dim*, ck_int) noexcept nogil

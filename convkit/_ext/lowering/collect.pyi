@@ -16,6 +16,14 @@ class CollectPlan:
         before: int,
         after: int,
         ahead: int,
+        w_down: int,
         cycles: float,
     ) -> None: ...
-    def run(self, cols: NDArray, out: NDArray, threads: int) -> None: ...
+    def run(
+        self,
+        cols: NDArray,
+        out: NDArray,
+        threads: int,
+        w: NDArray | None = None,
+        bias: NDArray | None = None,
+    ) -> None: ...

@@ -1,4 +1,5 @@
-"""col2im of dense planes, in which each cell collects its taps and is written once.
+"""col2im of dense planes, in which each cell collects its taps and is written once. With weights,
+it is a depthwise transposed convolution.
 
 A task owns some rows of the result. A cell's taps are added in the order of the columns, so every
 thread count gives the same bits. The caller guarantees C-contiguous arrays of the planned shapes
@@ -47,7 +48,7 @@ cdef class CollectPlan:
 
     def __init__(
         self, cnp.ndarray landings not None, cnp.ndarray masks not None, *, int type, width, stride,
-        odd_first, plane_step, down_step, tap_steps, before, after, ahead, double cycles,
+        odd_first, plane_step, down_step, tap_steps, before, after, ahead, w_down, double cycles,
     ):
         cdef ck_collection* c = &self.planes
         self.landings, self.masks, self.type, self.cycles = landings, masks, type, cycles
@@ -57,13 +58,22 @@ cdef class CollectPlan:
         c.width, c.stride, c.odd_first = width, stride, odd_first
         c.plane_step, c.down_step = plane_step, down_step
         c.tap_steps[0], c.tap_steps[1] = tap_steps
-        c.before, c.after, c.ahead = before, after, ahead
+        c.before, c.after, c.ahead, c.w_down = before, after, ahead, w_down
 
-    def run(self, cnp.ndarray cols not None, cnp.ndarray out not None, int threads):
+    def run(
+        self, cnp.ndarray cols not None, cnp.ndarray out not None, int threads,
+        cnp.ndarray w=None, cnp.ndarray bias=None,
+    ):
+        """w is (groups, 1, taps), with adjacent taps."""
+        cdef ck_collection planes = self.planes
+        if w is not None:
+            planes.w, planes.groups, planes.w_group = cnp.PyArray_BYTES(w), len(w), w.strides[0]
+        if bias is not None:
+            planes.bias = cnp.PyArray_BYTES(bias)
         cdef Team team = team_for(threads, self.cycles)
         cdef Py_ssize_t rows = cnp.PyArray_SIZE(out) // self.planes.width
         cdef CollectJob job = CollectJob(
-            &self.planes, overlap_kernels(self.type), cnp.PyArray_BYTES(cols),
+            &planes, overlap_kernels(self.type), cnp.PyArray_BYTES(cols),
             cnp.PyArray_BYTES(out), cnp.PyArray_NBYTES(cols), rows, task_count(team, rows),
         )
         run_tasks(run_task, &job, job.tasks, team, 0)

@@ -14,12 +14,15 @@ from convkit._backends.cpu.conv.ending import Ending, ended, fused
 from convkit._backends.cpu.conv.forward import arithmetic, few_axes, flipped
 from convkit._backends.cpu.conv.phases import spread
 from convkit._backends.cpu.finish import write_sums
+from convkit._backends.cpu.lowering.collect import can_collect, plan_collect
 from convkit._backends.cpu.memory import empty
 from convkit._backends.cpu.numbers import value_type
 from convkit._backends.specs import ConvSpec
+from convkit._config import chosen_threads
 from convkit._ext.core.cache import Cache
 
 _SLAB_CELLS = 1 << 15  # that take about as long to fold as one more slab takes to start
+_WIDEST_COLLECTED = 5  # taps; the phases of a wider kernel share their loads between rows
 
 
 def _slices(ranges: Iterable[range]) -> tuple[slice, ...]:
@@ -121,6 +124,27 @@ def _with_margins(spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, dtype: DTy
             write_sums(x[tuple(place)], sums)
 
 
+def _collected(spec: ConvSpec, y: NDArray, w: NDArray, bias: NDArray | None, x: NDArray) -> bool:
+    """Run a depthwise layer of stride 2 in one pass over x, and not one for each phase, if it is
+    of the usual kind. Returns whether it was."""
+    plan = spec.plans.get("collect")
+    if plan is None:
+        axes, planes = spec.geometry._axes, math.prod(x.shape[:-2])
+        depthwise = spec.groups == spec.channels == spec.filters and not spec.channels_last
+        small = axes[-1].stride == 2 and max(spec.geometry.kernel_size) <= _WIDEST_COLLECTED
+        suits = depthwise and small and can_collect(axes, spec.dtype)
+        plan = spec.plans.put("collect", suits and plan_collect(axes, spec.dtype, planes, True))
+    if not (plan and y.dtype == x.dtype == spec.dtype):
+        return False
+    if not (y.flags.c_contiguous and x.flags.c_contiguous):
+        return False
+    if bias is not None:
+        bias = operands.bias_matrix(bias.reshape(-1, 1), x.dtype, x.dtype)
+    w = operands.weight_matrix(w, 0, x.dtype, x.dtype, x.dtype)
+    plan.run(y, x, chosen_threads.get(), w, bias)
+    return True
+
+
 def conv_transpose(
     spec: ConvSpec,
     y: NDArray,
@@ -144,6 +168,6 @@ def conv_transpose(
     dtype = arithmetic(spec, y, lambda: (w, bias), w.size // spec.channels, packed)
     if spec.mode != "constant" and any(max(axis.low, axis.high) > 0 for axis in axes):
         _with_margins(spec, y, w, x, dtype)
-    else:
+    elif ends or not _collected(spec, y, w, bias, x):
         _spread_kept(spec, y, w, bias, x, dtype, packed, fused(spec, dtype, add) if ends else None)
     return x
