@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from layer_cases import ACTIVATIONS, assert_smooth_is_accurate
 from machines import planning
+from memory_use import MIB, traced
 from strategies import seeds, small_integers
 
 import convkit as ck
@@ -118,3 +119,37 @@ def test_phases_that_are_stored_apart(instruction_set, kernel, length, filters, 
     operands = [small_integers(rng, shape, "f4") for shape in shapes]
     with forcing(kernel):
         check("conv_transpose", operands, {"stride": 2, "padding": 1}, (None, None), seed)
+
+
+@settings(max_examples=150)
+@given(
+    st.booleans(), st.data(), st.sampled_from(["i1", "u1", "i4", "i8"]), st.integers(8, 4000), seeds
+)
+def test_integers_end_one_box_at_a_time(transposed, data, dtype, room, seed):
+    case = data.draw(conv_cases(3, modes=not transposed))
+    x, w, bias, y = case.arrays(seed, "i1")
+    name, operands, options = "conv", (x, w, bias), case.options | {"dtype": dtype}
+    if transposed:
+        name, operands = "conv_transpose", (y, w, np.resize(bias, case.groups * w.shape[1]))
+        options["output_shape"] = case.window.spatial
+    ending = ("relu", (1, 9), None)[seed % 3], ("apart", "out")[seed // 3 % 2]
+    with planning(temporary_bytes=max(room, (x if transposed else y).size)):
+        check(name, operands, options, ending, seed)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "options"),
+    [
+        ("conv", "u1", {"dtype": "u1", "activation": (0, 255)}),
+        ("conv", "i1", {"dtype": "i4", "activation": "relu"}),
+        ("conv_transpose", "i1", {"dtype": "i1", "activation": "relu"}),
+        ("conv_transpose", "f4", {"stride": 2, "activation": "gelu"}),
+        ("conv_transpose", "f2", {"stride": 2, "activation": "silu"}),
+    ],
+)
+def test_an_ending_makes_no_array_of_the_results_size(name, dtype, options):
+    x, w = np.ones((1, 1, 1024, 1024), dtype), np.ones((1, 1, 1, 1), dtype)
+    with planning(temporary_bytes=1 << 18):
+        getattr(ck, name)(x, w, **options)  # which allocates the threads' scratch
+        y, peak = traced(lambda: getattr(ck, name)(x, w, **options))
+    assert peak < y.nbytes + MIB

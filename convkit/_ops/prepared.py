@@ -192,7 +192,7 @@ class PreparedConv(_Prepared):
 class PreparedConvTranspose(_Prepared):
     """A `conv_transpose` whose weights are copied now, and packed once.
 
-    Takes the options of `conv_transpose`, and is otherwise like `PreparedConv`.
+    Takes the options of `conv_transpose`, and is called as `PreparedConv` is.
 
     Examples
     --------

@@ -1,20 +1,25 @@
 """A layer's `add` and activation.
 
-The drivers apply them to each box of floating sums. NumPy does it for integers, whose sums wrap
-first, and for a result that has cells which no driver makes.
+The drivers apply them to each box of floating sums. NumPy does it for integers, and for a result
+that has cells which no driver makes.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
 from convkit._args.dtypes import DType, NDArray
+from convkit._backends.cpu import machine
 from convkit._backends.cpu.bfloat16 import widened
+from convkit._backends.cpu.conv.operands import write_bias
+from convkit._backends.cpu.conv.temporaries import Box, boxes, slices, wide_boxes
 from convkit._backends.cpu.finish import write_sums
-from convkit._backends.cpu.memory import empty
 from convkit._backends.portable.ending import end
 from convkit._backends.portable.library import NumpyLibrary
 from convkit._backends.specs import ConvSpec
 
 _KINDS = (None, "clip", "gelu", "silu")  # as in _ext/kernels/types.h
+_TEMPORARIES = 16  # more than the arrays that `end` holds at once
 
 # The activation's kind and the cells of its bounds; and `add`, with the strides of the result.
 Ending = tuple[tuple[int, bytes, bytes], NDArray | None]
@@ -33,9 +38,22 @@ def fused(spec: ConvSpec, dtype: DType, add: NDArray | None) -> Ending:
     return activation, None if add is None else np.ascontiguousarray(add)
 
 
-def ended(spec: ConvSpec, sums: NDArray, add: NDArray | None, out: NDArray | None) -> NDArray:
-    """The result, from that of `spec.bare()`. `add` may be `out`."""
-    y = empty(spec.shape, spec.dtype) if out is None else out
-    with np.errstate(all="ignore"):
-        write_sums(y, end(NumpyLibrary(), spec, sums, None if add is None else widened(add)))
-    return y
+def end_apart(
+    spec: ConvSpec, y: NDArray, add: NDArray | None, add_up: Callable[[Box, NDArray], None]
+) -> None:
+    """Fill y. `add_up` writes the result of `spec.bare()` in one box. `add` may be y."""
+    for box, place, sums in wide_boxes(spec, y, spec.bare().dtype):
+        add_up(box, sums)
+        cells = machine.current.temporary_bytes // (_TEMPORARIES * sums.itemsize)
+        for part in map(slices, boxes([*map(range, sums.shape)], cells)):
+            term = None if add is None else widened(add[place][part])
+            with np.errstate(all="ignore"):
+                write_sums(y[place][part], end(NumpyLibrary(), spec, sums[part], term))
+
+
+def end_bias(spec: ConvSpec, y: NDArray, bias: NDArray | None, add: NDArray | None) -> None:
+    """Make y the result of a layer whose sums have no terms."""
+    if spec.activation is None and add is None:
+        write_bias(spec, y, bias)
+    else:
+        end_apart(spec, y, add, lambda _, sums: write_bias(spec, sums, bias))

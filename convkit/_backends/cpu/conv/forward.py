@@ -8,7 +8,7 @@ import numpy as np
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu.conv import operands
 from convkit._backends.cpu.conv.choice import algorithm_of, choose
-from convkit._backends.cpu.conv.ending import Ending, ended, fused
+from convkit._backends.cpu.conv.ending import Ending, end_apart, end_bias, fused
 from convkit._backends.cpu.conv.method import Matrices
 from convkit._backends.cpu.conv.problem import (
     BODY,
@@ -18,6 +18,7 @@ from convkit._backends.cpu.conv.problem import (
     forward_problem,
     typical,
 )
+from convkit._backends.cpu.conv.temporaries import Box, image_shape, slices
 from convkit._backends.cpu.memory import allocation, dense_steps, empty
 from convkit._backends.specs import ConvSpec
 from convkit._config import chosen_threads
@@ -63,13 +64,15 @@ def few_axes(array: NDArray) -> NDArray:
 
 
 def _solver(
-    spec: ConvSpec, x: NDArray, w: DType, dtype: DType, prepared: bool, local: bool
+    spec: ConvSpec, x: NDArray, w: DType, dtype: DType, prepared: bool, local: bool, box: Box = ()
 ) -> Solver:
-    key = (x.strides, x.dtype, dtype, prepared)
+    key = (x.strides, x.dtype, dtype, prepared, box)
     solver = spec.plans.get(key)
     if solver is None:
-        y = Image.of(spec, dense_steps(spec.shape, spec.dtype.itemsize), spec.dtype)
-        problem = forward_problem(spec, Image.of(spec, x.strides, x.dtype), y, dtype, local)
+        shape = image_shape(spec, box, spec.filters) if box else spec.shape
+        y = Image.of(spec, dense_steps(shape, spec.dtype.itemsize), spec.dtype)
+        source = Image.of(spec, x.strides, x.dtype)
+        problem = forward_problem(spec, source, y, dtype, local, box=box)
         algorithm = algorithm_of(spec, x.dtype, w)
         solver = Solver(problem, prepared, algorithm, operands.fill_parts(spec, dtype))
         spec.plans.put(key, solver)
@@ -115,11 +118,9 @@ def conv(
     out: NDArray | None = None,
 ) -> NDArray:
     ends = spec.activation is not None or add is not None
-    if ends and (spec.dtype.kind in "biu" or not w.size):
-        return ended(spec, conv(spec.bare(), x, w, bias, None, packed), add, out)
     y = empty(spec.shape, spec.dtype) if out is None else out
     if not (y.size and w.size):
-        operands.write_bias(spec, y, bias)
+        end_bias(spec, y, bias, add)
         return y
 
     def weights() -> Matrices:
@@ -129,13 +130,20 @@ def conv(
 
     x = few_axes(x)
     dtype = arithmetic(spec, x, weights, w.size // len(w), packed)
-    _solver(spec, x, w.dtype, dtype, packed is not None, False).run(
-        x,
-        y,
-        lambda: _matrices(spec, x.dtype, dtype, *weights()),
-        packed,
-        fused(spec, dtype, add) if ends else None,
-    )
+
+    def matrices() -> Matrices:
+        return _matrices(spec, x.dtype, dtype, *weights())
+
+    if ends and spec.dtype.kind in "biu":
+
+        def add_up(box: Box, sums: NDArray) -> None:
+            solver = _solver(spec.bare(), x, w.dtype, dtype, packed is not None, False, box)
+            solver.run(x[slices(box[: len(spec.batch)])], sums, matrices, packed)
+
+        end_apart(spec, y, add, add_up)
+    else:
+        solver = _solver(spec, x, w.dtype, dtype, packed is not None, False)
+        solver.run(x, y, matrices, packed, fused(spec, dtype, add) if ends else None)
     return y
 
 

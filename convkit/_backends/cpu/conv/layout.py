@@ -1,14 +1,13 @@
 """How a box of windows lies in scratch. `_ext/conv/layout.pxd` has the same structure in C."""
 
-import itertools
 import math
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from convkit._args.basic import MAX_SIZE, Shape, ceil_div, round_up
+from convkit._args.basic import Shape, ceil_div, round_up
 from convkit._args.dtypes import NDArray
 from convkit._backends.cpu.conv.problem import PART, ConvAxis, Problem
 from convkit._backends.cpu.finish import plan_finish
@@ -24,18 +23,6 @@ OUTER, ROW, INNER, TERM = range(4)
 def even_block(count: int, most: int, unit: int = 1) -> int:
     """The size of the fewest nearly equal pieces of about `most`, in whole units."""
     return min(count, round_up(ceil_div(count, ceil_div(count, max(most, 1))), unit))
-
-
-def boxes(
-    whole: Sequence[range], cells: int, longest: int = MAX_SIZE
-) -> Iterator[tuple[range, ...]]:
-    """Cut ranges into boxes of at most `cells`, and `longest` a side. Last axes stay whole."""
-    cuts = []
-    for along in reversed(whole):
-        length = even_block(len(along), min(cells, longest))
-        cuts.append([along[at : at + length] for at in range(0, len(along), length)])
-        cells //= length
-    return itertools.product(*reversed(cuts))
 
 
 def staggered(step: int) -> int:

@@ -200,9 +200,19 @@ def make_problem(
 
 
 def forward_problem(
-    spec: ConvSpec, x: Image, y: Image, dtype: DType, local: bool = False, part: Shape = ()
+    spec: ConvSpec,
+    x: Image,
+    y: Image,
+    dtype: DType,
+    local: bool = False,
+    part: Shape = (),
+    box: tuple[range, ...] = (),
 ) -> Problem:
-    """`part`, if given, is a number of groups and of filters in each: fewer than the spec's."""
+    """`part`, if given, is a number of groups and of filters in each: fewer than the spec's.
+
+    `box` is some of the batch and of the windows. x and y then hold those images, and y only those
+    windows.
+    """
     groups, filters = part or (spec.groups, spec.filters // spec.groups)
     spatial = [
         ConvAxis(
@@ -210,10 +220,13 @@ def forward_problem(
         )
         for a, *steps in zip(spec.geometry._axes, x.spatial, y.spatial)
     ]
+    for a, some in enumerate(box[len(spec.batch) :]):
+        low = spatial[a].low - some.start * spatial[a].stride
+        spatial[a] = spatial[a]._replace(windows=len(some), low=low)
     return make_problem(
         x,
         y,
-        spec.batch,
+        tuple(map(len, box[: len(spec.batch)])) or spec.batch,
         spatial,
         groups=groups,
         channels=spec.channels // spec.groups,

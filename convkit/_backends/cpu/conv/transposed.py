@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray, accumulator
 from convkit._backends.cpu import machine
-from convkit._backends.cpu.conv import layout, margins, operands
-from convkit._backends.cpu.conv.ending import Ending, ended, fused
+from convkit._backends.cpu.conv import margins, operands
+from convkit._backends.cpu.conv.ending import Ending, end_apart, end_bias, fused
 from convkit._backends.cpu.conv.forward import arithmetic, few_axes, flipped
 from convkit._backends.cpu.conv.phases import spread
+from convkit._backends.cpu.conv.temporaries import Box, boxes, image_shape, slices, wide_boxes
 from convkit._backends.cpu.finish import write_sums
 from convkit._backends.cpu.lowering.collect import can_collect, plan_collect
 from convkit._backends.cpu.memory import empty
@@ -23,10 +23,6 @@ from convkit._ext.core.cache import Cache
 
 _SLAB_CELLS = 1 << 15  # that take about as long to fold as one more slab takes to start
 _WIDEST_COLLECTED = 5  # taps; the phases of a wider kernel share their loads between rows
-
-
-def _slices(ranges: Iterable[range]) -> tuple[slice, ...]:
-    return tuple(slice(one.start, one.stop) for one in ranges)
 
 
 def _kept(spec: ConvSpec) -> tuple[range, ...]:
@@ -44,12 +40,21 @@ def _spread_kept(
     dtype: DType,
     packed: Cache | None = None,
     ending: Ending | None = None,
+    part: Box | None = None,
 ) -> None:
-    """Write all of x, and drop what lands on padding."""
+    """Write all of x, and drop what lands on padding. x may be a `part` of the spatial axes."""
+    part = part or tuple(map(range, spec.geometry.spatial_shape))
     regions = _kept(spec)
-    if tuple(map(len, regions)) != spec.geometry.spatial_shape:
+    if regions != part:
+        regions = tuple(
+            range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(regions, part)
+        )
+    if regions != part:
         operands.write_bias(spec, x, bias)
-        x = x[(slice(None),) * (len(spec.batch) + (not spec.channels_last)) + _slices(regions)]
+        if not all(regions):
+            return
+        within = (slice(a.start - b.start, a.stop - b.start) for a, b in zip(regions, part))
+        x = x[(*[slice(None)] * (len(spec.batch) + (not spec.channels_last)), *within)]
     spread(spec, spec.geometry._axes, y, w, bias, x, regions, dtype, packed, ending)
 
 
@@ -65,13 +70,6 @@ def _leaves_cells(spec: ConvSpec) -> bool:
 
 def _channels_last(spec: ConvSpec, array: NDArray) -> NDArray:
     return array if spec.channels_last else np.moveaxis(array, len(spec.batch), -1)
-
-
-def _shape(spec: ConvSpec, ranges: Sequence[range]) -> Shape:
-    """Of all the channels in a box of the batch and the spatial axes."""
-    shape = tuple(map(len, ranges))
-    at = len(shape) if spec.channels_last else len(spec.batch)
-    return (*shape[:at], spec.channels, *shape[at:])
 
 
 def _fold_margins(
@@ -99,9 +97,9 @@ def _fold_margins(
         slabs = itertools.product(*runs)
     origin = [along.start for along in part]
     for slab in slabs:
-        for ranges in layout.boxes([*map(range, x.shape[:batch]), *slab], cells, longest):
-            images, regions = _slices(ranges[:batch]), ranges[batch:]
-            box = empty(_shape(spec, ranges), wide)
+        for ranges in boxes([*map(range, x.shape[:batch]), *slab], cells, longest):
+            images, regions = slices(ranges[:batch]), ranges[batch:]
+            box = empty(image_shape(spec, ranges, spec.channels), wide)
             spread(spec, short, y[images], w, None, box, regions, dtype)
             target = _channels_last(spec, x[images])
             margins.fold(target, _channels_last(spec, box), axes, regions, spec.mode, origin)
@@ -114,14 +112,10 @@ def _with_margins(spec: ConvSpec, y: NDArray, w: NDArray, x: NDArray, dtype: DTy
     if value_type(x.dtype).kind != "f" or wide == x.dtype:
         _fold_margins(spec, y, w, x, plane, dtype)
         return
-    cells = machine.current.temporary_bytes // (spec.channels * wide.itemsize)
-    for ranges in layout.boxes([*map(range, spec.batch), *plane], cells):
-        sums = empty(_shape(spec, ranges), wide)
-        _fold_margins(spec, y[_slices(ranges[:batch])], w, sums, ranges[batch:], dtype)
-        place = list(_slices(ranges))
-        place.insert(len(place) if spec.channels_last else batch, slice(None))
+    for box, place, sums in wide_boxes(spec, x, wide):
+        _fold_margins(spec, y[slices(box[:batch])], w, sums, box[batch:], dtype)
         with np.errstate(over="ignore"):
-            write_sums(x[tuple(place)], sums)
+            write_sums(x[place], sums)
 
 
 def _collected(spec: ConvSpec, y: NDArray, w: NDArray, bias: NDArray | None, x: NDArray) -> bool:
@@ -155,12 +149,10 @@ def conv_transpose(
     out: NDArray | None = None,
 ) -> NDArray:
     ends = spec.activation is not None or add is not None
-    if ends and (spec.dtype.kind in "biu" or not w.size or _leaves_cells(spec)):
-        return ended(spec, conv_transpose(spec.bare(), y, w, bias, None, packed), add, out)
     x = empty(spec.shape, spec.dtype) if out is None else out
-    axes = spec.geometry._axes
+    axes, batch = spec.geometry._axes, len(spec.batch)
     if not (x.size and w.size and all(_kept(spec))):
-        operands.write_bias(spec, x, bias)
+        end_bias(spec, x, bias, add)
         return x
     y = few_axes(y)
     w = w.reshape(spec.groups, -1, *w.shape[1:]).swapaxes(1, 2)
@@ -168,6 +160,13 @@ def conv_transpose(
     dtype = arithmetic(spec, y, lambda: (w, bias), w.size // spec.channels, packed)
     if spec.mode != "constant" and any(max(axis.low, axis.high) > 0 for axis in axes):
         _with_margins(spec, y, w, x, dtype)
+    elif ends and (spec.dtype.kind in "biu" or _leaves_cells(spec)):
+
+        def add_up(box: Box, sums: NDArray) -> None:
+            images = y[slices(box[:batch])]
+            _spread_kept(spec.bare(), images, w, bias, sums, dtype, packed, part=box[batch:])
+
+        end_apart(spec, x, add, add_up)
     elif ends or not _collected(spec, y, w, bias, x):
         _spread_kept(spec, y, w, bias, x, dtype, packed, fused(spec, dtype, add) if ends else None)
     return x

@@ -7,12 +7,13 @@ import numpy as np
 from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cpu import machine
-from convkit._backends.cpu.conv import layout, operands, transforms
+from convkit._backends.cpu.conv import operands, transforms
 from convkit._backends.cpu.conv.choice import algorithm_of, cheapest, only_forced, why_not_winograd
 from convkit._backends.cpu.conv.forward import few_axes
 from convkit._backends.cpu.conv.gradient_methods import Dots, LanewiseDots, Panels, Tiled
 from convkit._backends.cpu.conv.gradient_tasks import Gradient
 from convkit._backends.cpu.conv.problem import GROUP, Image, Problem, forward_problem, typical
+from convkit._backends.cpu.conv.temporaries import boxes
 from convkit._backends.cpu.finish import plan_finish
 from convkit._backends.cpu.memory import empty
 from convkit._backends.specs import ConvSpec
@@ -94,7 +95,7 @@ def _complex_sums(spec: ConvSpec, x: NDArray, dy: NDArray, dw: NDArray, dtype: D
     padded = operands.padded_dtype(spec, x.dtype)
     x_parts, dy_parts = (1 + (each.kind == "c") for each in (padded, dy.dtype))
     rows = machine.current.temporary_bytes // (x_parts * dy_parts * terms * dtype.itemsize)
-    for some, own in layout.boxes([range(groups), range(filters)], rows):
+    for some, own in boxes([range(groups), range(filters)], rows):
         sums = empty((len(some), dy_parts, len(own), x_parts, terms), dtype)
         _sums(
             _planned(spec, x, dy, dtype, (len(some), len(own))),
