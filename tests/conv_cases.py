@@ -86,11 +86,17 @@ def conv_cases(draw, max_rank=5, modes=True):
 
 @st.composite
 def depthwise_cases(draw, layout):
-    """3, 5 or 7 taps down a plane at stride 1 or 2, perhaps after an axis of one tap."""
+    """What the bands of a plane serve, perhaps after an axis of one tap."""
     axes, stride = [], draw(st.integers(1, 2))
+    short = stride == 1 and layout == "channels_last" and draw(st.booleans())
+    heights, widths = ([1, 2], [2, 3]) if short else ([3, 3, 5, 7], [3, 3, 1, 2, 5, 7])
     for taps, dilation, longest in (
-        (draw(st.sampled_from([3, 3, 5, 7])), 1, 20),
-        (draw(st.sampled_from([3, 3, 1, 2, 5, 7])), draw(st.sampled_from([1, 1, 3])), 40),
+        (
+            draw(st.sampled_from(heights)),
+            draw(st.sampled_from([1, 1, 2, 5] if stride == 1 else [1])),
+            20,
+        ),
+        (draw(st.sampled_from(widths)), draw(st.sampled_from([1, 1, 3])), 40),
     ):
         span = (taps - 1) * dilation + 1
         pads = draw(st.just((span // 2,) * 2) | st.tuples(*[st.integers(-1, span + 1)] * 2))

@@ -7,6 +7,7 @@ from convkit._ext.conv.layout cimport (
     fit_layout, move_filters, reaches_padding, stage_box,
 )
 from convkit._ext.core.boxes cimport Box
+from convkit._ext.core.counting cimport ceil_div
 from convkit._ext.core.finish cimport adds_result, take_clip
 from convkit._ext.core.padding cimport CONSTANT
 from convkit._ext.core.runtime cimport Team, interrupted, plane_kernels, run_tasks, team_for
@@ -15,6 +16,10 @@ from convkit._ext.kernels.planes cimport ck_depthwise, ck_planes, ck_sweep
 from convkit._ext.kernels.types cimport ck_activation
 
 cnp.import_array()
+
+cdef enum:
+    BAND = 8  # rows
+    PHASE_CELLS = 4096  # of y, which stay in the first cache with their x
 
 # Filled in by _backends/cpu/conv/planes.py. The groups are the layout's first axis, and the
 # plane is its last two. Scratch holds the results of one place on the axes between.
@@ -60,6 +65,42 @@ cdef inline ck_sweep sweep_in_scratch(const BoxAxis* axis, Py_ssize_t count) noe
     return sweep
 
 
+cdef void run_phases(
+    void (*kernel)(const ck_depthwise*) noexcept nogil, const ck_depthwise* sums
+) noexcept nogil:
+    """The rows that lie a dilation apart are a plane without one."""
+    cdef const ck_sweep* down = &sums.down
+    cdef Py_ssize_t phase, first, apart = down.dilation
+    cdef ck_depthwise part = sums[0]
+    part.down.x_step, part.down.y_step = apart * down.x_step, apart * down.y_step
+    for phase in range(min(apart, down.windows)):
+        first = (down.start + phase + apart * down.taps) % apart
+        part.down.start = (down.start + phase - first) // apart
+        part.down.cells = ceil_div(down.cells - first, apart)
+        part.down.windows = ceil_div(down.windows - phase, apart)
+        part.x, part.y = sums.x + first * down.x_step, sums.y + phase * down.y_step
+        part.x_ahead = part.y_ahead = 0
+        if apart > 1:  # Together, the phases' bands fetch the whole of the next planes.
+            part.x_ahead = sums.groups * sums.x_group + phase * (BAND - 1) * down.x_step
+            part.y_ahead = sums.groups * sums.y_group + phase * (BAND - 1) * down.y_step
+        kernel(&part)
+
+
+cdef void run_planes(const ck_planes* kernels, const ck_depthwise* sums) noexcept nogil:
+    """Phases share cache lines, so each takes only a few planes at a time."""
+    cdef Py_ssize_t first = 0, most = sums.groups
+    cdef ck_depthwise part = sums[0]
+    if sums.down.dilation > 1:
+        most = max(1, PHASE_CELLS // (sums.down.windows * sums.across.windows))
+    while first < sums.groups:
+        part.groups = min(most, sums.groups - first)
+        part.x, part.y = sums.x + first * sums.x_group, sums.y + first * sums.y_group
+        part.w = sums.w + first * sums.w_group
+        part.bias = sums.bias + first * sums.bias_group if sums.bias else NULL
+        run_phases(kernels.planar, &part)
+        first += most
+
+
 cdef void run_filters(
     const PlaneJob* job, const ck_planes* kernels, const Box* box, ck_depthwise* sums, char* scratch
 ) noexcept nogil:
@@ -82,9 +123,9 @@ cdef void run_filters(
             sums.y = box_origin(layout, job.y, box) + layout.bank_offsets[0]
             sums.y += filter * layout.filter_step
         if job.settings.lanewise:
-            kernels.lanewise(sums)
+            run_phases(kernels.lanewise, sums)
         else:
-            kernels.planar(sums)
+            run_planes(kernels, sums)
         move_filters(layout, job.y, box, filter, 1, sums.y, 0, True)
 
 
@@ -127,7 +168,8 @@ cdef void run_place(const PlaneJob* job, Box* box, char* scratch) noexcept nogil
     sums.down = sweep_in_x(down, box.start[last - 1], box.count[last - 1])
     sums.across = sweep_in_x(across, box.start[last], box.count[last])
     top, bottom = sums.down.start, reach_of(&sums.down, sums.down.windows)
-    in_x = in_x and max(-top, bottom - sums.down.cells) <= down.taps // 2
+    in_x = in_x and max(-top, bottom - sums.down.cells) <= down.taps // 2 * down.dilation
+    in_x = in_x and down.dilation <= sums.down.cells
     in_x = in_x and 0 < sums.across.cells and max(sums.across.cells, -sums.across.start) < 1 << 29
     in_x = in_x and sums.across.start < 1 << 29
     if not in_x or (job.settings.lanewise and count < kernels.lanes):

@@ -114,8 +114,8 @@ INLINE void planar_bands(const ck_depthwise *given, const int rows, const int ta
     const ck_int columns = p.across.windows, y_row = p.down.y_step;
     /* What a short row writes past its end, the next one overwrites. */
     const int may_spill = y_row == columns * NUM_BYTES && 2 * columns >= LANES;
-    const ck_int x_ahead = MAX(LEAST_AHEAD, LOADS * p.down.x_step);
-    const ck_int y_ahead = MAX(LEAST_AHEAD, rows * y_row);
+    const ck_int x_ahead = p.x_ahead ? p.x_ahead : MAX(LEAST_AHEAD, LOADS * p.down.x_step);
+    const ck_int y_ahead = p.y_ahead ? p.y_ahead : MAX(LEAST_AHEAD, rows * y_row);
     /* A small plane is soon read again for the next band, so its bands take several in a row. */
     const ck_int planes = MAX(1, 8192 / (p.down.cells * p.across.cells * NUM_BYTES));
     for (ck_int first = 0; first < p.groups; first += planes) {
@@ -176,12 +176,14 @@ INLINE void lanewise_bands(const ck_depthwise *given, const int rows, const int 
 #define EACH_SHAPE(F, kind)                                                             \
     EACH_HEIGHT(F, kind, 3, 1) EACH_HEIGHT(F, kind, 5, 1) EACH_HEIGHT(F, kind, 7, 1) \
     EACH_HEIGHT(F, kind, 3, 2) EACH_HEIGHT(F, kind, 5, 2) EACH_HEIGHT(F, kind, 7, 2)
+#define EACH_SHORT_SHAPE(F, kind) EACH_HEIGHT(F, kind, 1, 1) EACH_HEIGHT(F, kind, 2, 1)
 #define DEFINE(rows, kind, taps, stride)                                    \
     APART void kind##_##rows##_##taps##_##stride(const ck_depthwise *p) { \
         if (HAS_ROWS(rows)) kind##_bands(p, rows, taps, stride);            \
     }
 EACH_SHAPE(DEFINE, planar)
 EACH_SHAPE(DEFINE, lanewise)
+EACH_SHORT_SHAPE(DEFINE, lanewise) /* the phases of a transposed layer */
 
 /* Bands are as high as they can be with little overlap. */
 INLINE int shape_of(const ck_depthwise *p) {
@@ -196,7 +198,7 @@ INLINE int shape_of(const ck_depthwise *p) {
     case 100 * rows + 10 * taps + stride: kind##_##rows##_##taps##_##stride(p); break;
 static void planar(const ck_depthwise *p) { switch (shape_of(p)) { EACH_SHAPE(SHAPE_CASE, planar) } }
 static void lanewise(const ck_depthwise *p) {
-    switch (shape_of(p)) { EACH_SHAPE(SHAPE_CASE, lanewise) }
+    switch (shape_of(p)) { EACH_SHAPE(SHAPE_CASE, lanewise) EACH_SHORT_SHAPE(SHAPE_CASE, lanewise) }
 }
 
 KERNEL_TABLE(ck_planes) = {LANES, planar, lanewise};

@@ -14,12 +14,14 @@ typedef struct {
 /* One filter for each of `groups` planes.
  *
  * Down a plane there are 3, 5 or 7 taps at a stride of 1 or 2 and no dilation, and at most half a
- * window lies outside x. Positions across it fit in 31 bits. */
+ * window lies outside x. `lanewise` also takes 1 or 2 taps at stride 1. Positions across a plane fit
+ * in 31 bits. */
 typedef struct {
     const char *x, *w, *bias;
     char *y;
     ck_sweep down, across;
     ck_int groups, x_group, y_group, w_group, bias_group, w_tap;
+    ck_int x_ahead, y_ahead; /* from a band of `planar` to the cells that it fetches, or 0 */
     const ck_activation *clip; /* or NULL */
 } ck_depthwise;
 

@@ -11,7 +11,7 @@ cdef extern from "kernels/planes.h" nogil:
         const char* bias
         char* y
         ck_sweep down, across
-        ck_int groups, x_group, y_group, w_group, bias_group, w_tap
+        ck_int groups, x_group, y_group, w_group, bias_group, w_tap, x_ahead, y_ahead
         const ck_activation* clip
 
     ctypedef struct ck_planes:

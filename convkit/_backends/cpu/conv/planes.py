@@ -14,7 +14,7 @@ from convkit._ext.conv.planes import Planes as Driver
 _BAND = 8  # rows that the kernel holds in registers
 _HEIGHTS = (3, 5, 7)  # of the kernels that it has
 _WIDEST = 32  # taps, so that a whole window is one partial sum
-_WIDEST_STEP = 8  # of a stride or a dilation across, so that a staged box has few idle cells
+_WIDEST_STEP = 8  # of a stride or a dilation, so that a staged box has few idle cells
 
 
 class Planes(Method):
@@ -26,8 +26,16 @@ class Planes(Method):
     def __init__(self, problem: Problem, prepared: bool) -> None:
         super().__init__(problem, prepared)
         self.inner = GROUP if self.lanewise else len(problem.axes) - 1
-        units = [1] * (len(problem.axes) - 2) + [_BAND, 1, problem.filters]
+        units = [1] * (len(problem.axes) - 2) + [
+            _BAND * problem.axes[-2].dilation,
+            1,
+            problem.filters,
+        ]
         units[self.inner] = self.lanes
+        # A sliver of a small plane would cost nearly as much as all of it.
+        small = math.prod(self.sizes[-3:-1]) * self.size <= 2 * self.machine.l1
+        if small and not self.lanewise and self.sizes[GROUP] >= self.machine.enough_tasks:
+            units[-3:-1] = self.sizes[-3:-1]
         self.units = tuple(units)
         alike = is_plain(problem.dtype, problem.y_dtype) and problem.filters == problem.bank
         self.in_place = alike and problem.run == 1 and problem.axes[self.inner].y_step == self.size
@@ -38,11 +46,12 @@ class Planes(Method):
         if len(axes) < BODY + 2 or problem.dtype.kind != "f" or problem.x_dtype != problem.dtype:
             return False
         down, across = axes[-2:]
+        short = down.taps <= 2 and down.stride == 1 and across.taps <= 4
         return (
             problem.terms == down.taps * across.taps
-            and down.taps in _HEIGHTS
-            and down.dilation == 1
-            and down.stride <= 2
+            and (down.taps in _HEIGHTS or (cls.lanewise and short))
+            and (down.stride == 1 or (down.stride, down.dilation) == (2, 1))
+            and down.dilation <= _WIDEST_STEP
             and across.taps <= _WIDEST
             and across.dilation <= _WIDEST_STEP
             and (across.stride <= _WIDEST_STEP if cls.lanewise else across.stride == down.stride)
@@ -63,7 +72,8 @@ class Planes(Method):
             self._staged_axes(box),
             self.problem.axes[-2:],
         )
-        places, bands, filters = math.prod(box[BODY:-3]), ceil_div(box[-3], _BAND), box[-1]
+        places, filters = math.prod(box[BODY:-3]), box[-1]
+        bands = min(box[-3], down.dilation * ceil_div(box[-3], _BAND * down.dilation))
         rows = ceil_div(box[-3], bands)
         vectors = box[GROUP] * box[-2] // box[self.inner] * ceil_div(box[self.inner], self.lanes)
         loads = (rows - 1) * down.stride + down.taps
