@@ -1,5 +1,6 @@
 """The sections of the race on how convkit shares a process. They work as those of `sections`."""
 
+import gc
 import signal
 import time
 
@@ -121,6 +122,7 @@ def interrupt(rows, settings):
         "mapped.avg_pool": lambda: ck.mapped.avg_pool(samples[: 10**6], g),
     }
     previous, delay = signal.signal(signal.SIGALRM, signal.default_int_handler), 0.2
+    gc.disable()  # Python drops an interrupt that lands in a callback of the collector, as JAX has.
     for name, call in calls.items():
         start = time.perf_counter()
         try:
@@ -130,5 +132,6 @@ def interrupt(rows, settings):
         except KeyboardInterrupt:
             wait = time.perf_counter() - start - delay
             table.add(name, ms(wait), verdict(wait <= 0.5))
+    gc.enable()
     signal.signal(signal.SIGALRM, previous)
     return table

@@ -31,6 +31,17 @@ def _kept(spec: ConvSpec) -> tuple[range, ...]:
     return kept or spec.plans.put("kept", tuple(axis.kept for axis in spec.geometry._axes))
 
 
+def _kept_in(spec: ConvSpec, part: Box | None) -> tuple[Box, tuple[slice, ...]]:
+    """Those in a part of the spatial axes; and their index in it, unless they are all of it."""
+    whole = part or tuple(map(range, spec.geometry.spatial_shape))
+    kept = tuple(
+        range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(_kept(spec), whole)
+    )
+    before = [slice(None)] * (len(spec.batch) + (not spec.channels_last))
+    within = [slice(a.start - b.start, a.stop - b.start) for a, b in zip(kept, whole)]
+    return spec.plans.put(("kept", part), (kept, () if kept == whole else (*before, *within)))
+
+
 def _spread_kept(
     spec: ConvSpec,
     y: NDArray,
@@ -43,18 +54,12 @@ def _spread_kept(
     part: Box | None = None,
 ) -> None:
     """Write all of x, and drop what lands on padding. x may be a `part` of the spatial axes."""
-    part = part or tuple(map(range, spec.geometry.spatial_shape))
-    regions = _kept(spec)
-    if regions != part:
-        regions = tuple(
-            range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(regions, part)
-        )
-    if regions != part:
+    regions, place = spec.plans.get(("kept", part)) or _kept_in(spec, part)
+    if place:
         operands.write_bias(spec, x, bias)
         if not all(regions):
             return
-        within = (slice(a.start - b.start, a.stop - b.start) for a, b in zip(regions, part))
-        x = x[(*[slice(None)] * (len(spec.batch) + (not spec.channels_last)), *within)]
+        x = x[place]
     spread(spec, spec.geometry._axes, y, w, bias, x, regions, dtype, packed, ending)
 
 
