@@ -129,7 +129,8 @@ def search(
 
     cycles, fits, box = judged(start)
     best = Choice(cycles if fits else math.inf, box)
-    while best.cycles > machine.current.search_cycles and cycles < 1.03 * best.cycles:
+    least = machine.current.search_cycles / threads
+    while best.cycles > least and cycles < 1.03 * best.cycles:
         halved = [
             judged((*box[:a], round_up(ceil_div(length, 2), unit), *box[a + 1 :]))
             for a, (length, unit) in enumerate(zip(box, units))
