@@ -1,7 +1,7 @@
 """The CUDA backend without a GPU: its kernels run on the host, and NVRTC compiles them.
 
-Sanitizers must be loaded before Python starts, so the check_*.py files run in child processes,
-in which host_cupy.py stands in for CuPy. NVRTC then gets every kernel that they launched.
+The check_*.py files run in child processes, on the real CuPy over mock_cuda.py, and under ASan on
+host_cupy.py, which stands in for it. NVRTC then gets every kernel that they launched.
 """
 
 import os
@@ -20,7 +20,12 @@ from convkit._backends.cuda import device, launch
 pytestmark = pytest.mark.cuda_host
 
 HERE = Path(__file__).resolve().parent
-CHECKS = sorted(path.name for path in (*HERE.glob("check_*.py"), HERE / "record_kernels.py"))
+ON_STAND_IN = ("check_stand_in.py", "record_kernels.py")
+CHECKS = [
+    *(("mock_cuda", p.name) for p in sorted(HERE.glob("check_*.py")) if p.name not in ON_STAND_IN),
+    *(("host_cupy", f"check_{name}.py") for name in ("edges", "random")),
+    *(("host_cupy", name) for name in ON_STAND_IN),
+]
 IMPORTS = (str(HERE), str(HERE.parents[1] / "asv_bench"))
 WORKERS = min(os.cpu_count() or 1, 8)
 
@@ -52,10 +57,11 @@ def host_runs(build):
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # a plugin may import the real CuPy
     }
 
-    def run(name):
+    def run(check):
+        plugin, name = check
         # -P keeps a source tree from hiding the installed package. Capture at the level of sys
         # lets a sanitizer's report out.
-        command = [sys.executable, "-P", "-m", "pytest", "-p", "host_cupy", "--capture=sys", "-q"]
+        command = [sys.executable, "-P", "-m", "pytest", "-p", plugin, "--capture=sys", "-q"]
         command += ["-p", "no:cacheprovider", str(HERE / name)]
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
@@ -63,9 +69,9 @@ def host_runs(build):
         return dict(zip(CHECKS, pool.map(run, CHECKS)))
 
 
-@pytest.mark.parametrize("name", CHECKS)
-def test_on_the_host(host_runs, name):
-    done = host_runs[name]
+@pytest.mark.parametrize("check", CHECKS, ids="-".join)
+def test_on_the_host(host_runs, check):
+    done = host_runs[check]
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[:6000]
 
 
