@@ -13,6 +13,8 @@ from convkit._backends import cuda
 from convkit._backends.cpu import functions as cpu
 from convkit._dispatch.route import NUMPY_ROUTE
 
+pytest_plugins = ["memory_pool"]
+
 
 def _on_device(name):
     from device_cases import upload
@@ -40,20 +42,8 @@ def redirect(patch):
     patch.setattr(NUMPY_ROUTE.backend, "functions", functions)
 
 
-def pytest_addoption(parser):
-    parser.addoption(
-        "--no-memory-pool",
-        action="store_true",
-        help="give each array an allocation of its own, whose ends compute-sanitizer can guard",
-    )
-
-
 @pytest.fixture(scope="session", autouse=True)
-def calls_on_device(request):
-    import cupy
-
-    if request.config.getoption("no_memory_pool"):
-        cupy.cuda.set_allocator(None)
+def calls_on_device():
     with pytest.MonkeyPatch.context() as patch:
         redirect(patch)
         yield
