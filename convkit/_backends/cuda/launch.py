@@ -21,7 +21,6 @@ MOST_BLOCKS = 2**20
 NARROW_LIMIT = 2**30
 
 OPTIONS = ("-std=c++17",)
-_NULL = np.uint64(0)
 _C_TYPES = {
     "b1": "bool",
     "i1": "signed char",
@@ -55,9 +54,22 @@ class Divisor(NamedTuple):
         return value, (((1 << shift) - value) << bits) // value + 1, shift
 
 
+class _Struct(np.ndarray[Any, Any]):
+    """Keeps its interface, which CuPy reads at each launch and NumPy would build anew each time."""
+
+    __slots__ = ("__array_interface__",)
+    __array_interface__: dict[str, Any]
+
+
 def by_value(data: bytes) -> NDArray:
     """`data` in the form in which CuPy passes a struct: a NumPy array of one element."""
-    return np.frombuffer(data, f"V{len(data)}")
+    plain = np.frombuffer(data, f"V{len(data)}")
+    struct = plain.view(_Struct)
+    struct.__array_interface__ = plain.__array_interface__
+    return struct
+
+
+_NULL = by_value(bytes(8))
 
 
 def scalar(value: Any, dtype: DType) -> NDArray:
@@ -133,7 +145,9 @@ class Launch:
     def __call__(self, *arguments: Array) -> None:
         """Launch in the current stream. An argument is a device array, None, or `by_value`."""
         if self.grid[0]:  # CuPy would turn an empty grid into one block
-            passed = (self.plan, *(_NULL if a is None else a for a in arguments))
+            passed = [self.plan]
+            for argument in arguments:
+                passed.append(_NULL if argument is None else argument)
             self.kernel(self.grid, self.block, passed, shared_mem=self.shared_bytes)
 
 
