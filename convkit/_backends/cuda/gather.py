@@ -9,6 +9,7 @@ from convkit._args.dtypes import NDArray
 from convkit._backends.cuda import plan
 from convkit._backends.cuda.device import empty, is_aligned, resident
 from convkit._backends.cuda.launch import (
+    WARP,
     Divisor,
     Launch,
     blocks_for,
@@ -21,6 +22,8 @@ _WIDEST_WORD = 16
 # A cell passes through registers, and its fills through a kernel's arguments, which hold 4 KiB.
 # Longer cells, such as strings, move a slice at a time.
 _WIDEST_SLICE = 32
+_REGISTERS = 16  # that hold a batch of a thread's cells on their way
+_BATCHES = 4  # over which a thread spreads its index arithmetic
 
 _Moves = list[tuple[Launch, NDArray]]
 
@@ -98,6 +101,21 @@ def _common_width(axes: list[_Source], alignment: int) -> int:
     return math.gcd(alignment, *source, *target)
 
 
+def _digits(axes: list[_Source]) -> list[_Digit]:
+    """In the order in which they number the threads, which is that of the result's memory."""
+    return sorted((d for axis in axes for d in (axis.window, axis.tap)), key=lambda d: d.step)
+
+
+def _repeated(axes: list[_Source], walked: _Digit, most: int) -> tuple[list[_Source], _Source]:
+    """Split off a plain axis of at most `most` cells, along which a thread repeats its walk."""
+    for axis in axes:
+        count = math.gcd(axis.size, most)
+        if axis.is_plain and count > 1 and axis.window.step > walked.step:
+            rest = axis.resized(axis.size // count, count)
+            return [rest if other is axis else other for other in axes], axis.resized(count)
+    return axes, _plain(1, 0, 0)
+
+
 def _walked(digits: list[_Digit], run: int) -> _Digit:
     """The digit that a thread walks along: one that fills its run, and leaves warps whole rows."""
     smallest = min((digit.step for digit in digits if digit.count > 1), default=1)
@@ -105,7 +123,8 @@ def _walked(digits: list[_Digit], run: int) -> _Digit:
     def merit(digit: _Digit) -> tuple[float, int]:
         chunks = ceil_div(digit.count, run)
         adjacent = chunks * digit.step / smallest
-        return round(digit.count / (chunks * run) * min(adjacent / 32, 1), 1), digit.step
+        filled = min(digit.count / (chunks * run), 0.7)
+        return round(filled * min(adjacent / WARP, 1), 1), digit.step
 
     return max(digits, key=merit)
 
@@ -125,26 +144,35 @@ def _gather_slice(
     axes, factor = _widened(_simplified(axes), size, alignment)
     cell = size * factor
     word = math.gcd(_common_width(axes, alignment), cell)
-    run = 8 if cell <= 8 else 4 if cell <= 16 else 1
+    batch = max(_REGISTERS // (cell // word * ceil_div(word, 4)), 1)
+    longest = batch * _BATCHES
 
-    # Threads are numbered in the order of the result's memory.
-    digits = sorted((d for axis in axes for d in (axis.window, axis.tap)), key=lambda d: d.step)
-    walked = _walked(digits, run)
-    chunks = ceil_div(walked.count, run)
+    walked = _walked(_digits(axes), longest)
+    chunks = ceil_div(walked.count, longest)
+    run = ceil_div(walked.count, chunks * batch) * batch
+    axes, repeated = _repeated(axes, walked, longest // run)
+    digits = _digits(axes)
     packed: dict[_Digit, Any] = {}
     threads = 1
     for digit in digits:
+        if digit is walked:
+            # Adjacent values meet the fewest borders, but a warp's stores must stay adjacent.
+            spacing, jump = (run, 1) if threads >= WARP else (1, chunks)
         count = chunks if digit is walked else digit.count
         moves = (digit.scale, digit.step // word) if digit.count > 1 else (0, 0)
         packed[digit] = (Divisor(threads), Divisor(count), moves)
         threads *= count
-    sources = [
-        (plan.extent(a.size, *a.pads, mode), a.step // word, packed[a.window], packed[a.tap])
-        for a in axes
-    ]
-    number = next(i for i, axis in enumerate(axes) if walked in (axis.window, axis.tap))
-    jumps = [chunks * move for move in packed[walked][2]]
-    walk = (packed[walked], sources[number], number, walked.count, jumps)
+
+    def source(number: int, axis: _Source) -> tuple[Any, ...]:
+        both = (axis.tap, axis.window) if axis.tap is walked else (axis.window, axis.tap)
+        extent = plan.extent(axis.size, *axis.pads, mode)
+        return extent, axis.step // word, 2 * number, [packed[digit] for digit in both]
+
+    ordered = sorted(enumerate(axes), key=lambda pair: walked in (pair[1].window, pair[1].tap))
+    sources = [source(*pair) for pair in ordered]
+    position_jump, target_jump = (jump * move for move in packed[walked][2])
+    walk = (spacing, run, walked.count, Divisor(jump), Divisor(position_jump), target_jump)
+    leaps = (repeated.size, repeated.step // word, repeated.window.step // word)
 
     positions = (
         a.window.count * a.window.scale + a.tap.count * a.tap.scale + abs(a.pads[0]) for a in axes
@@ -156,16 +184,16 @@ def _gather_slice(
     )
     launch = Launch(
         "gather",
-        (threads, plan.mode_number(mode), start // word, sources, walk),
+        (threads, plan.mode_number(mode), start // word, sources, walk, leaps),
         blocks=blocks_for(threads),
         reach=reach,
         RANK=len(axes),
-        RUN=run,
+        BATCH=batch,
         WORD_BYTES=word,
         WORDS=cell // word,
+        FOLDS=mode != "constant",
     )
-    fills = [*(axis.fills[side] for side in (0, 1) for axis in axes), *axes[number].fills]
-    slices = (fill[start : start + size] or bytes(size) for fill in fills)
+    slices = (fill[start : start + size] or bytes(size) for axis in axes for fill in axis.fills)
     return launch, by_value(b"".join(part * factor for part in slices))
 
 
@@ -208,7 +236,11 @@ def _im2col_plan(spec: Im2colSpec, strides: Shape, alignment: int) -> _Moves:
     axes.append(_plain(spec.channels, strides[-1 if spec.channels_last else batch], channel))
     for a, step, window, tap in zip(map(plan.tamed, spec.geometry._axes), spatial, windows, taps):
         digits = _Digit(a.windows, a.stride, window), _Digit(a.kernel, a.dilation, tap)
-        axes.append(_Source(a.size, step, *digits, (a.low, a.high), (fill, fill)))
+        if a.kernel > 1 and tap == step * a.dilation and not (a.low or a.high or a.overhang):
+            # Taps that are adjacent on both sides can move as wide words.
+            axes += _plain(a.windows, step * a.stride, window), _plain(a.kernel, tap, tap)
+        else:
+            axes.append(_Source(a.size, step, *digits, (a.low, a.high), (fill, fill)))
     return _gather(axes, size, spec.mode, alignment)
 
 

@@ -24,6 +24,23 @@ struct Divisor {
     }
 };
 
+// Moves a pointer into global memory. That takes two instructions, where the compiler would work
+// out each address afresh in three or four.
+template <class T> INLINE void advance(T*& cell, int64 cells) {
+    cell += cells;
+#ifdef __CUDACC__
+    asm("" : "+l"(cell));
+    __builtin_assume(__isGlobal(cell));
+#endif
+}
+
+// An argument that is indexed at run time, and so must be read where it lies.
+#ifdef __CUDACC__
+#define IN_PLACE const __grid_constant__
+#else
+#define IN_PLACE const
+#endif
+
 template <int N> struct Site {
     Index item, channel, at[N];
 };
@@ -75,9 +92,12 @@ struct Extent {
         if (holds(position)) return first + position;
         if (mode == CONSTANT || position >= end) return -1;
         if (mode == EDGE) return first + (position < 0 ? 0 : count - 1);
-        Index r = period.remainder(position < 0 ? -1 - position : position);
-        if (position < 0) r = period.value - 1 - r;
+        Index r = phase(position);
         return first + (r < count ? r : mirror(r, mode));
+    }
+    INLINE Index phase(Index position) const {
+        Index r = period.remainder(position < 0 ? -1 - position : position);
+        return position < 0 ? period.value - 1 - r : r;
     }
     INLINE Index mirror(Index r, int mode) const { return period.value - r - (mode == SYMMETRIC); }
 };
