@@ -109,7 +109,7 @@ class _Prepared:
             route.follow(x, w, bias)
         dtype = self._given_dtype
         key = x.shape, route.dtype_of(x), None if dtype is None else route.parse_dtype(dtype)
-        if type(x) is np.ndarray:  # Other shapes may be symbolic.
+        if type(x) is np.ndarray or route.name == "cuda":  # Other shapes may be symbolic.
             spec = self._specs.get(key) or self._specs.put(key, self._spec(*key))
         else:
             spec = self._spec(tuple(x.shape), *key[1:])

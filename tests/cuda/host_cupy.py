@@ -13,7 +13,7 @@ import numpy as np
 from host_kernel import RawKernel
 
 __version__ = "0 (host stand-in)"
-__all__ = ["RawKernel", "asarray", "cuda", "empty", "ndarray"]
+__all__ = ["RawKernel", "asarray", "ascontiguousarray", "cuda", "empty", "ndarray"]
 
 DEVICES, DEVICE_BYTES = 2, 2**32
 downloads = []  # the size of each array that was copied to the host
@@ -41,6 +41,9 @@ class Device:
     def __exit__(self, *_):
         _current.device = self._previous
 
+    def synchronize(self):
+        pass
+
 
 class Stream:
     def __init__(self, non_blocking=False):
@@ -58,6 +61,9 @@ class Stream:
 
     def synchronize(self):
         pass
+
+    def is_capturing(self):
+        return False
 
 
 Stream.null, Stream.ptds = Stream(), Stream()
@@ -80,6 +86,7 @@ cuda = SimpleNamespace(
     Device=Device,
     Event=Event,
     Stream=Stream,
+    alloc=lambda size: _Pointer(_poisoned(size, np.dtype("u1"), 0xFF), 0, _current.device),
     get_current_stream=lambda: _current.stream or Stream.null,
     get_elapsed_time=lambda start, stop: max(stop._launches - start._launches, 0.5),  # ms
     runtime=SimpleNamespace(
@@ -100,9 +107,12 @@ def _computed(name):
 
 
 class ndarray:
-    def __init__(self, shape, dtype, memptr, strides):
-        block, start = memptr._block, memptr._start
-        self._host = np.ndarray(shape, dtype, block, start, strides)
+    def __init__(self, shape, dtype, memptr=None, strides=None):
+        if memptr is None:
+            dtype = np.dtype(dtype)
+            self._host = _poisoned(shape, dtype, 0xFF if dtype.kind in "fc" else 0xA5)
+        else:
+            self._host = np.ndarray(shape, dtype, memptr._block, memptr._start, strides)
         self.device = Device()
 
     @classmethod
@@ -133,7 +143,7 @@ class ndarray:
         for name in ("shape", "strides", "dtype", "ndim", "size", "itemsize", "nbytes")
     )
     flags = property(lambda self: SimpleNamespace(c_contiguous=self._host.flags.c_contiguous))
-    data = property(lambda self: _Pointer(self._host, 0))
+    data = property(lambda self: _Pointer(self._host, 0, self.device.id))
     astype, copy, conj, fill, min, max = map(
         _computed, ("astype", "copy", "conj", "fill", "min", "max")
     )
@@ -165,21 +175,34 @@ class ndarray:
 
 
 class _Pointer:
-    def __init__(self, block, start):
+    def __init__(self, block, start, device_id):
         self._block, self._start, self.ptr = block, start, block.ctypes.data + start
+        self.device_id = device_id
 
     def __add__(self, offset):
-        return _Pointer(self._block, self._start + offset)
+        return _Pointer(self._block, self._start + offset, self.device_id)
+
+    def address_for_kernel(self):
+        assert self.device_id == _current.device, "The memory is not on the current device."
+        return self.ptr
 
 
-def empty(shape, dtype):
-    """Poisoned, so that a cell which no kernel writes is NaN or far from any right answer."""
-    if np.prod(shape, dtype=float) * np.dtype(dtype).itemsize > DEVICE_BYTES:
+def _poisoned(shape, dtype, byte):
+    """So that a cell which no kernel writes is NaN or far from any right answer."""
+    if np.prod(shape, dtype=float) * dtype.itemsize > DEVICE_BYTES:
         raise MemoryError("Out of memory.")
     host = np.empty(shape, dtype)
     if not RawKernel.record_only:
-        host.reshape(-1).view(np.uint8)[:] = 0xFF if host.dtype.kind in "fc" else 0xA5
-    return ndarray._holding(host, Device())
+        host.reshape(-1).view(np.uint8)[:] = byte
+    return host
+
+
+def empty(shape, dtype):
+    return ndarray(shape, dtype)
+
+
+def ascontiguousarray(a):
+    return a.astype(a.dtype, order="C", copy=False)
 
 
 def asarray(a):

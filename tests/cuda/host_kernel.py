@@ -126,4 +126,4 @@ def _bytes_of(argument):
     if isinstance(argument, np.ndarray | np.generic):
         assert argument.size == 1
         return argument.tobytes()
-    return np.uint64(argument.address_for_kernel()).tobytes()
+    return np.uint64(0 if argument is None else argument.address_for_kernel()).tobytes()

@@ -9,7 +9,7 @@ from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cuda import images, plan
 from convkit._backends.cuda.adjoint import unpad
-from convkit._backends.cuda.device import dense, empty, kept
+from convkit._backends.cuda.device import dense, empty, is_dense, kept, load_cupy
 from convkit._backends.cuda.ending import ended
 from convkit._backends.cuda.gather import aligned
 from convkit._backends.cuda.launch import remembered, scalar
@@ -33,35 +33,45 @@ class _Steps(NamedTuple):
             step(x, w, bias, y, self.fill)
 
 
-def _summable(spec: ConvSpec, array: Array) -> Array:
-    """Weights or a bias, dense and in the type of the sum."""
-    return None if array is None else dense(aligned(array), plan.working_type(spec.dtype))
+def _summable(array: Array, dtype: DType) -> Array:
+    """Weights or a bias, dense and in `dtype`, the type of the sum."""
+    if array is None or is_dense(array, dtype):
+        return array
+    return dense(aligned(array), dtype)
 
 
-def _arranged(spec: ConvSpec, w: Array, order: Shape) -> tuple[Array, View]:
-    """Weights whose memory has their axes in `order`, and their view with the axes as they were."""
-    stored = _summable(spec, aligned(w).transpose(order))
-    view = View.dense(stored.dtype, stored.shape)
-    return stored, view.permuted(*map(order.index, range(len(order))))
+class _Packing(NamedTuple):
+    """A layer's weights are stored in the order in which a product numbers filters and terms."""
 
+    dtype: DType
+    order: Shape | None  # of their axes in memory, unless that moves no cell
+    view: View  # with the axes as they were
 
-def _term_order(spec: ConvSpec, outer: int, summed: int) -> Shape:
-    """The axes of weights in the order in which a product numbers its filters and terms."""
-    taps = range(2, spec.geometry.ndim + 2)
-    return (outer, *taps, summed) if spec.channels_last else (outer, summed, *taps)
+    @classmethod
+    def of(cls, spec: ConvSpec, outer: int, summed: int) -> "_Packing":
+        """The weights' axis `outer` counts a product's filters, and `summed` its channels."""
+        given = (spec.filters, spec.channels // spec.groups, *spec.geometry.kernel_size)
+        axes, dtype = range(len(given)), plan.working_type(spec.dtype)
+        order = (outer, *axes[2:], summed) if spec.channels_last else (outer, summed, *axes[2:])
+        shape, long = tuple(given[a] for a in order), [a for a in order if given[a] > 1]
+        view = View.dense(dtype, shape).permuted(*map(order.index, axes))
+        return cls(dtype, None if long == sorted(long) else order, view)
 
-
-def _packed(
-    spec: ConvSpec, w: Array, bias: Array, order: Shape, store: Cache | None
-) -> tuple[tuple[Array, View], Array]:
-    """`_arranged` weights and a `_summable` bias."""
-    return kept(
-        store, (spec.dtype, order), lambda: (_arranged(spec, w, order), _summable(spec, bias))
-    )
+    def packed(self, w: Array, bias: Array, store: Cache | None) -> tuple[Array, Array]:
+        dtype, order, _ = self
+        if store is not None:
+            return kept(store, (dtype, order), self.packed, w, bias, None)
+        if not is_dense(w, dtype):
+            w = dense(aligned(w if order is None else w.transpose(order)), dtype)
+        elif order is not None:
+            w = load_cupy().ascontiguousarray(w.transpose(order))  # the soonest of its copies
+        return w, None if bias is None else _summable(bias, dtype)
 
 
 @remembered
-def _forward_plan(spec: ConvSpec, x: View, w: View) -> _Steps:
+def _forward_plan(spec: ConvSpec, x: View) -> tuple[_Packing, Step, NDArray]:
+    packing = _Packing.of(spec, 0, 1)
+    w = packing.view
     g = spec.geometry
     y = images.result_view(spec, spec.dtype, spec.filters, g.output_shape)
     product = Product(
@@ -72,7 +82,7 @@ def _forward_plan(spec: ConvSpec, x: View, w: View) -> _Steps:
         spec.mode,
         channels_last=spec.channels_last,
     )
-    return _Steps.of(spec, product)
+    return packing, choose(product), scalar(spec.fill, plan.working_type(spec.dtype))
 
 
 def conv(
@@ -88,9 +98,10 @@ def conv(
         return ended(spec, lambda bare, sums: conv(bare, x, w, bias, None, packed, sums), add, out)
     out = empty(spec.shape, spec.dtype, out)
     if out.size:
-        (stored, w_view), shift = _packed(spec, w, bias, _term_order(spec, 0, 1), packed)
-        x, x_view = images.operand(spec, x)
-        _forward_plan(spec, x_view, w_view)(x, stored, shift, out)
+        image, view = images.operand(spec, x)
+        packing, step, fill = _forward_plan(spec, view)
+        stored, shift = packing.packed(w, bias, packed)
+        step(image, stored, shift, out, fill)
     return out
 
 
@@ -121,7 +132,8 @@ def local_conv(spec: ConvSpec, x: Array, w: Array, bias: Array) -> Array:
     if y.size:
         x, view = images.operand(spec, x)
         steps = _local_plan(spec, view, bias is not None and bias.ndim > 1)
-        steps(x, _summable(spec, w), _summable(spec, bias), y)
+        dtype = plan.working_type(spec.dtype)
+        steps(x, _summable(w, dtype), _summable(bias, dtype), y)
     return y
 
 
@@ -152,8 +164,10 @@ def _padded_axes(spec: ConvSpec) -> tuple[Axis, ...]:
 
 
 @remembered
-def _transposed_plan(spec: ConvSpec, dy: View, w: View, dtype: DType) -> tuple[_Steps, View]:
-    axes = spec.geometry._axes if spec.mode == "constant" else _padded_axes(spec)
+def _transposed_plan(spec: ConvSpec, dy: View) -> tuple[_Packing, _Steps, View]:
+    packing = _Packing.of(spec, 1, 0)
+    w, is_final = packing.view, spec.mode == "constant"
+    axes, dtype = (spec.geometry._axes, spec.dtype) if is_final else (_padded_axes(spec), w.dtype)
     image = images.result_view(spec, dtype, spec.channels, tuple(a.size for a in axes))
     whole = Product(
         dy.grouped(1, spec.groups),
@@ -171,7 +185,7 @@ def _transposed_plan(spec: ConvSpec, dy: View, w: View, dtype: DType) -> tuple[_
     if sum(product.results for product in products) < whole.results:
         # Cells that no tap reaches get the bias alone, from a product without terms.
         products.insert(0, whole._replace(w=whole.w.sliced(2, range(0))))
-    return _Steps.of(spec, *products), image
+    return packing, _Steps.of(spec, *products), image
 
 
 def conv_transpose(
@@ -190,15 +204,14 @@ def conv_transpose(
     out = empty(spec.shape, spec.dtype, out)
     if not out.size:
         return out
-    (w, w_view), shift = _packed(spec, w, bias, _term_order(spec, 1, 0), packed)
+    y, y_view = images.operand(spec, y)
+    packing, steps, view = _transposed_plan(spec, y_view)
+    w, shift = packing.packed(w, bias, packed)
     if spec.conjugate:
         w = w.conj()
-    y, y_view = images.operand(spec, y)
     if spec.mode == "constant":
-        steps, _ = _transposed_plan(spec, y_view, w_view, spec.dtype)
         steps(y, w, shift, out)
     else:  # only conv_grad_input has modes, and it has no bias
-        steps, view = _transposed_plan(spec, y_view, w_view, w.dtype)
         padded = empty(view.shape, view.dtype)
         steps(y, w, None, padded)
         unpad(spec, padded, view, spec.mode, out)
@@ -206,9 +219,9 @@ def conv_transpose(
 
 
 @remembered
-def _weight_plan(spec: ConvSpec, x: View, dy: View) -> _Steps:
+def _weight_plan(spec: ConvSpec, x: View, dy_shape: Shape) -> _Steps:
     # A convolution of x by dy, in which batch and channels, and windows and taps, change places.
-    dw = View.dense(spec.dtype, spec.shape)
+    dy, dw = View.dense(plan.working_type(spec.dtype), dy_shape), View.dense(spec.dtype, spec.shape)
     product = Product(
         x.grouped(1, spec.groups).permuted(0, 2),
         dy.grouped(1, spec.groups).permuted(0, 2),
@@ -230,9 +243,9 @@ def conv_grad_weight(spec: ConvSpec, dy: Array, x: Array, out: Array = None) -> 
         dy = images.one_batch_axis(spec, dy)
         if spec.channels_last:
             dy = dy.transpose((0, dy.ndim - 1, *range(1, dy.ndim - 1)))
-        dy = _summable(spec, dy)
+        dy = _summable(dy, plan.working_type(spec.dtype))
         if spec.conjugate and x.dtype.kind == "c":
             x = aligned(x).conj()
         x, x_view = images.operand(spec, x)
-        _weight_plan(spec, x_view, View.dense(dy.dtype, dy.shape))(x, dy, None, out)
+        _weight_plan(spec, x_view, dy.shape)(x, dy, None, out)
     return out

@@ -8,6 +8,8 @@ from convkit._backends.cuda.gather import aligned
 from convkit._backends.cuda.plan import View, dense_image
 from convkit._backends.specs import ImageSpec
 
+_WIDEST_CELL = 16  # bytes
+
 
 def one_batch_axis(spec: ImageSpec, array: Array) -> Array:
     """`array` with exactly one batch axis. It is copied only if its batch axes do not merge."""
@@ -18,9 +20,13 @@ def one_batch_axis(spec: ImageSpec, array: Array) -> Array:
 
 
 def operand(spec: ImageSpec, array: Array) -> tuple[Array, View]:
-    """An image in the layout of `spec`: the array to pass to a kernel, and its view."""
-    array = one_batch_axis(spec, array)
-    return array, View.of(array).channels_first(spec.channels_last)
+    """A device image in the layout of `spec`: the array to pass to a kernel, and its view."""
+    layout = (array.dtype, array.shape, array.strides, array.data.ptr % _WIDEST_CELL)
+    if view := spec.plans.get(layout):
+        return array, view
+    image = one_batch_axis(spec, array)
+    view = View.of(image).channels_first(spec.channels_last)
+    return image, spec.plans.put(layout, view) if image is array else view
 
 
 def result_view(spec: ImageSpec, dtype: DType, channels: int, spatial: Shape) -> View:

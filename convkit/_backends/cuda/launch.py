@@ -69,9 +69,6 @@ def by_value(data: bytes) -> NDArray:
     return struct
 
 
-_NULL = by_value(bytes(8))
-
-
 def scalar(value: Any, dtype: DType) -> NDArray:
     """A kernel argument of exactly `dtype`; CuPy would widen a Python number."""
     with np.errstate(over="ignore"):
@@ -143,12 +140,14 @@ class Launch:
         self.shared_bytes = shared_bytes
 
     def __call__(self, *arguments: Array) -> None:
-        """Launch in the current stream. An argument is a device array, None, or `by_value`."""
-        if self.grid[0]:  # CuPy would turn an empty grid into one block
-            passed = [self.plan]
-            for argument in arguments:
-                passed.append(_NULL if argument is None else argument)
+        """Launch in the current stream. An argument is an array, `scratch`, None or `by_value`."""
+        passed = (self.plan, *arguments)
+        if not self.grid[0]:  # CuPy would turn an empty grid into one block
+            return
+        if self.shared_bytes:  # passing a keyword costs a fifth of a launch
             self.kernel(self.grid, self.block, passed, shared_mem=self.shared_bytes)
+        else:
+            self.kernel(self.grid, self.block, passed)
 
 
 def blocks_for(count: int, team: int = 1) -> int:
