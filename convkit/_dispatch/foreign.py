@@ -66,14 +66,19 @@ class ForeignRoute(Route):
         return parsed
 
     def follow(self, *arrays: Array) -> None:
-        self.narrow_to(narrow_of([array.dtype for array in arrays if array is not None]))
+        self.narrow_to(narrow_of([self.given_type(a) for a in arrays if a is not None]))
+
+    def given_type(self, array: Array) -> Any:
+        """The type that an operand had as the caller gave it."""
+        return array.dtype
 
     def stored(self, dtype: DType) -> DType:
         """The type that the caller's library gives a result of `dtype`."""
         return dtype
 
     def addend(self, add: Array, spec: Spec) -> Array:
-        check_add(add, spec, self.narrow_name(spec) or self.stored(spec.dtype).name)
+        expected = self.narrow_name(spec) or self.stored(spec.dtype).name
+        check_add(add.shape, self.given_type(add), spec, expected)
         return loadable(add, spec.dtype)
 
     def narrow_to(self, name: str | None) -> None:
@@ -121,6 +126,8 @@ class Bridge(ForeignRoute):
     `like` is the caller's first array.
     """
 
+    widened: tuple[Array, ...] = ()  # views of the float32 copies that a GPU gets for bfloat16
+
     def __init__(self, inner: Route, like: Array) -> None:
         self.name = inner.name
         self.backend = inner.backend
@@ -134,6 +141,10 @@ class Bridge(ForeignRoute):
 
     def dtype_of(self, array: Array) -> DType:
         return stood_in(array.dtype)
+
+    def given_type(self, array: Array) -> Any:
+        is_copy = self.widened and any(array is view for view in self.widened)
+        return BFLOAT16 if is_copy else array.dtype
 
     def narrow_to(self, name: str | None) -> None:
         self.narrow = name

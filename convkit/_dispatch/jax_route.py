@@ -1,7 +1,4 @@
-"""JAX arrays: views of their buffers, a primitive for tracers, and portable code otherwise.
-
-The CUDA path has not run on a GPU.
-"""
+"""JAX arrays: views of their buffers, a primitive for tracers, and portable code otherwise."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,15 +10,16 @@ import numpy as np
 from jax.core import Tracer
 
 from convkit._args.basic import Array
-from convkit._args.dtypes import BFLOAT16, DType
+from convkit._args.dtypes import BFLOAT16, DType, NDArray
 from convkit._backends.operations import MAX_UNPOOL
 from convkit._backends.specs import Spec
-from convkit._dispatch import foreign, jax_ffi, jax_host
+from convkit._dispatch import foreign, jax_cuda, jax_ffi, jax_host
+from convkit._dispatch.cupy_route import route_serving
 from convkit._dispatch.derivatives.calls import Call
 from convkit._dispatch.derivatives.route import RecordingRoute
-from convkit._dispatch.jax_host import host_views, obstacle
+from convkit._dispatch.jax_host import host_views as _host_views
+from convkit._dispatch.jax_host import obstacle
 from convkit._dispatch.jax_library import LIBRARY, canonical
-from convkit._dispatch.native import cupy_route_for
 from convkit._dispatch.portable_route import PortableRoute
 from convkit._dispatch.route import NUMPY_ROUTE, Route
 
@@ -41,6 +39,12 @@ def _within_widths(dtype: DType | None) -> DType | None:
     return canonical(dtype) if dtype is not None and dtype.kind in "iu" else dtype
 
 
+def _copy(weights: Any) -> Any:
+    """The caller may yet donate or delete its own. The copy is no tracer, even within a trace."""
+    with jax.ensure_compile_time_eval():
+        return jnp.array(weights, copy=True)
+
+
 class _Bridge(foreign.Bridge):
     def dtype_of(self, array: Array) -> DType:
         return _weights_type(foreign.stood_in(array.dtype))
@@ -53,35 +57,19 @@ class _Bridge(foreign.Bridge):
 
     def snapshot(self, given: Any, array: Array) -> Array:
         if isinstance(given, jax.Array):
-            # The caller may yet donate or delete its own.
-            with jax.ensure_compile_time_eval():
-                return jnp.array(given, copy=True)
+            return _copy(given)
         return NUMPY_ROUTE.snapshot(given, np.asarray(given))
 
     def wrap(self, result: Array, spec: Spec) -> Array:
         narrow = self.narrow and result.dtype.kind == "f" and self.narrow_name(spec)
         if self.name == "cpu":
             return jax_host.put(result.astype(jnp.dtype(narrow)) if narrow else result, self.like)
-        dtype = canonical(result.dtype)
-        cupy = foreign.find_cupy()
-        with result.device:
-            result = cupy.ascontiguousarray(result, dtype).reshape(result.shape)
-            # JAX may reuse an input's buffer as soon as we let go of it, whatever our stream does.
-            cupy.cuda.get_current_stream().synchronize()
-            array = jnp.from_dlpack(result)
-        return array.astype(narrow) if narrow else array
+        return self.inner.within(jax_cuda.put, result, narrow or None)
 
     def write(
         self, kernel: Callable[..., Array], spec: Spec, out: Array, operands: Any, update: bool
     ) -> None:
         raise foreign.no_out(_IMMUTABLE)
-
-
-def _device_view(array: Any, device: Any) -> Array:
-    """A CuPy view. DLPack makes CuPy's current stream wait until the array is ready."""
-    cupy = foreign.find_cupy()
-    with cupy.cuda.Device(device.local_hardware_id):
-        return cupy.from_dlpack(jax.device_put(array, device))
 
 
 class _Portable(PortableRoute):
@@ -92,6 +80,17 @@ class _Portable(PortableRoute):
 
     def is_tracked(self, array: Array) -> bool:
         return isinstance(array, Tracer)
+
+    def peek(self, array: Array) -> NDArray | None:
+        if isinstance(array, Tracer):
+            return None
+        with jax.ensure_compile_time_eval():  # A trace would make a tracer of it.
+            return super().peek(array)
+
+    def snapshot(self, given: Any, array: Array) -> Array:
+        if isinstance(array, np.ndarray | Tracer):
+            return super().snapshot(given, array)
+        return _copy(array)
 
     def fills_host_memory(self) -> bool:
         return not self.traced and all(d.platform == "cpu" for d in self.like.devices())
@@ -150,11 +149,24 @@ def _reaches_cupy(array: Any) -> bool:
     return bool(on_gpu and foreign.find_cupy())
 
 
+def _device_route(
+    names: tuple[str, ...], operands: Sequence[Array], like: Any
+) -> tuple[Route, Sequence[Array]] | None:
+    """For arrays that CuPy can read. None within a trace, where JAX gives only tracers."""
+    views = jax_cuda.device_views(operands, like.device)
+    if views is None:
+        return None
+    bridge = _Bridge(route_serving(names, views), like)
+    bridge.widened = tuple(v for v, a in zip(views, operands) if v is not a and v.dtype != a.dtype)
+    bridge.follow(*views)
+    return bridge, views
+
+
 def route_for(
     names: tuple[str, ...], operands: Sequence[Array], lead: int, wanted: str | None
 ) -> tuple[Route, Sequence[Array]]:
     like = operands[_anchor(names, operands, lead) if len(operands) > 1 else lead]
-    if wanted in (None, "cpu") and (views := host_views(operands)):
+    if wanted in (None, "cpu") and (views := _host_views(operands)):
         jax_host.fastest().release()
         bridge = _Bridge(NUMPY_ROUTE, like)
         for view in views:
@@ -172,12 +184,11 @@ def route_for(
         if reason := obstacle(operands[culprit]):
             break
     else:
-        device, lacking = like.device, any(a.dtype == jnp.bfloat16 for a in present)
-        if wanted in (None, "cuda") and not lacking and _reaches_cupy(like):
-            views = [_device_view(a, device) if i in arrays else a for i, a in enumerate(operands)]
-            inner, operands = cupy_route_for(names, views, lead, None)
-            return _Bridge(inner, like), operands
-        culprit, reason = lead, f"a JAX array on {device}"
+        culprit, reason = lead, f"a JAX array on {like.device}"
+        if wanted in (None, "cuda") and _reaches_cupy(like):
+            if found := _device_route(names, operands, like):
+                return found
+            reason, traced = f"{reason} that is used within a trace", True
     if wanted not in (None, "portable"):
         raise foreign.wrong_backend(wanted, names[culprit], reason, "'portable'")
     route = _Portable(LIBRARY, operands, lead)

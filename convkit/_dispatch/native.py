@@ -7,7 +7,7 @@ from convkit._args.basic import Array
 from convkit._backends.portable.library import NumpyLibrary
 from convkit._backends.specs import Spec
 from convkit._dispatch import portable_route
-from convkit._dispatch.cupy_route import CupyRoute
+from convkit._dispatch.cupy_route import route_serving
 from convkit._dispatch.foreign import wrong_backend
 from convkit._dispatch.route import NUMPY_ROUTE, Route, check_out
 
@@ -45,4 +45,4 @@ def cupy_route_for(
         return portable_route.route_for(names, operands, lead, wanted)
     if wanted not in (None, "cuda"):
         raise wrong_backend(wanted, names[lead], "a CuPy array", "'cuda' or 'portable'")
-    return CupyRoute.serving(names, operands), operands
+    return route_serving(names, operands), operands

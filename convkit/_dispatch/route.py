@@ -45,8 +45,20 @@ class Route:
     def addend(self, add: Array, spec: Spec) -> Array:
         """A layer's `add` as the backend takes it, if it matches the result."""
         if add.dtype != spec.dtype or add.shape != spec.final_shape:
-            check_add(add, spec, spec.dtype.name)
+            check_add(add.shape, add.dtype, spec, spec.dtype.name)
         return loadable(add, spec.dtype)
+
+    def within(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function that computes with the library of the backend's arrays."""
+        return function(*args)
+
+    def computable(self, given: Array) -> Array:
+        """One of the caller's arrays, or a copy if its library could not compute with it."""
+        return given
+
+    def unread_fill(self, value: Any, dtype: DType) -> Array | None:
+        """A fill as a 0-d operand, if reading it would wait and `dtype` is sure to hold it."""
+        return None
 
     def reshape(self, array: Array, shape: Shape) -> Array:
         return array if array.shape == shape else array.reshape(shape)
@@ -89,10 +101,13 @@ class Route:
             kernel(spec, *operands, out=self.reshape(target, spec.shape))
         elif update:
             total = self.reshape(target.copy(order="C"), spec.shape)
-            target[...] = self.reshape(kernel(spec, *operands, out=total), spec.final_shape)
+            self.assign(target, self.reshape(kernel(spec, *operands, out=total), spec.final_shape))
         else:
-            target[...] = self.reshape(kernel(spec, *operands), spec.final_shape)
+            self.assign(target, self.reshape(kernel(spec, *operands), spec.final_shape))
         return out
+
+    def assign(self, target: Array, result: Array) -> None:
+        target[...] = result
 
     def writable(self, out: Array) -> Array:
         """`out` as the backend's kind of array, if it can be written."""
@@ -118,14 +133,14 @@ def _same_cells(add: NDArray, target: NDArray) -> bool:
     return add is target or (add.flags.c_contiguous and add.ctypes.data == target.ctypes.data)
 
 
-def check_add(add: Array, spec: Spec, expected: str) -> None:
+def check_add(shape: Shape, dtype: Any, spec: Spec, expected: str) -> None:
     """Refuse an `add` that does not match the result, whose type has the `expected` name."""
-    if tuple(add.shape) != spec.final_shape:
+    if tuple(shape) != spec.final_shape:
         raise ValueError(
-            f"add has shape {tuple(add.shape)}, but the result has {spec.final_shape}. "
+            f"add has shape {tuple(shape)}, but the result has {spec.final_shape}. "
             "It is not broadcast: pass an add of that shape."
         )
-    if (name := dtype_name(add.dtype)) != expected:
+    if (name := dtype_name(dtype)) != expected:
         raise TypeError(
             f"add has dtype {name}, but the result has {expected}. Convert add, or set dtype."
         )

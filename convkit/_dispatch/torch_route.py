@@ -1,7 +1,4 @@
-"""torch tensors: the compiled kernels wherever their memory can be read, and else portable code.
-
-The CUDA path has not run on a GPU.
-"""
+"""torch tensors: the compiled kernels wherever their memory can be read, and else portable code."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,12 +9,12 @@ import torch
 from convkit._args.basic import Array, Shape, symbolic_integer
 from convkit._args.dtypes import DType, NDArray
 from convkit._args.out import check_distinct_cells
+from convkit._backends.cuda.device import wait
 from convkit._backends.specs import Spec
 from convkit._config import check_memory
-from convkit._dispatch import foreign, torch_autograd
+from convkit._dispatch import foreign, torch_autograd, torch_cuda
 from convkit._dispatch.derivatives.calls import Call, specialised
 from convkit._dispatch.derivatives.route import RecordingRoute
-from convkit._dispatch.native import cupy_route_for
 from convkit._dispatch.portable_route import PortableRoute
 from convkit._dispatch.route import NUMPY_ROUTE, Route
 from convkit._dispatch.torch_library import TorchLibrary
@@ -68,54 +65,93 @@ class _HostRoute(Route):
 _HOST_ROUTE = _HostRoute(NUMPY_ROUTE.name, NUMPY_ROUTE.backend)
 
 
+def _is_lazy(tensor: Any) -> bool:
+    return bool(tensor.is_conj() or tensor.is_neg())
+
+
 class _Bridge(foreign.Bridge):
+    """Host tensors."""
+
     def snapshot(self, given: Any, array: Array) -> Array:
         if not isinstance(given, torch.Tensor):
             return NUMPY_ROUTE.snapshot(given, np.asarray(given))
-        return resolved(given.detach()).clone(memory_format=torch.contiguous_format)
+        return self.clone(given)
+
+    def clone(self, tensor: Any) -> Any:
+        return resolved(tensor.detach()).clone(memory_format=torch.contiguous_format)
+
+    def narrowed(self, tensor: Any, spec: Spec) -> Any:
+        narrow = tensor.dtype is not torch.int64 and self.narrow_name(spec)
+        return tensor.to(getattr(torch, narrow)) if narrow else tensor
 
     def wrap(self, result: Array, spec: Spec) -> Array:
-        tensor = from_host(result) if self.name == "cpu" else torch.from_dlpack(result)
-        narrow = self.narrow and tensor.dtype is not torch.int64 and self.narrow_name(spec)
-        return tensor.to(getattr(torch, narrow)) if narrow else tensor
+        tensor = from_host(result)
+        return self.narrowed(tensor, spec) if self.narrow else tensor
+
+    def blank(self, out: Any, spec: Spec) -> Any:
+        """A tensor to write in place of `out`, if the kernels cannot write that."""
+        if not (obstacle(out) or _is_lazy(out)):
+            return None
+        dtype = out.dtype if out.dtype is torch.bfloat16 else DTYPES[spec.dtype.name]
+        return torch.empty(out.shape, dtype=dtype, device=out.device)
+
+    def target_view(self, target: Any) -> Array:
+        return writable_view(target)
 
     def write(
         self, kernel: Callable[..., Array], spec: Spec, out: Array, operands: Any, update: bool
     ) -> None:
         _check_out(self, out, self.like, spec)
-        on_host, target = self.name == "cpu", out
-        narrow = out.dtype is torch.bfloat16
-        if obstacle(out) or out.is_conj() or out.is_neg() or (narrow and not on_host):
-            dtype = out.dtype if narrow and on_host else DTYPES[spec.dtype.name]
-            target = torch.empty(out.shape, dtype=dtype, device=out.device)
-            if update:
-                target.copy_(out)
-        if on_host:
-            self.inner.run(kernel, spec, writable_view(target), *operands, update=update)
-        else:
-            view = _device_view(target)
-            self.inner.run(kernel, spec, view, *operands, update=update)
-            torch.from_dlpack(view)  # Makes torch's current stream wait for CuPy's.
-        if target is out:
+        blank = self.blank(out, spec)
+        if blank is not None and update:
+            blank.copy_(out)
+        target = self.target_view(out if blank is None else blank)
+        self.inner.run(kernel, spec, target, *operands, update=update)
+        if blank is None:
             torch.autograd.graph.increment_version(out)
         else:
-            out.copy_(target)
+            out.copy_(blank)
 
 
-def _device_view(tensor: Any) -> Array:
-    """A CuPy view. DLPack makes CuPy's current stream wait for torch's."""
-    cupy = foreign.find_cupy()
-    with torch.cuda.device(tensor.device), cupy.cuda.Device(tensor.device.index):
-        return cupy.from_dlpack(resolved(tensor.detach()))
+class _DeviceBridge(_Bridge):
+    """CUDA tensors. The kernels see a float32 copy of one that is bfloat16."""
 
+    inner: torch_cuda.StreamRoute
 
-def _reaches_cupy(tensor: Any) -> bool:
-    return bool(
-        tensor.is_cuda
-        and torch.version.hip is None
-        and not torch.cuda.is_current_stream_capturing()
-        and foreign.find_cupy()
-    )
+    def view(self, tensor: Any) -> Array:
+        """For reading. What is no tensor stays as it is."""
+        if tensor is None or type(tensor) is np.ndarray:
+            return tensor
+        if tensor.dtype is torch.bfloat16:
+            view = self.target_view(self.inner.within(tensor.to, torch.float32))
+            self.widened += (view,)
+            return view
+        return self.target_view(self.inner.within(resolved, tensor) if _is_lazy(tensor) else tensor)
+
+    def target_view(self, target: Any) -> Array:
+        return torch_cuda.device_view(target, self.inner.device_id)
+
+    def unread_fill(self, value: Any, dtype: DType) -> Array | None:
+        if not isinstance(value, torch.Tensor) or value.ndim or value.requires_grad:
+            return None
+        if obstacle(value) or value.device != self.like.device:
+            return None
+        return self.inner.unread_fill(self.view(value), dtype)
+
+    def clone(self, tensor: Any) -> Any:
+        copy = self.inner.within(super().clone, tensor)
+        self.inner.within(wait)  # Any stream may read it.
+        return copy
+
+    def wrap(self, result: Array, spec: Spec) -> Array:
+        tensor = torch_cuda.from_device(result)
+        return self.inner.within(self.narrowed, tensor, spec) if self.narrow else tensor
+
+    def blank(self, out: Any, spec: Spec) -> Any:
+        if not (obstacle(out) or _is_lazy(out) or out.dtype is torch.bfloat16):
+            return None
+        dtype = DTYPES[spec.dtype.name]
+        return self.inner.within(lambda: torch.empty(out.shape, dtype=dtype, device=out.device))
 
 
 class _Portable(PortableRoute):
@@ -201,6 +237,25 @@ def _host_route(
     return route, views
 
 
+def _device_route(operands: Sequence[Array], like: Any) -> tuple[Route, Sequence[Array]] | None:
+    """If every tensor can be read as a CuPy array, and no gradient follows any."""
+    place = like.device
+    for operand in operands:
+        if isinstance(operand, torch.Tensor) and (
+            obstacle(operand)
+            or (operand.requires_grad and torch.is_grad_enabled())
+            or (operand is not like and operand.device != place)
+        ):
+            return None
+    if (inner := torch_cuda.current_route(place.index)) is None:
+        return None
+    route = _DeviceBridge(inner, like)
+    views = list(map(route.view, operands))
+    if route.widened:
+        route.follow(*views)
+    return route, views
+
+
 def _compiling_route(operands: Sequence[Array], like: Any, wanted: str | None) -> Route | None:
     from convkit._dispatch import torch_operator
 
@@ -218,6 +273,9 @@ def route_for(
     like, transformed, may_compile = operands[lead], is_transformed(), wanted in (None, "cpu")
     if not transformed and may_compile and (found := _host_route(operands, like, wanted)):
         return found
+    may_launch = not transformed and wanted in (None, "cuda") and like.is_cuda
+    if may_launch and (found := _device_route(operands, like)):
+        return found
     tensors = [i for i, operand in enumerate(operands) if isinstance(operand, torch.Tensor)]
     culprit, reason = lead, "a torch tensor that is traced" if transformed else None
     for i in tensors:
@@ -228,8 +286,6 @@ def route_for(
             culprit, reason = i, obstacle(operands[i])
         if reason is None and is_tracked(operands[i]):
             reason = f"a tracked torch tensor on {like.device}"
-        if reason is None and operands[i].dtype is torch.bfloat16:
-            reason = f"a bfloat16 torch tensor on {like.device}"
     if (
         may_compile
         and symbolic_integer.get()
@@ -237,10 +293,6 @@ def route_for(
     ):
         return route, operands
     if reason is None:
-        if wanted in (None, "cuda") and _reaches_cupy(like):
-            views = [_device_view(a) if i in tensors else a for i, a in enumerate(operands)]
-            inner, operands = cupy_route_for(names, views, lead, None)
-            return _Bridge(inner, like), operands
         culprit, reason = lead, f"a torch tensor on {like.device}"
     if wanted not in (None, "portable"):
         raise foreign.wrong_backend(wanted, names[culprit], reason, "'portable'")

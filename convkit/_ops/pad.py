@@ -1,5 +1,7 @@
 """`pad`."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from convkit._args import padding
@@ -32,6 +34,19 @@ def _spec(
         for before, after in (values.get(axis, (0, 0)) for axis in range(len(shape)))
     )
     return PadSpec(shape=result, final_shape=result, dtype=dtype, pads=pads, mode=mode, fills=fills)
+
+
+def _bordered(
+    function: Callable[..., Array], spec: PadSpec, x: Array, fill: Array, out: Array = None
+) -> Array:
+    """A backend's `pad`, and then `fill`, a 0-d array beside `x`, in every constant border."""
+    y = function(spec, x, out=out)
+    if spec.mode == "constant":
+        for axis, (length, (low, high)) in enumerate(zip(spec.shape, spec.pads)):
+            for width, border in (low, slice(low)), (high, slice(max(length - high, 0), None)):
+                if width > 0:
+                    y[(slice(None),) * axis + (border,)] = fill
+    return y
 
 
 @compilable
@@ -75,5 +90,10 @@ def pad(
     array([[2, 3, 0, 0]])
     """
     route, (x,) = dispatch(PAD, (x,))
-    spec = _spec(tuple(x.shape), route.dtype_of(x), pad_width, mode, constant_values, axes)
+    shape, dtype = tuple(x.shape), route.dtype_of(x)
+    fill = None if type(constant_values) is int else route.unread_fill(constant_values, dtype)
+    if fill is not None:
+        spec = _spec(shape, dtype, pad_width, mode, 0, axes)
+        return route.run(functools.partial(_bordered, route.backend[PAD]), spec, out, x, fill)
+    spec = _spec(shape, dtype, pad_width, mode, constant_values, axes)
     return route.run(route.backend[PAD], spec, out, x)

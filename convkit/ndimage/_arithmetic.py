@@ -1,6 +1,8 @@
 """Sums and differences of whole arrays, for the results that take several filters."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,16 @@ from convkit._args.dtypes import DType, NDArray
 from convkit._dispatch.libraries import namespace_of
 from convkit._ops.filters import correlate_separable
 from convkit.ndimage._call import Call
+
+
+def _beside_input(function: Callable[..., Array]) -> Callable[..., Array]:
+    """For a function of a `Call` that computes with the functions of its input's library."""
+
+    @functools.wraps(function)
+    def placed(call: Call, *args: Any, **options: Any) -> Array:
+        return call.route.within(lambda: function(call, *args, **options))
+
+    return placed
 
 
 def part_type(call: Call) -> DType:
@@ -26,6 +38,7 @@ def _exact_sum(call: Call, parts: Sequence[Array], signs: list[int]) -> Array:
     return call.deliver(y[0, ...], working)
 
 
+@_beside_input
 def total(call: Call, parts: Sequence[Array], dtype: DType) -> Array:
     """The call's result: the sum of `parts`, whose type is `dtype`."""
     if dtype.kind in "iu":
@@ -34,6 +47,7 @@ def total(call: Call, parts: Sequence[Array], dtype: DType) -> Array:
         return call.deliver(sum(parts[1:], parts[0]), dtype)
 
 
+@_beside_input
 def norm(call: Call, parts: Sequence[Array], dtype: DType) -> Array:
     """The call's result: the root of the sum of the squares of `parts`."""
     with np.errstate(all="ignore"):
@@ -46,6 +60,7 @@ def _stays_in_range(a: NDArray, b: NDArray, dtype: DType) -> bool:
     return limits.min <= int(a.min()) - int(b.max()) and int(a.max()) - int(b.min()) <= limits.max
 
 
+@_beside_input
 def difference(call: Call, y: Array, dtype: DType, *, input_first: bool) -> Array:
     """The call's result: its input less `y`, or the reverse.
 

@@ -21,6 +21,7 @@ from convkit._dispatch.libraries import (
     namespace_of,
     numpy_dtype,
 )
+from convkit._dispatch.route import NUMPY_ROUTE, Route
 from convkit._ext.core.cache import Cached
 from convkit._ops.pad import pad
 from convkit._ops.pool_spec import pool
@@ -41,6 +42,7 @@ class Call(NamedTuple):
     asked: Any  # the result's type in the caller's terms, such as bfloat16 or big-endian
     output: Array  # or None
     host: bool  # x is a NumPy array
+    route: Route  # Work with the functions of x's own library goes through its `within`.
 
     @property
     def ndim(self) -> int:
@@ -61,7 +63,7 @@ class Call(NamedTuple):
         """Make the result with a step that computes it in the type `working`."""
         x, saturate = self.x, working.kind in "iu"
         if 0 in x.shape:
-            return self.store(self._cast(x))
+            return self.store(self.route.within(self._cast, x))
         if not x.shape:
             xp = namespace_of(x)
             y = step(xp.reshape(x, (1,)), working, saturate, None)
@@ -75,11 +77,10 @@ class Call(NamedTuple):
         if dtype != self.result and self.result.kind in "iu":
             return self._replace(x=y, dtype=dtype).run(_saturated, self.result)
         if dtype != self.result and self.result.kind == "b":
-            xp = namespace_of(y)
-            y = xp.greater(y if dtype.kind == "f" else xp.astype(y, xp.float32), 0.5)
+            y = self.route.within(_above_half, y, dtype)
         if self.host and self.output is not None:
             return self.store(y)
-        return self.store(self._cast(y))
+        return self.store(self.route.within(self._cast, y))
 
     def _cast(self, y: Array) -> Array:
         if self.host:
@@ -96,6 +97,11 @@ class Call(NamedTuple):
         with np.errstate(over="ignore"):
             self.output[...] = y
         return self.output
+
+
+def _above_half(y: Array, dtype: DType) -> Array:
+    xp = namespace_of(y)
+    return xp.greater(y if dtype.kind == "f" else xp.astype(y, xp.float32), 0.5)
 
 
 def _saturated(x: Array, dtype: Any, saturate: bool, out: Array) -> Array:
@@ -144,11 +150,11 @@ def _output_type(asked: Any, host: bool) -> DType:
 def begin(input: Array, output: Any, *, ordered: bool = False, is_complex: bool = False) -> Call:
     """Check `input` and `output`. With `is_complex`, even real input has a complex result."""
     if type(input) is np.ndarray:
-        x, given, host = input, input.dtype, True
+        x, given, host, route = input, input.dtype, True, NUMPY_ROUTE
     else:
         route, (cells,) = dispatch(_INPUT, (input,))
         host = library_of(input) == NUMPY
-        x, given = cells if host else input, route.dtype_of(cells)
+        x, given = cells if host else route.computable(input), route.dtype_of(cells)
     dtype = _native(given, "input", ordered)
     chosen = output is not None
     if not chosen:
@@ -167,4 +173,4 @@ def begin(input: Array, output: Any, *, ordered: bool = False, is_complex: bool 
         if chosen:
             warn(f"promoting specified output dtype to complex: {result} cannot hold the result")
         result = asked = np.result_type(result, np.complex64)
-    return Call(x, dtype, result, asked, output, host)
+    return Call(x, dtype, result, asked, output, host, route)

@@ -44,7 +44,9 @@ def _begin(input: Array, given: Array, output: Any, conjugate: bool) -> tuple[Ca
     if values is not None and (call.host or library_of(given) == NUMPY):
         whole = call.dtype.kind in "biu" and call.result.kind in "biu"
         return call, _host_weights(values, whole, conjugate)
-    array = namespace_of(given).conj(given) if conjugate and dtype.kind == "c" else given
+    array = call.route.computable(given)
+    if conjugate and dtype.kind == "c":
+        array = call.route.within(namespace_of(array).conj, array)
     return call, _Weights(array, dtype, tuple(given.shape), values is None or not values.all())
 
 
@@ -60,7 +62,7 @@ def _dense(
     call, (kernel, dtype, shape, sparse) = _begin(input, given, output, not flip)
     window = windows.stencil(call.ndim, "weights", shape, *place, flip)
     if shape != window.size:
-        kernel = namespace_of(kernel).reshape(kernel, window.size)
+        kernel = call.route.within(namespace_of(kernel).reshape, kernel, window.size)
     operation = CONVOLVE if flip else CORRELATE
     return sums.dense(call, operation, window, kernel, dtype, cval, algorithm, sparse=sparse)
 

@@ -143,3 +143,30 @@ def test_data_does_not_cross_between_host_and_device():
 def test_an_impossible_result_is_a_memory_error(width):
     with pytest.raises(MemoryError, match=r"needs [\d,]+ bytes"):
         ck.pad(upload(X), width)
+
+
+def cells_of(array):
+    """The values of a device array of any type, which CuPy itself copies only when dense."""
+    as_bytes = cupy.ndarray((*array.shape, array.itemsize), "u1", array.data, (*array.strides, 1))
+    return as_bytes.get().view(array.dtype)[..., 0]
+
+
+@pytest.mark.parametrize("form", ["plain", "strided"])
+@pytest.mark.parametrize("dtype", ["S4", "U1", "M8[s]", "m8[s]", "g", "i2,i2"])
+def test_cells_of_any_fixed_size_are_moved(dtype, form):
+    x = in_form(abs(X[0]).astype("i8").astype(dtype), form)
+    for move in (lambda x, **o: ck.pad(x, 1, "edge", **o), lambda x, **o: ck.im2col(x, (3,), **o)):
+        want = move(x)
+        out = upload(in_form(np.zeros_like(want), form))
+        np.testing.assert_array_equal(move(upload(x)).get(), want, strict=True)
+        np.testing.assert_array_equal(cells_of(move(upload(x), out=out)), want, strict=True)
+
+
+def test_one_layout_after_another_is_never_taken_for_the_last():
+    for form in "plain", "unaligned", "strided", "plain", "unaligned", "reversed":
+        assert_same(ck.conv(upload(in_form(X, form)), upload(in_form(W, form))).get(), Y)
+
+
+def test_ndimage_never_asks_cupy_to_compute_with_unaligned_cells():
+    y = ck.ndimage.minimum_filter(unaligned_and_reversed(X), 1, output="f8")
+    assert_same(y.get(), X.astype("f8"))
