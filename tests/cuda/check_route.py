@@ -7,10 +7,6 @@ from device_cases import assert_close, recorded_launches, upload
 from strategies import assert_same, in_form, small_integers
 
 import convkit as ck
-from convkit._backends.cuda import filters
-from convkit._backends.cuda.library import CupyLibrary
-from convkit._backends.portable.library import NumpyLibrary
-from convkit._backends.protocol import run_portable
 
 X = small_integers(np.random.default_rng(1), (2, 2, 40), "f4")
 W = small_integers(np.random.default_rng(2), (9, 2, 3), "f4")
@@ -35,32 +31,6 @@ def test_a_plain_pool_writes_out_from_its_kernel(name):
     with recorded_launches() as names:
         assert getattr(ck, name)(upload(X), (2,), out=out) is out
     assert names == [name.replace("min", "max")]
-    assert_close(out.get(), want)
-
-
-@pytest.mark.parametrize(
-    ("name", "argument", "options"),
-    [
-        ("correlate", np.ones((2, 2), "f4"), {"padding": 1, "padding_mode": ("edge", "wrap")}),
-        ("convolve", np.ones(2, "f4"), {"saturate": True, "dtype": "u1"}),
-        ("max_pool", np.array([True, False, True]), {}),
-        ("min_pool", (2,), {"dtype": "f8"}),
-        ("avg_pool", (2,), {"padding": 1, "padding_mode": "reflect"}),
-        ("lp_pool", (2,), {"skip_nan": True}),
-    ],
-)
-def test_options_that_no_kernel_has_go_to_the_portable_code(name, argument, options, monkeypatch):
-    # The stand-in has no array API, so that code runs on NumPy here.
-    def on_numpy(library, operation, spec, x, *weights, out):
-        assert library is CupyLibrary
-        out[...] = upload(run_portable(NumpyLibrary, operation, spec, x.get(), *weights))
-
-    monkeypatch.setattr(filters, "run_portable", on_numpy)
-    want = getattr(ck.reference, name)(X, argument, **options)
-    out = upload(np.zeros_like(want))
-    with recorded_launches() as names:
-        getattr(ck, name)(upload(X), argument, **options, out=out)
-    assert names == []
     assert_close(out.get(), want)
 
 

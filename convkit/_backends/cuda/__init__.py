@@ -2,7 +2,7 @@
 
 from convkit._backends.cuda.adjoint import avg_pool_grad, col2im, max_pool_grad
 from convkit._backends.cuda.convolution import conv, conv_grad_weight, conv_transpose, local_conv
-from convkit._backends.cuda.filters import avg_pool, correlate, lp_pool, max_pool, min_pool
+from convkit._backends.cuda.filters import correlate, correlate_separable
 from convkit._backends.cuda.gather import im2col, pad
 from convkit._backends.cuda.mapped import (
     mapped_avg_pool,
@@ -14,6 +14,14 @@ from convkit._backends.cuda.mapped import (
     mapped_max_pool_grad,
 )
 from convkit._backends.cuda.pooling import adaptive_avg_pool, adaptive_max_pool, max_unpool
+from convkit._backends.cuda.window_pools import (
+    avg_pool,
+    lp_pool,
+    max_pool,
+    min_pool,
+    quantile_pool,
+    var_pool,
+)
 
 __all__ = [
     "adaptive_avg_pool",
@@ -25,6 +33,7 @@ __all__ = [
     "conv_grad_weight",
     "conv_transpose",
     "correlate",
+    "correlate_separable",
     "im2col",
     "local_conv",
     "lp_pool",
@@ -40,4 +49,6 @@ __all__ = [
     "max_unpool",
     "min_pool",
     "pad",
+    "quantile_pool",
+    "var_pool",
 ]

@@ -36,6 +36,7 @@ _C_TYPES = {
     "f8": "double",
     "c8": "Complex<float>",
     "c16": "Complex<double>",
+    "V16": "struct Exact",  # of kernels/saturation.cuh
 }
 
 Constants = tuple[tuple[str, int | str], ...]
@@ -92,7 +93,9 @@ def _with_headers(name: str) -> str:
 def source(file: str, constants: Constants) -> str:
     """The whole text of one specialisation of kernels/`file`.cu."""
     lines = [
-        f"using {name} = {value};" if isinstance(value, str) else f"constexpr int {name} = {value};"
+        f"using {name} = {value};"
+        if isinstance(value, str)
+        else f"[[maybe_unused]] constexpr int {name} = {value};"
         for name, value in constants
     ]
     return "\n".join([_with_headers("numbers.cuh"), *lines, _with_headers(f"{file}.cu")])

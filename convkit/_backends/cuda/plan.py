@@ -1,7 +1,8 @@
 """The parts that plans share. Each is the Python side of a struct in kernels/index.cuh."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,10 +10,16 @@ from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import DType, accumulator
 from convkit._args.padding import MODES
 from convkit._backends.cuda.launch import Divisor
+from convkit._backends.specs import WindowSpec
 from convkit.geometry._axis import Axis
+
+T = TypeVar("T")
 
 # Plain sums of up to this many terms meet the accuracy bounds on any data.
 SHORT_SUM = 128
+# With fewer results than this, a thread for each would leave most of a GPU idle.
+FEW_RESULTS = 2**14
+SHARED_BYTES = 48 * 1024  # what every GPU gives a block without being asked
 
 
 class View(NamedTuple):
@@ -86,6 +93,16 @@ def dense_image(dtype: DType, shape: Shape, channels_last: bool) -> View:
     return View.dense(dtype, stored).channels_first(channels_last)
 
 
+def stored_order(view: View, channels_last: bool) -> View:
+    """An image of (batch, channels, *spatial), with its axes in the order of its layout."""
+    return view.permuted(0, *range(2, len(view.shape))) if channels_last else view
+
+
+def even_part(length: int, most: int) -> int:
+    """The size of the fewest equal parts, of at most `most`, that cover `length`."""
+    return ceil_div(length, ceil_div(length, max(most, 1)))
+
+
 def working_type(dtype: DType) -> DType:
     """The type in which kernels sum a result of `dtype`. Unsigned sums wrap without fault."""
     return np.dtype(np.uint64) if dtype.kind in "biu" else accumulator(dtype)
@@ -132,6 +149,18 @@ def window_reach(axes: tuple[Axis, ...]) -> int:
     """A bound on the positions on `axes`, and on the taps of a window."""
     lengths = (max(a.reach, a.size) + abs(a.low) + abs(a.high) for a in axes)
     return max(math.prod(a.kernel for a in axes), *lengths)
+
+
+def image_axes(spec: WindowSpec) -> list[Axis]:
+    """An axis for each of an image's in its `stored_order`; one tap on the batch and channels."""
+    batch, channels = (Axis(n, 1, 1, 1, 0, 0, n) for n in (math.prod(spec.batch), spec.channels))
+    spatial = map(tamed, spec.geometry._axes)
+    return [batch, *spatial, channels] if spec.channels_last else [batch, channels, *spatial]
+
+
+def on_image_axes(spec: WindowSpec, spatial: Sequence[T], other: T) -> list[T]:
+    """An item for each of `image_axes`, from one for each spatial axis."""
+    return [other, *spatial, other] if spec.channels_last else [other, other, *spatial]
 
 
 def mode_number(mode: str) -> int:

@@ -1,6 +1,7 @@
-"""The plain forward pools, and `max_unpool`."""
+"""The plain pools with a thread or a warp for each window, and `max_unpool`."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,11 @@ from convkit._backends.cuda import images, plan
 from convkit._backends.cuda.device import empty, resident, zeros
 from convkit._backends.cuda.launch import WARP, Launch, blocks_for, remembered, scalar
 from convkit._backends.cuda.plan import View
+from convkit._backends.cuda.reduction import EXTREMES, Kind, compared, norm_type
 from convkit._backends.specs import AdaptiveSpec, PoolSpec, UnpoolSpec
 from convkit.geometry._axis import Axis
 
 INDEX_TYPE = np.dtype(np.int64)
-# With fewer windows than this, a thread for each would leave most of a GPU idle.
-_FEW_WINDOWS = 2**14
 
 
 def _axes(spec: PoolSpec | AdaptiveSpec) -> tuple[Axis, ...]:
@@ -37,7 +37,7 @@ def _pool(kernel: str, spec: PoolSpec | AdaptiveSpec, x: View, **constants: Any)
     last = axes[-1]
     apart = last.size // last.windows >= 4 and (spec.channels == 1 or not spec.channels_last)
     taps = _largest_window(spec)
-    team = WARP if taps >= WARP and (apart or sweep.total < _FEW_WINDOWS) else 1
+    team = WARP if taps >= WARP and (apart or sweep.total < plan.FEW_RESULTS) else 1
     return Launch(
         kernel,
         (
@@ -69,26 +69,31 @@ def _largest_window(spec: PoolSpec | AdaptiveSpec) -> int:
 
 
 @remembered
-def _extreme_plan(spec: PoolSpec | AdaptiveSpec, x: View, smallest: bool) -> tuple[Launch, Any]:
-    launch = _pool("max_pool", spec, x, SMALLEST=smallest)
+def _extreme_plan(
+    spec: PoolSpec | AdaptiveSpec, x: View, smallest: bool, indices: bool
+) -> tuple[Launch, Any]:
+    launch = _pool("max_pool", spec, x, SMALLEST=smallest, INDICES=indices, Cell=compared(x.dtype))
     return launch, scalar(extreme_of_none(x.dtype, smallest), x.dtype)
 
 
 @remembered
-def _avg_plan(spec: PoolSpec | AdaptiveSpec, x: View) -> tuple[Launch, Any]:
+def by_window(spec: PoolSpec | AdaptiveSpec, kind: Kind, x: View) -> Callable[[Array, Array], None]:
+    """How to fill the result of a plain pool that has no indices."""
+    if kind in EXTREMES:
+        launch, number = _extreme_plan(spec, x, kind is Kind.SMALLEST, False)
+        return lambda x, y: launch(x, y, None, number)
     acc = plan.working_type(spec.dtype)
-    real, long = real_dtype(acc), plan.is_long(acc, _largest_window(spec))
-    divisor = spec.divisor if isinstance(spec, PoolSpec) else None
-    launch = _pool("avg_pool", spec, x, Acc=acc, Real=real, Out=spec.dtype, LONG=long)
-    return launch, scalar(divisor or 0, real)
-
-
-@remembered
-def _lp_plan(spec: PoolSpec, x: View) -> tuple[Launch, Any]:
-    # The root magnifies a sum's error by 1 / p, and float32 cannot hold every p.
-    real = plan.working_type(spec.dtype) if 1 <= spec.p < 1e30 else np.dtype(np.float64)
-    long = plan.is_long(real, _largest_window(spec))
-    return _pool("lp_pool", spec, x, Real=real, Out=spec.dtype, LONG=long), scalar(spec.p, real)
+    if kind is Kind.NORM:
+        assert isinstance(spec, PoolSpec)
+        real = norm_type(acc, spec.p)
+        long = plan.is_long(real, _largest_window(spec))
+        launch = _pool("lp_pool", spec, x, Real=real, Out=spec.dtype, LONG=long)
+        number = scalar(spec.p, real)
+    else:
+        real, long = real_dtype(acc), plan.is_long(acc, _largest_window(spec))
+        launch = _pool("avg_pool", spec, x, Acc=acc, Real=real, Out=spec.dtype, LONG=long)
+        number = scalar((isinstance(spec, PoolSpec) and spec.divisor) or 0, real)
+    return lambda x, y: launch(x, y, number)
 
 
 def find_extremes(
@@ -96,11 +101,11 @@ def find_extremes(
 ) -> None:
     """Fill whichever of `values` and `indices` is not None."""
     x, view = images.operand(spec, x)
-    launch, of_none = _extreme_plan(spec, view, smallest)
+    launch, of_none = _extreme_plan(spec, view, smallest, indices is not None)
     launch(x, values, indices, of_none)
 
 
-def max_pool(
+def extremes(
     spec: PoolSpec | AdaptiveSpec, x: Array, out: Array = None, smallest: bool = False
 ) -> Array:
     values = empty(spec.shape, spec.dtype, out)
@@ -109,27 +114,14 @@ def max_pool(
     return (values, indices) if spec.indices else values
 
 
-def min_pool(spec: PoolSpec, x: Array, out: Array = None) -> Array:
-    return max_pool(spec, x, out, smallest=True)
+adaptive_max_pool = extremes
 
 
-def _reduce(planner: Any, spec: PoolSpec | AdaptiveSpec, x: Array, out: Array) -> Array:
+def adaptive_avg_pool(spec: AdaptiveSpec, x: Array, out: Array = None) -> Array:
     y = empty(spec.shape, spec.dtype, out)
     x, view = images.operand(spec, x)
-    launch, number = planner(spec, view)
-    launch(x, y, number)
+    by_window(spec, Kind.MEAN, view)(x, y)
     return y
-
-
-def avg_pool(spec: PoolSpec | AdaptiveSpec, x: Array, out: Array = None) -> Array:
-    return _reduce(_avg_plan, spec, x, out)
-
-
-def lp_pool(spec: PoolSpec, x: Array, out: Array = None) -> Array:
-    return _reduce(_lp_plan, spec, x, out)
-
-
-adaptive_avg_pool, adaptive_max_pool = avg_pool, max_pool
 
 
 def _planes(spec: UnpoolSpec, array: Array) -> tuple[Array, View]:

@@ -1,16 +1,10 @@
 // lp_pool. The magnitudes are divided by their window's largest before they are raised to the
 // power, so a norm that the result's type can hold never overflows or underflows on the way.
 // Defined by the launcher: Real, Out and LONG.
+#include "limits.cuh"
 #include "pool.cuh"
 
-template <class T> INLINE Real magnitude(T v) { return fabs(convert<Real>(v)); }
-template <class R> INLINE Real magnitude(Complex<R> v) { return hypot((Real)v.re, (Real)v.im); }
-
 INLINE Real larger(Real a, Real b) { return a > b || a != a ? a : b; }  // NaN wins
-
-INLINE Real raised(Real v, Real power) {
-    return power == 2 ? v * v : power == 1 ? v : power == (Real)0.5 ? sqrt(v) : pow(v, power);
-}
 
 KERNEL __launch_bounds__(256, 1)
 lp_pool(Plan p, const In* __restrict__ x, Out* __restrict__ y, Real power) {
@@ -22,7 +16,7 @@ lp_pool(Plan p, const In* __restrict__ x, Out* __restrict__ y, Real power) {
 
         Real peaks[LANES] = {};
         window.each(p, [&](Index offset, Index) {
-            FOR_LANES(j) peaks[j] = larger(peaks[j], magnitude(planes[j][offset]));
+            FOR_LANES(j) peaks[j] = larger(peaks[j], magnitude<Real>(planes[j][offset]));
         });
 #pragma unroll
         for (int distance = TEAM / 2; distance > 0; distance /= 2)
@@ -30,7 +24,7 @@ lp_pool(Plan p, const In* __restrict__ x, Out* __restrict__ y, Real power) {
 
         Sum<Real, LONG> sums[LANES];
         window.each(p, [&](Index offset, Index) {
-            FOR_LANES(j) sums[j].add(raised(magnitude(planes[j][offset]) / peaks[j], power));
+            FOR_LANES(j) sums[j].add(raised(magnitude<Real>(planes[j][offset]) / peaks[j], power));
         });
         FOR_LANES(j) {
             // A peak of zero, infinity or NaN makes the sum NaN, and is itself the norm.
