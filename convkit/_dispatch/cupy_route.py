@@ -114,7 +114,7 @@ class CupyRoute(Route):
         )
 
 
-_route_on = functools.cache(CupyRoute)
+route_on = functools.cache(CupyRoute)
 
 
 def route_serving(names: Sequence[str], operands: Sequence[Array]) -> CupyRoute:
@@ -126,7 +126,7 @@ def route_serving(names: Sequence[str], operands: Sequence[Array]) -> CupyRoute:
             if not operand.dtype.isnative or (own != place and place >= 0):
                 raise _refusal(names, operands)
             place = own
-    return _route_on(place)
+    return route_on(place)
 
 
 def _refusal(names: Sequence[str], operands: Sequence[Array]) -> TypeError:

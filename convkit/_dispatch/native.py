@@ -1,13 +1,15 @@
 """NumPy and CuPy arrays: to their own backends, or to the portable one if `config` says so."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from convkit._args.basic import Array
+from convkit._args.basic import Array, Shape
+from convkit._args.dtypes import NDArray
 from convkit._backends.portable.library import NumpyLibrary
 from convkit._backends.specs import Spec
 from convkit._dispatch import portable_route
-from convkit._dispatch.cupy_route import route_serving
+from convkit._dispatch.cupy_route import route_on, route_serving
 from convkit._dispatch.foreign import wrong_backend
 from convkit._dispatch.route import NUMPY_ROUTE, Route, check_out
 
@@ -28,6 +30,25 @@ class _PortableNumpy(portable_route.PortableRoute):
         return self.library.result(result, spec).reshape(spec.final_shape)
 
 
+class _PortableCupy(portable_route.PortableRoute):
+    """CuPy computes on the current GPU, whichever holds the arrays."""
+
+    def within(self, function: Callable[..., Any], *args: Any) -> Any:
+        return route_on(self.like.device.id).within(function, *args)
+
+    def reshape(self, array: Array, shape: Shape) -> Array:
+        return self.within(super().reshape, array, shape)
+
+    def peek(self, array: Array) -> NDArray | None:
+        return self.within(super().peek, array)
+
+    def snapshot(self, given: Any, array: Array) -> Array:
+        return route_on(self.like.device.id).snapshot(given, array)
+
+    def run(self, *arguments: Any, update: bool = False) -> Array:
+        return self.within(functools.partial(super().run, update=update), *arguments)
+
+
 def numpy_route_for(
     names: tuple[str, ...], operands: Sequence[Array], lead: int, wanted: str | None
 ) -> tuple[Route, Sequence[Array]]:
@@ -41,8 +62,9 @@ def numpy_route_for(
 def cupy_route_for(
     names: tuple[str, ...], operands: Sequence[Array], lead: int, wanted: str | None
 ) -> tuple[Route, Sequence[Array]]:
-    if wanted == "portable":
-        return portable_route.route_for(names, operands, lead, wanted)
-    if wanted not in (None, "cuda"):
+    if wanted is None or wanted == "cuda":
+        return route_serving(names, operands), operands
+    if wanted != "portable":
         raise wrong_backend(wanted, names[lead], "a CuPy array", "'cuda' or 'portable'")
-    return route_serving(names, operands), operands
+    library = portable_route.route_for(names, operands, lead, wanted)[0].library
+    return _PortableCupy(library, operands, lead), operands

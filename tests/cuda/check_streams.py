@@ -140,6 +140,11 @@ def test_a_fill_on_the_device_that_may_not_fit_is_checked():
         ck.pad(x, 1, constant_values=fill)
 
 
+def portable_crop(x):
+    with ck.config(backend="portable"):
+        return ck.pad(x, -1, axes=-1)
+
+
 @needs_two_gpus
 @pytest.mark.filterwarnings("error")  # CuPy only warns when it reads another GPU's memory
 @pytest.mark.parametrize(
@@ -150,8 +155,9 @@ def test_a_fill_on_the_device_that_may_not_fit_is_checked():
         lambda a: ck.pad(a(X), 1, constant_values=a(np.array(2, "f4"))),
         lambda a: ndimage.minimum_filter(a(X), 1, output="f8"),
         lambda a: ndimage.white_tophat(a(X), (1, 1, 3)),
+        lambda a: portable_crop(a(X)),
     ],
-    ids=["conv", "prepared", "fill", "cast", "difference"],
+    ids=["conv", "prepared", "fill", "cast", "difference", "portable"],
 )
 def test_a_call_runs_in_the_current_stream_of_its_arrays_gpu(call):
     def on_the_second(array):
