@@ -68,8 +68,9 @@ _route_in = Cached(StreamRoute)
 
 
 def current_route(device_id: int) -> StreamRoute | None:
-    """None without CuPy, and while a graph is captured: it would not own CuPy's memory."""
-    if torch.version.hip is not None or not find_cupy():
+    """None without CuPy 14, and while a graph is captured: it would not own CuPy's memory."""
+    cupy = torch.version.hip is None and find_cupy()
+    if not (cupy and hasattr(cupy.cuda.Stream, "from_external")):
         return None
     address = torch.cuda.current_stream(device_id).cuda_stream
     route = _route_in(device_id, address)

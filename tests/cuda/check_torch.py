@@ -212,6 +212,11 @@ def test_only_a_gradient_that_is_wanted_keeps_a_tensor_from_the_kernels():
         assert_same(download(ck.conv(upload(X), w)), Y)
 
 
+def test_a_cupy_that_cannot_take_torchs_stream_goes_unused(monkeypatch):
+    monkeypatch.delattr(cupy.cuda.Stream, "from_external")
+    assert ck.backend_of(upload(X)) == "portable"
+
+
 def test_a_graph_gets_none_of_cupys_memory():
     x = upload(X)
     with gpu.capturing():
