@@ -9,7 +9,7 @@ import pytest
 from check_route import W, X, Y
 from device_cases import assert_close, upload
 from strategies import assert_same, in_form
-from streams import HUGE_PAD, capturing, keep_busy, needs_two_gpus, settle, side_stream
+from streams import HUGE_PAD, capturing, fresh_pool, keep_busy, needs_two_gpus, settle, side_stream
 
 import convkit as ck
 from convkit import ndimage
@@ -17,9 +17,8 @@ from convkit import ndimage
 
 @pytest.fixture(autouse=True)
 def fresh_memory():
-    """A block that the pool reuses may already hold the right answer."""
-    settle()
-    cupy.get_default_memory_pool().free_all_blocks()
+    with fresh_pool():
+        yield
 
 
 def resident(*arrays):
@@ -30,11 +29,11 @@ def resident(*arrays):
 
 
 def test_a_missing_wait_would_show():
-    x, out = resident(X, 0 * Y)
-    ck.conv(x, W).get()
+    x, w, out = resident(X, W, 0 * Y)
+    ck.conv(x, w).get()
     with side_stream() as stream:
         keep_busy()
-        ck.conv(x, W, out=out)
+        ck.conv(x, w, out=out)
     assert not out.get().any()
     assert_same(out.get(stream), Y)
 

@@ -22,14 +22,12 @@ PADDED = np.pad(X, 1)
 
 @pytest.fixture(autouse=True)
 def warm_kernel_and_fresh_memory(monkeypatch):
-    """A block that the pool reuses may already hold the right answer."""
     gpu.install(monkeypatch)
     for device in streams.DEVICES:
         with cupy.cuda.Device(device):
             download(ck.pad(upload(0 * X), 1).clone())
-            cupy.get_default_memory_pool().free_all_blocks()
-    yield
-    streams.settle()
+    with streams.fresh_pool():
+        yield
 
 
 def in_torch_stream():

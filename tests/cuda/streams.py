@@ -41,6 +41,19 @@ def settle():
 
 
 @contextlib.contextmanager
+def fresh_pool():
+    """Without a pool, every free waits for the GPU. An old block may hold the right answer."""
+    pool = cupy.get_default_memory_pool()
+    settle()
+    for device in DEVICES:
+        with cupy.cuda.Device(device):
+            pool.free_all_blocks()
+    with cupy.cuda.using_allocator(pool.malloc):
+        yield
+    settle()
+
+
+@contextlib.contextmanager
 def side_stream(device=0):
     """A new stream that waits for no other, current on a device that is current."""
     with cupy.cuda.Device(device), cupy.cuda.Stream(non_blocking=True) as stream:
