@@ -192,15 +192,6 @@ def test_long_sums_meet_the_bound(dtype):
     assert_close(edge.get().ravel(), tenth[None] * n)
 
 
-def test_an_unsplit_product_carries_its_sums(launched, monkeypatch):
-    monkeypatch.setattr("convkit._backends.cuda.product._ENOUGH_BLOCKS", 1)
-    x, w = np.full((1, 1000, 42), 0.1, "f4"), np.ones((2, 1000, 5), "f4")
-    with launching():
-        agree("conv", x, w)
-        agree("correlate", np.full(5040, 0.1, "f4"), np.ones(5000, "f4"))
-    assert launched == ["gemm", "depthwise"]
-
-
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_the_mean_restores_x_exactly(rng, dtype):
     x = normal(rng, (2, 11, 13), dtype)

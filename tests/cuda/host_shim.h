@@ -16,6 +16,18 @@ extern Coordinate threadIdx, blockIdx, blockDim, gridDim;
 extern void* dynamic_shared;
 void __syncthreads();
 unsigned long long shuffle_bits(unsigned long long bits, int distance);
+void mma_words(float* c, const unsigned* a, unsigned b);
+}
+
+// It orders nothing here, so a kernel that relies on it for its results fails.
+inline void __syncwarp() {}
+
+inline void mma_m16n8k8(float& c0, float& c1, float& c2, float& c3, unsigned a0, unsigned a1,
+                        unsigned b) {
+    float c[] = {c0, c1, c2, c3};
+    const unsigned a[] = {a0, a1};
+    mma_words(c, a, b);
+    c0 = c[0], c1 = c[1], c2 = c[2], c3 = c[3];
 }
 
 template <class To, class From> To bits_as(From from) {

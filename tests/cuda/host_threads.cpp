@@ -4,6 +4,7 @@
 // not yet written, or have overwritten. The order of threads alternates, to show both faults.
 
 #include <dlfcn.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -77,6 +78,39 @@ void run_block() {
     }
 }
 
+// A warp's matrices. Two sets alternate, so that one wait an instruction is enough.
+struct Matrices {
+    float a[16][8], b[8][8];
+} matrices[MOST_THREADS / WARP][2];
+
+// Element i of a vector of .f16x2 registers.
+float element(const unsigned* registers, unsigned i) {
+    _Float16 value;
+    memcpy(&value, (const char*)registers + 2 * i, 2);
+    return value;
+}
+
+// Toward zero, to the 24 bits that a float of the size of `scale` has.
+double truncated(double value, double scale) {
+    if (scale == 0 || !isfinite(scale)) return value;
+    double unit = ldexp(1, ilogb(scale) - 23);
+    return trunc(value / unit) * unit;
+}
+
+// PTX leaves a tensor core's rounding open. This is the coarsest kind: exact products, four at a
+// time, are cut to the precision of the largest addend, and so is their sum.
+float tensor_sum(float sum, const Matrices& m, unsigned row, unsigned column) {
+    for (unsigned first = 0; first < 8; first += 4) {
+        double addends[5] = {sum}, largest = 0, total = 0;
+        for (unsigned k = 0; k < 4; ++k)
+            addends[k + 1] = (double)m.a[row][first + k] * m.b[first + k][column];
+        for (double addend : addends) largest = fmax(largest, fabs(addend));
+        for (double addend : addends) total += truncated(addend, largest);
+        sum = truncated(total, total);
+    }
+    return sum;
+}
+
 }  // namespace
 
 extern "C" void __syncthreads() { wait_at(block_barrier, blockDim.x); }
@@ -88,6 +122,20 @@ extern "C" unsigned long long shuffle_bits(unsigned long long bits, int distance
     bits = offered[threadIdx.x ^ distance];
     wait_at(barrier, WARP);
     return bits;
+}
+
+// mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32, with each element where the PTX manual's
+// "Matrix Fragments for mma.m16n8k8" puts it.
+extern "C" void mma_words(float* c, const unsigned* a, unsigned b) {
+    const unsigned warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    const unsigned group = lane >> 2, in_group = lane % 4;
+    Matrices& m = matrices[warp][warp_barriers[warp].round % 2];
+    for (unsigned i = 0; i < 4; ++i)
+        m.a[i < 2 ? group : group + 8][in_group * 2 + (i & 1)] = element(a, i);
+    for (unsigned i = 0; i < 2; ++i) m.b[in_group * 2 + i][group] = element(&b, i);
+    wait_at(warp_barriers[warp], WARP);
+    for (unsigned i = 0; i < 4; ++i)
+        c[i] = tensor_sum(c[i], m, i < 2 ? group : group + 8, in_group * 2 + (i & 1));
 }
 
 extern "C" void run_grid(void (*thread)(void**), void** bytes, unsigned blocks, unsigned threads,

@@ -23,7 +23,7 @@ HERE = Path(__file__).resolve().parent
 ON_STAND_IN = ("check_stand_in.py", "record_kernels.py")
 CHECKS = [
     *(("mock_cuda", p.name) for p in sorted(HERE.glob("check_*.py")) if p.name not in ON_STAND_IN),
-    *(("host_cupy", f"check_{name}.py") for name in ("edges", "random")),
+    *(("host_cupy", f"check_{name}.py") for name in ("edges", "products", "random")),
     *(("host_cupy", name) for name in ON_STAND_IN),
 ]
 IMPORTS = (str(HERE), str(HERE.parents[1] / "asv_bench"))

@@ -113,6 +113,7 @@ class Launch:
     `kernel` is "name" in kernels/name.cu, or "file.name". `plan` is the kernel's first argument,
     as nested sequences of integers and `Divisor`s. `reach` bounds whatever else the kernel
     computes as an index. `constants` are integers and dtypes, by their names in the source.
+    A kernel that `loops` over its blocks' work may get fewer of them.
     """
 
     def __init__(
@@ -124,6 +125,7 @@ class Launch:
         reach: int,
         threads: int = THREADS,
         shared_bytes: int = 0,
+        loops: bool = True,
         **constants: int | DType,
     ) -> None:
         leaves = list(_leaves(plan))
@@ -139,7 +141,7 @@ class Launch:
             for name, value in constants.items()
         )
         self.kernel = _kernel(kernel.partition(".")[0], kernel.rpartition(".")[2], spelt)
-        self.grid, self.block = (min(blocks, MOST_BLOCKS),), (threads,)
+        self.grid, self.block = (min(blocks, MOST_BLOCKS) if loops else blocks,), (threads,)
         self.shared_bytes = shared_bytes
 
     def __call__(self, *arguments: Array) -> None:

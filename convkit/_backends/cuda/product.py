@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray
-from convkit._backends.cuda import plan
+from convkit._backends.cuda import launch, plan, tiling
 from convkit._backends.cuda.device import empty
 from convkit._backends.cuda.launch import THREADS, WARP, Divisor, Launch, blocks_for
 from convkit._backends.cuda.plan import View
@@ -16,8 +16,12 @@ from convkit.geometry._axis import Axis
 _ENOUGH_BLOCKS = 256
 _SHARED_BYTES = 48 * 1024  # what every GPU gives a block without being asked
 
-# As in kernels/gemm.cu and kernels/depthwise.cu.
-_GEMM_THREADS, _GEMM_DOWN, _GEMM_ACROSS, _GEMM_DEPTH = 128, 8, 16, 8
+_LARGEST_GRID = 2**31 - 1
+_THIN = 8  # with fewer filters a group, a matrix product has little to share
+# A product of fewer multiplications is over in the time of a launch, and not worth a compilation.
+_SMALL_PRODUCT = 2**20
+
+# As in kernels/depthwise.cu.
 _STRIP = 8
 # Rows of results in a thread of the depthwise kernel. Seven divides the usual sides of images.
 _ROWS = 7
@@ -28,7 +32,7 @@ class Product(NamedTuple):
     """y[g, n, f, window] = bias[g, f] + sum over c, tap of w[g, f, c, tap] * x[g, n, c, ...]."""
 
     x: View
-    w: View  # of the working type
+    w: View  # of the working type; or float16, if x is, and float16 holds the fill
     y: View
     axes: tuple[Axis, ...]
     mode: str = "constant"
@@ -38,6 +42,10 @@ class Product(NamedTuple):
     # For local_conv: the steps of w from window to window, and of a bias that varies so.
     w_windows: Shape = ()
     bias_windows: Shape = ()
+
+    @property
+    def working_type(self) -> DType:
+        return plan.working_type(self.w.dtype)
 
     @property
     def groups(self) -> int:
@@ -67,7 +75,7 @@ class Product(NamedTuple):
             plan.lattice(self.y.shape[1], self.y.shape[3:], self.items_last),
             plan.lattice(self.w.shape[2], self.w.shape[3:], self.channels_last),
             [Divisor(count) for count in counts],
-            (self.terms, split_terms),
+            (self.terms, split_terms, self.results),
             [plan.window_axis(axis, self.mode) for axis in self.axes],
             [(view.origin, view.steps[1:]) for view in views],
             [view.steps[0] for view in views],
@@ -79,51 +87,80 @@ class Product(NamedTuple):
     def splits(self, split_terms: int) -> int:
         return max(ceil_div(self.terms, max(split_terms, 1)), 1)
 
+    @property
+    def partials_inner(self) -> int:
+        """The step from pixel to pixel in the partial sums, which are laid out much as y is."""
+        return self.groups * self.filters if self.channels_last else 1
+
+    def summed_into(self, split_terms: int) -> "Product":
+        """The product that a kernel computes: if this one is split, y is its partial sums."""
+        if self.splits(split_terms) == 1:
+            return self
+        inner, dtype = self.partials_inner, self.working_type
+        pixels = plan.dense_image(dtype, (1, self.y.shape[1], *self.y.shape[3:]), self.items_last)
+        item, *windows = (inner * step for step in pixels.steps[1:])
+        row = self.pixels if inner == 1 else 1
+        return self._replace(y=View(dtype, self.y.shape, (self.filters * row, item, row, *windows)))
+
+    def reach(self, split_terms: int) -> int:
+        """A bound on every index."""
+        windows_reach = sum(abs(step) * n for step, n in zip(self.w_windows, self.y.shape[3:]))
+        return max(
+            self.x.reach,
+            self.w.reach + windows_reach,
+            self.y.reach,
+            *map(abs, self.x.steps),
+            self.results * self.splits(split_terms),
+            plan.window_reach(self.axes),
+        )
+
     def launch(self, kernel: str, split_terms: int, extra: Any = (), **options: Any) -> Launch:
         """A launch whose plan is this product, followed by `extra`."""
-        windows_reach = sum(abs(step) * n for step, n in zip(self.w_windows, self.y.shape[3:]))
         return Launch(
             kernel,
             (self.packed(split_terms), extra),
-            reach=max(
-                self.x.reach,
-                self.w.reach + windows_reach,
-                self.y.reach,
-                self.results * self.splits(split_terms),
-                plan.window_reach(self.axes),
-            ),
+            reach=self.reach(split_terms),
             RANK=len(self.axes),
-            Acc=self.w.dtype,
+            Acc=self.working_type,
             Out=self.y.dtype,
             **options,
         )
 
     def reading(self, kernel: str, split_terms: int, extra: Any = (), **options: Any) -> Launch:
-        """`launch`, for a kernel that reads x."""
-        mode = plan.mode_number(self.mode)
-        return self.launch(kernel, split_terms, extra, MODE=mode, In=self.x.dtype, **options)
+        """`launch`, for a kernel that reads x and w."""
+        options |= {"MODE": plan.mode_number(self.mode), "In": self.x.dtype, "Weight": self.w.dtype}
+        return self.summed_into(split_terms).launch(kernel, split_terms, extra, **options)
+
+
+class _Finish(NamedTuple):
+    launch: Launch
+    shape: Shape
+    dtype: DType
 
 
 class Step(NamedTuple):
     """The launches that compute a product."""
 
     main: Launch
-    finish: Launch | None = None
-    partials: tuple[Shape, DType] | None = None
+    finish: _Finish | None = None
 
     def __call__(self, x: Array, w: Array, bias: Array, y: Array, fill: NDArray) -> None:
-        partials = self.partials and empty(*self.partials)
-        self.main(x, w, bias, y, partials, fill)
-        if self.finish is not None:
-            self.finish(partials, bias, y)
+        main, finish = self
+        if finish is None:
+            main(x, w, bias, y, fill)
+        else:
+            partials = empty(finish.shape, finish.dtype)
+            main(x, w, None, partials, fill)
+            finish.launch(partials, bias, y)
 
 
 def _step(product: Product, main: Launch, split_terms: int) -> Step:
     splits = product.splits(split_terms)
     if splits == 1:
         return Step(main)
-    finish = product.launch("finish", split_terms, blocks=blocks_for(product.results))
-    return Step(main, finish, ((splits, product.results), product.w.dtype))
+    inner, blocks = Divisor(product.partials_inner), blocks_for(product.results)
+    finish = product.launch("finish", split_terms, [inner], blocks=blocks)
+    return Step(main, _Finish(finish, (splits, product.results), product.working_type))
 
 
 def _split_terms(terms: int, parts: int, fewest: int, unit: int) -> int:
@@ -143,33 +180,83 @@ def _direct(product: Product) -> Step:
     return _step(product, main, split_terms)
 
 
-def _gemm(product: Product) -> Step:
-    # A thread's sums and their compensations take at most half of its registers.
-    down, across = {4: (8, 8), 8: (4, 4), 16: (4, 2)}[product.w.dtype.itemsize]
-    if across == 8 and (len(product.axes) > 3 or product.mode != "constant"):
-        across = 4  # the index arithmetic needs more of them
-    while down > 1 and _GEMM_DOWN * down >= 2 * product.filters:
-        down //= 2
-    filter_tiles = ceil_div(product.filters, _GEMM_DOWN * down)
-    pixel_tiles = ceil_div(product.pixels, _GEMM_ACROSS * across)
-    tiles = product.groups * filter_tiles * pixel_tiles
-    split_terms = _split_terms(product.terms, _ENOUGH_BLOCKS // tiles, _GEMM_THREADS, _GEMM_DEPTH)
-    tiles *= product.splits(split_terms)
+def _gemm_split(product: Product, tile: tiling.Tile) -> int:
+    """The terms that each block sums."""
+    threads = product.groups * tile.to_cover(product.filters, product.pixels) * tile.threads
+    enough = _ENOUGH_BLOCKS * THREADS
+    # Long sums are cut for several waves of blocks, since the last wave leaves processors idle.
+    waves = next((n for n in (4, 2) if product.terms * threads >= 2048 * n * enough), 1)
+    depth = tiling.slab_terms(product.w.dtype)
+    return _split_terms(product.terms, waves * enough // threads, 128, depth)
 
-    # Adjacent threads fetch whichever of terms and pixels lie closer together in x.
+
+def _gemm_cost(product: Product, tile: tiling.Tile) -> float:
+    """About how many instructions a tiling takes. Threads too few to fill a card count as idle."""
+    split_terms = _gemm_split(product, tile)
+    blocks = product.groups * tile.to_cover(product.filters, product.pixels)
+    threads = blocks * product.splits(split_terms) * tile.threads
+    return max(threads, _ENOUGH_BLOCKS * THREADS // 2) * split_terms * tile.instructions
+
+
+def _along_terms(product: Product) -> bool:
+    """Whether adjacent terms lie closer together in x than adjacent pixels do."""
     x, last = product.x, product.axes[-1]
     pixel_gap = x.steps[1] if product.items_last else x.steps[-1] * last.stride
     term_gap = x.steps[2] if product.channels_last else x.steps[-1] * last.dilation
     term_run = x.shape[2] if product.channels_last else last.kernel
+    return abs(term_gap) <= abs(pixel_gap) and term_run >= min(last.windows, 8)
+
+
+def _runs(product: Product) -> int:
+    """Which results can be written as vectors."""
+    y, width = product.y, tiling.VECTOR_BYTES // product.working_type.itemsize
+    groups, items, filters, *windows = zip(y.shape, y.steps)
+    pixels = [items, *windows[::-1]] if product.items_last else [*windows[::-1], items]
+    for kind, along, others in (
+        (tiling.PIXEL_RUNS, pixels, [filters]),
+        (tiling.FILTER_RUNS, [filters], pixels),
+    ):
+        offsets = [step for size, step in (groups, *others) if size > 1]
+        if tiling.in_runs(along, (y.origin, *offsets), width):
+            return kind
+    return tiling.NO_RUNS
+
+
+def _gemm(product: Product) -> Step:
+    small = product.results * product.terms < _SMALL_PRODUCT
+    border = tiling.FOLDED if small else tiling.border(product.axes, product.mode)
+    if border != tiling.FOLDED:
+        product = product._replace(mode="constant")
+    # A mirroring mode's period is twice its axis.
+    wide = 2 * product.reach(product.terms) >= launch.NARROW_LIMIT
+    tiles = tiling.TILES[product.w.dtype.itemsize]
+    folded = border == tiling.FOLDED
+    if small or (folded and (wide or len(product.axes) > 3)):
+        tiles = tiles[:1]
+    elif folded or wide or product.x.dtype != product.w.dtype:  # the fetch needs more registers
+        tiles = [tile for tile in tiles if tile.sums <= tiling.FEWER_SUMS]
+    tile = min(tiles, key=lambda tile: _gemm_cost(product, tile))
+    split_terms = _gemm_split(product, tile)
+    grid = ceil_div(product.filters, tile.filters), ceil_div(product.pixels, tile.pixels)
+    blocks = product.groups * math.prod(grid) * product.splits(split_terms)
+    if blocks > _LARGEST_GRID:
+        return _direct(product)
+    runs = _runs(product.summed_into(split_terms))
     main = product.reading(
         "gemm",
         split_terms,
-        (Divisor(filter_tiles), Divisor(pixel_tiles), tiles),
-        blocks=tiles,
-        threads=_GEMM_THREADS,
-        THREAD_FILTERS=down,
-        THREAD_PIXELS=across,
-        ALONG_TERMS=abs(term_gap) <= abs(pixel_gap) and term_run >= min(last.windows, _GEMM_DEPTH),
+        (tiling.margins(product.axes, border), [*map(Divisor, grid)], runs, 0),
+        blocks=blocks,
+        loops=False,  # a loop would cost registers
+        threads=tile.threads,
+        THREADS=tile.threads,
+        BLOCKS=tiling.resident_blocks(product.w.dtype, tile),
+        WARPS_DOWN=tile.warps_down,
+        THREAD_FILTERS=tile.thread_filters,
+        THREAD_PIXELS=tile.thread_pixels,
+        CARRY=tiling.carried_terms(product.w.dtype, product.y.dtype),
+        BORDER=border,
+        ALONG_TERMS=not small and _along_terms(product),
     )
     return _step(product, main, split_terms)
 
@@ -202,7 +289,7 @@ def _depthwise(product: Product, threads: int) -> Step | None:
     height = stacked * own_rows
 
     staged = (rows._replace(windows=height).reach, columns._replace(windows=width).reach)
-    cells = plan.dense_image(product.w.dtype, (1, depth, *staged), last)
+    cells = plan.dense_image(product.working_type, (1, depth, *staged), last)
     taps = rows.kernel * columns.kernel
     pitch = taps | 1  # an odd distance keeps the filters' weights in different banks
     size = (math.prod(cells.shape) + depth * pitch) * cells.dtype.itemsize
@@ -248,7 +335,7 @@ def choose(product: Product) -> Step:
     """The launches that suit a product with at least one result."""
     if product.w_windows or product.terms == 0:
         return _direct(product)
-    thin = product.filters < _GEMM_DOWN
+    thin = product.filters < _THIN
     if thin and product.pixels < WARP:
         return _direct(product)
     if not thin or product.w.shape[2] > 1:

@@ -23,8 +23,8 @@ struct Plan {
 };
 
 KERNEL __launch_bounds__(256, 1)
-depthwise(Plan plan, const In* __restrict__ x, const Acc* __restrict__ w,
-          const Acc* __restrict__ bias, Out* __restrict__ y, Acc* /* never split */, Acc fill) {
+depthwise(Plan plan, const In* __restrict__ x, const Weight* __restrict__ w,
+          const Acc* __restrict__ bias, Out* __restrict__ y, Acc fill) {
     extern __shared__ Acc staged[];
     const Product& p = plan.product;
     const WindowAxis &rows = p.axes[ROW], &columns = p.axes[COLUMN];
@@ -75,9 +75,9 @@ depthwise(Plan plan, const In* __restrict__ x, const Acc* __restrict__ w,
                 Site<2> tap = plan.taps.locate(i);
                 Index group = least(tile.channel + tap.channel, last_filter);
                 Index filter = p.filters.pop(group);
-                staged[plan.weights.of(tap)] =
+                staged[plan.weights.of(tap)] = convert<Acc>(
                     w[group * p.w_group + filter * p.w.item + p.w.of(early_tap) +
-                      tap.at[0] * p.w.at[ROW] + tap.at[1] * p.w.at[COLUMN]];
+                      tap.at[0] * p.w.at[ROW] + tap.at[1] * p.w.at[COLUMN]]);
             }
             __syncthreads();
 

@@ -6,9 +6,9 @@
 #include "product.cuh"
 
 KERNEL __launch_bounds__(256, 1)
-direct(Product p, const In* __restrict__ x, const Acc* __restrict__ w, const Acc* __restrict__ bias,
-       Out* __restrict__ y, Acc* __restrict__ partials, Acc fill) {
-    FOR_EACH(i, p.partial(p.splits.value, 0, 0, 0), TEAM) {
+direct(Product p, const In* __restrict__ x, const Weight* __restrict__ w,
+       const Acc* __restrict__ bias, Out* __restrict__ y, Acc fill) {
+    FOR_EACH(i, p.splits.value * p.results, TEAM) {
         Index split = i;
         Site<RANK> pixel = p.pixels.locate(p.pixel_count.pop(split));
         Index filter = p.filters.pop(split), group = p.groups.pop(split);
@@ -29,13 +29,12 @@ direct(Product p, const In* __restrict__ x, const Acc* __restrict__ w, const Acc
                 inside &= cell >= 0;
                 source += cell * p.x.at[a];
             }
-            sum.add_product(w[weights + p.w.of(term)], inside ? convert<Acc>(x[source]) : fill);
+            sum.add_product(convert<Acc>(w[weights + p.w.of(term)]),
+                            inside ? convert<Acc>(x[source]) : fill);
             sum.carry();
         }
 
         Acc total = team_sum<TEAM>(sum.value());
-        if (threadIdx.x % TEAM != 0) continue;
-        if (partials) partials[i] = total;
-        else write_result(p, group, filter, pixel, total, bias, y);
+        if (threadIdx.x % TEAM == 0) write_result(p, split, group, filter, pixel, total, bias, y);
     }
 }
