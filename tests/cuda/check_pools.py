@@ -85,6 +85,23 @@ def test_quantiles(dtype, options, wide):
             agree("quantile_pool", x, kernel, q, **window, exact=True)
 
 
+@pytest.mark.usefixtures("all_large")
+@pytest.mark.parametrize(
+    ("dtype", "kernel", "q", "wide"),
+    [
+        ("f4", (3, 3), 0.5, False),
+        ("u2", (9, 9), 0.29, False),
+        ("f8", np.tri(4, 5, dtype=bool), 1, True),
+    ],
+)
+def test_small_quantiles_are_sorted_in_registers(rng, launched, dtype, kernel, q, wide):
+    with launching(wide):
+        for _ in range(6):
+            x, window = ordered_cells(rng, (2, 19, 21), dtype), {"stride": 1, "padding": 2}
+            agree("quantile_pool", x, kernel, q, **window, padding_mode="reflect", exact=True)
+    assert set(launched) == {"extend", "small_quantile"}
+
+
 def test_a_quantile_is_one_of_the_cells():
     x = np.array([-0.0, -0.0, 1e-45, -1e-45, -np.inf, -np.inf], "f4")
     got = ck.median_pool(upload(x), 2, skip_nan=True).get()
@@ -156,6 +173,11 @@ def test_windows_with_no_cell():
         agree(name, x[:, :0], (2,), padding=2, skip_nan=True)
         agree(name, x[:0], (2,), skip_nan=True)
     agree("max_pool", x[:, :0], (2, 2), padding=2, padding_mode="constant", fill_value=1)
+
+
+def test_an_axis_of_one_tap_may_still_drop_cells(rng):
+    x = noise(rng, (5, 6), "f4")
+    agree("max_pool", x, (1, 3), stride=(7, 1), padding_mode="edge", exact=True)
 
 
 def test_windows_far_apart_take_no_room_between_them(rng):

@@ -118,7 +118,7 @@ def _rows(spec: FilterSpec, factors: Sequence[Array]) -> list[Array]:
     """`factors` as separable operands, without those that do nothing."""
     rows = [line[None] for line in factors]
     idle = [
-        a[1:6] == (1, 1, 1, 0, 0) and type(row) is np.ndarray and row[0, 0] == 1
+        plan.is_idle(a) and type(row) is np.ndarray and row[0, 0] == 1
         for a, row in zip(spec.geometry._axes, rows)
     ]
     return rows if all(idle) else [None if unused else row for unused, row in zip(idle, rows)]

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cuda import plan
-from convkit._backends.cuda.device import dense, empty, resident
+from convkit._backends.cuda.device import dense, resident, scratch
 from convkit._backends.cuda.launch import WARP, Divisor, Launch, blocks_for
 from convkit._backends.cuda.plan import View
 from convkit._backends.cuda.reduction import Kind, Reduction
@@ -19,6 +19,7 @@ from convkit.geometry._axis import Axis
 
 _BYTE = np.dtype(np.uint8)
 _MOST_AXES = 10  # as in kernels/extend.cu and kernels/runs.cuh
+_NETWORK_REGISTERS = 96  # that the cells of a window may fill, to be sorted there
 _EXTENDED_RUN = 8  # cells that a thread pads
 
 
@@ -50,9 +51,7 @@ def _extend(how: Reduction, x: View, axes: list[_Extended], shape: Shape) -> Lau
     # A thread's cells are a fraction of the axis apart, so any long one keeps a warp's adjacent.
     walked = max(range(len(shape)), key=lambda n: (shape[n], -n))
     counts = [ceil_div(n, _EXTENDED_RUN) if a == walked else n for a, n in enumerate(shape)]
-    kept = [
-        n for n in range(len(shape))[::-1] if n == walked or axes[n].axis[:6] != (1, 1, 1, 1, 0, 0)
-    ]
+    kept = [n for n in range(len(shape))[::-1] if n == walked or axes[n].axis != plan.idle_axis(1)]
     packed = []
     for n in kept + [walked] * (_MOST_AXES - len(kept)):
         a, target_step = axes[n].axis, plan.dense_steps(shape)[n]
@@ -90,18 +89,22 @@ def _run_axis(how: Reduction, axes: list[_Extended]) -> tuple[int, int]:
     return longest, how.windows if shared else 1
 
 
-def _runs(chosen: NDArray, axis: int) -> tuple[NDArray, NDArray]:
-    """The first tap of each run of `chosen` along an axis, and its length. None is a long sum."""
+def _runs(chosen: NDArray, axis: int, longest: int) -> tuple[NDArray, NDArray]:
+    """The first tap of each run of `chosen` along an axis, and its length."""
     lines = np.moveaxis(chosen, axis, -1)
     edges = np.diff(lines.astype(np.int8), prepend=0, append=0)
     firsts, stops = np.argwhere(edges > 0), np.nonzero(edges < 0)[-1]
-    parts = ceil_div(stops - firsts[:, -1], plan.SHORT_SUM)
+    parts = ceil_div(stops - firsts[:, -1], longest)
     firsts, stops = np.repeat(firsts, parts, 0), np.repeat(stops, parts)
-    firsts[:, -1] += (
-        np.arange(len(stops)) - np.repeat(parts.cumsum() - parts, parts)
-    ) * plan.SHORT_SUM
-    lengths = np.minimum(stops - firsts[:, -1], plan.SHORT_SUM)
+    firsts[:, -1] += (np.arange(len(stops)) - np.repeat(parts.cumsum() - parts, parts)) * longest
+    lengths = np.minimum(stops - firsts[:, -1], longest)
     return np.insert(firsts[:, :-1], axis, firsts[:, -1], 1), lengths
+
+
+def _suits_network(how: Reduction, results: int) -> bool:
+    """Each size and rank has a kernel of its own, which a small call would not repay."""
+    fits = how.taps * ceil_div(how.state_bytes, 4) <= _NETWORK_REGISTERS
+    return fits and not how.tally and results >= plan.FEW_RESULTS
 
 
 @dataclass(frozen=True)
@@ -109,12 +112,12 @@ class Runs:
     extend: Launch
     main: Launch
     how: NDArray
-    scratch: Shape  # the bytes of the padded array
+    size: Shape  # the bytes of the padded array
     table: NDArray
     weight: DType
 
     def __call__(self, x: Array, y: Array, weights: Array = None) -> None:
-        padded = empty(self.scratch, _BYTE)
+        padded = scratch(self.size, _BYTE)
         self.extend(x, padded, self.how)
         weights = None if weights is None else dense(weights, self.weight)
         self.main(padded, y, self.how, resident(self.table), weights)
@@ -138,9 +141,19 @@ def runs(
     weight_steps = plan.on_image_axes(spec, weights.steps, 0) if weights else [0] * len(axes)
 
     kernel = tuple(a.axis.kernel for a in axes)
-    firsts, lengths = _runs(
-        np.ones(kernel, bool) if chosen is None else chosen.reshape(kernel), along
-    )
+    chosen = np.ones(kernel, bool) if chosen is None else chosen.reshape(kernel)
+    weight = weights.dtype if weights else how.cell
+    constants: dict[str, Any] = {}
+    if how.kind is not Kind.QUANTILE:
+        name = "footprint"
+        constants |= {"RESULTS": windows, "LONG": how.is_long(int(chosen.sum()))}
+        constants |= {"WEIGHTS": weights is not None, "Weight": weight}
+    elif _suits_network(how, math.prod(result)):
+        name = "small_quantile"
+        constants |= {"TAPS": how.taps, "WANTED": min(int(how.parameter * how.taps), how.taps - 1)}
+    else:
+        name = "quantile"
+    firsts, lengths = _runs(chosen, along, 1 if name == "small_quantile" else plan.SHORT_SUM)
     digits = []
     for n, a in list(enumerate(axes))[::-1]:
         each = windows if n == along else 1
@@ -148,9 +161,8 @@ def runs(
             moves = (a.stride * steps[n], target_steps[n], n == along)
             digits.append((Divisor(count), [each * move for move in moves]))
     threads = math.prod(count.value for count, _ in digits)
-    weight = weights.dtype if weights else how.cell
     main = Launch(
-        "quantile" if how.kind is Kind.QUANTILE else "footprint",
+        name,
         (
             (threads, len(digits), digits, [(Divisor(1), 0, 0, 0)] * (_MOST_AXES - len(digits))),
             (len(lengths), plan.SHORT_SUM),
@@ -158,10 +170,7 @@ def runs(
         ),
         blocks=blocks_for(threads),
         reach=max(math.prod(shape), math.prod(result), math.prod(kernel)),
-        RESULTS=windows,
-        LONG=how.is_long(int(lengths.sum())),
-        WEIGHTS=weights is not None,
-        Weight=weight,
+        **constants,
         **how.constants(None),
     )
     origin = weights.origin if weights else 0

@@ -11,7 +11,7 @@ import numpy as np
 from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cuda import plan
-from convkit._backends.cuda.device import dense, empty
+from convkit._backends.cuda.device import dense, scratch
 from convkit._backends.cuda.launch import THREADS, WARP, Divisor, Launch, blocks_for, by_value
 from convkit._backends.cuda.plan import View
 from convkit._backends.cuda.reduction import Kind, Reduction
@@ -76,7 +76,7 @@ class _Lines(NamedTuple):
 class _Pass(NamedTuple):
     launch: Launch
     how: NDArray
-    scratch: Shape  # the bytes of its results, unless it is the last
+    size: Shape  # the bytes of its results, unless it is the last
     weight: DType | None = None
     middles: tuple["_Pass", ...] = ()
 
@@ -89,7 +89,7 @@ class _Pass(NamedTuple):
                 far, near = dense(weights, self.weight), _NO_NEAR
         if self.middles:
             middles = self.middles[1](self.middles[0](x))
-        y = empty(self.scratch, _BYTE, y)
+        y = scratch(self.size, _BYTE) if y is None else y
         self.launch(x, y, self.how, middles, far, near)
         return y
 
@@ -193,7 +193,7 @@ def passes(
     if how.kind is Kind.WEIGHTED:
         todo = [n for n in spatial if weights[n - first] is not None]
     else:
-        todo = [n for n in spatial if axes[n][1:6] != (1, 1, 1, 0, 0)] or [spatial[-1]]
+        todo = [n for n in spatial if not plan.is_idle(axes[n])] or [spatial[-1]]
     # Axes that shrink go first, so that no array outgrows both ends. Otherwise the last goes first,
     # and rows keep their length.
     todo.sort(key=lambda n: (round(math.log2(axes[n].windows / max(axes[n].size, 1))), -n))

@@ -151,9 +151,18 @@ def window_reach(axes: tuple[Axis, ...]) -> int:
     return max(math.prod(a.kernel for a in axes), *lengths)
 
 
+def idle_axis(size: int) -> Axis:
+    """An axis whose every cell is a window."""
+    return Axis(size, 1, 1, 1, 0, 0, size)
+
+
+def is_idle(axis: Axis) -> bool:
+    return tamed(axis) == idle_axis(axis.size)
+
+
 def image_axes(spec: WindowSpec) -> list[Axis]:
     """An axis for each of an image's in its `stored_order`; one tap on the batch and channels."""
-    batch, channels = (Axis(n, 1, 1, 1, 0, 0, n) for n in (math.prod(spec.batch), spec.channels))
+    batch, channels = idle_axis(math.prod(spec.batch)), idle_axis(spec.channels)
     spatial = map(tamed, spec.geometry._axes)
     return [batch, *spatial, channels] if spec.channels_last else [batch, channels, *spatial]
 

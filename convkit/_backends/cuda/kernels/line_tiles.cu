@@ -16,7 +16,8 @@ struct Plan {
     Index middle_end, middles;  // the taps up to the end of a box's middle; middles on a line
 };
 
-constexpr int BATCH = sizeof(Source) <= 4 ? 8 : 4;
+// Loads in flight. Two batches usually cover a thread's share of the results and their margin.
+constexpr int BATCH = RESULTS / 2 + 2;
 
 // The threads of a line, `gap` of them, stage `length` positions from `start` on.
 INLINE void stage(const Line& line, State* staged, Index start, int length, int own, int gap) {
