@@ -1,33 +1,43 @@
-"""Race convkit against torch on one GPU, after checking that the answers agree.
+"""Race convkit on one GPU, after checking that the answers agree.
 
-Each row's batch grows until it fills the card. torch runs with TF32 off, and picks its fastest
-cuDNN algorithm. The exit status is 1 if any answers disagree.
+Its peers are torch, with TF32 off and its fastest cuDNN algorithm, and for the filters
+cupyx.scipy.ndimage. A row's batch grows until it fills the card. A row that fails does not stop
+the rest, but makes the exit status 1.
 """
 
 import argparse
+import re
 import sys
 from pathlib import Path
 
 from convkit._backends.cuda import device
-from racing import selection
+from racing import gpu_rows, selection
 
 
-def torch_entries(row, operands):
-    import torch
+def shard(text):
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise argparse.ArgumentTypeError(f"{text} is not I/N, with I from 1 to N")
+    return slice(int(match[1]) - 1, None, int(match[2]))
 
-    from racing.peers import with_torch
 
-    tensors = [torch.from_dlpack(array) for array in operands]
-    for entry in with_torch.entries(row, tensors, 1):
-        yield entry._replace(to_numpy=lambda y, convert=entry.to_numpy: convert(y.cpu()))
+def parse():
+    parser = argparse.ArgumentParser(description=__doc__)
+    selection.add_arguments(parser)
+    parser.set_defaults(workloads=None)
+    add = parser.add_argument
+    add("--markdown", type=Path, help="write the table here")
+    add("--peer", choices=["torch", "cupyx"], help="run only the rows that race this one")
+    add("--shard", type=shard, default="1/1", metavar="I/N", help="run the I-th of every N rows")
+    add("--patience", type=float, default=30, help="seconds for one side of a row (default 30)")
+    add("--shrink", action="store_true", help="use tiny arrays, to check the race itself")
+    args = parser.parse_args()
+    rows = selection.chosen_rows(parser, args, None if args.workloads else gpu_rows.load())
+    return args, [row for row in rows if args.peer in (None, gpu_rows.peer(row))][args.shard]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    selection.add_arguments(parser)
-    parser.add_argument("--markdown", type=Path, help="write the table here")
-    args = parser.parse_args()
-    rows = selection.chosen_rows(parser, args)
+    args, rows = parse()
     cards = device.describe()
     if cards.startswith("none"):
         sys.exit(f"The race needs a GPU, and found {cards}.")
@@ -37,18 +47,16 @@ def main():
         sys.exit("The race needs torch. Run `pip install torch`.")
     if not torch.cuda.is_available():
         sys.exit(f"torch {torch.__version__} cannot use the GPU. Install a CUDA build.")
-    from racing import contest, gpu
+    from racing import gpu
+    from racing.peers import on_gpu
 
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cudnn.benchmark = True
     print(f"GPU:   {cards}\ntorch: {torch.__version__}")
-    try:
-        rows = [gpu.enlarged(row, gpu.FILLING_BYTES) for row in rows]
-        table = gpu.table(rows, torch_entries, args.seconds)
-    except contest.Disagreement as error:
-        sys.exit(f"The answers disagree. {error}")
+    rows = map(gpu_rows.shrunken if args.shrink else gpu_rows.enlarged, rows)
+    table, failed = gpu.table(rows, on_gpu.entries, args.seconds, args.patience + 2 * args.seconds)
     if args.markdown:
         args.markdown.write_text(table.markdown())
+    if failed:
+        sys.exit(f"These rows failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

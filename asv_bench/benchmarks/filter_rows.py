@@ -57,6 +57,12 @@ class FilterRow:
     def is_integer(self):
         return np.dtype(self.dtype).kind in "iu"
 
+    @property
+    def truncations(self):
+        """How often SciPy's `ndimage` and CuPy's truncate an integer result: after each pass."""
+        passes = len(self.axes)
+        return {"gaussian_filter": passes, "uniform_filter": passes, "correlate": 1}.get(self.op, 0)
+
     def footprint(self):
         """The true cells of a box, disk or ball, on `axes`."""
         offsets = np.indices((self.side,) * len(self.axes)) - self.radius

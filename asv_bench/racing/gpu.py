@@ -1,29 +1,11 @@
-"""Race one row on a GPU. Every call runs in the default stream, between two CUDA events."""
+"""Race rows on a GPU. Every call runs in the default stream, between two CUDA events."""
 
-import dataclasses
-import math
+import functools
 
 import cupy
-import numpy as np
 
-from benchmarks.workloads import CONVOLUTIONS
-from convkit._args.basic import ceil_div
-from racing import contest, peers, timing
+from racing import contest, gpu_rows, isolation, timing
 from racing.report import Table, ms, verdict
-
-# A copy reaches its rate only on arrays several times larger than the card's cache.
-FILLING_BYTES = 2**28
-
-
-def enlarged(row, least_bytes):
-    """`row` with a batch so large that its image and its result hold `least_bytes` together."""
-    if row.op in ("im2col", "col2im"):
-        depth = row.channels * math.prod(row.kernel)
-    else:
-        depth = row.filters or row.channels
-    windows = math.prod(row.spatial if row.op == "pad" else row.output)
-    item = (math.prod(row.x[1:]) + depth * windows) * np.dtype(row.dtype).itemsize
-    return dataclasses.replace(row, x=(max(row.x[0], ceil_div(least_bytes, item)), *row.x[1:]))
 
 
 def _seconds(call, repeats):
@@ -38,62 +20,84 @@ def _seconds(call, repeats):
 
 
 def _interleave(calls, seconds):
-    """The best of a few bursts of each call, which take turns."""
+    """The best of a few bursts of each call, which take turns. A slow call is timed once."""
     share = seconds / (timing.ROUNDS * len(calls))
-    repeats = {name: int(share / _seconds(call, 1)) + 1 for name, call in calls.items()}
-    rounds = [
-        {name: _seconds(call, repeats[name]) for name, call in calls.items()}
-        for _ in range(timing.ROUNDS)
-    ]
-    return {name: min(times[name] for times in rounds) for name in calls}
+    best = {name: _seconds(call, 1) for name, call in calls.items()}
+    repeats = {name: int(share / time) + 1 for name, time in best.items() if time < seconds}
+    for _ in range(timing.ROUNDS):
+        for name, count in repeats.items():
+            best[name] = min(best[name], _seconds(calls[name], count))
+    return best
 
 
-def race(row, entries, seconds):
-    """Seconds a call for "convkit", "torch" if it can, and a "copy" of as many bytes.
+def _copy(size):
+    """A call that copies `size` bytes. `ndarray.copy` would run a kernel on single cells."""
+    source, target, runtime = cupy.empty(size, "u1"), cupy.empty(size, "u1"), cupy.cuda.runtime
+    kind, stream = runtime.memcpyDeviceToDevice, cupy.cuda.get_current_stream().ptr
+    return lambda: runtime.memcpyAsync(target.data.ptr, source.data.ptr, size, kind, stream)
 
-    `entries(row, operands)` yields torch's ways to compute the row from the same CuPy arrays.
+
+def heats(row, entries, seconds):
+    """Yield the seconds a call: for "convkit" and a "copy" of as many bytes, then with the peer.
+
+    `entries(row, operands)` yields the peer's ways to compute the row from the same CuPy arrays.
     """
+    cupy.get_default_memory_pool().free_all_blocks()
     operands = [cupy.asarray(array) for array in row.operands()]
     ours = row.call(operands)
     expected = ours().get()
-    theirs = {}
-    for entry in entries(peers.asked(row), operands):
-        contest.check(expected, entry.to_numpy(entry.call()), f"{row.name}: torch ({entry.how})")
-        theirs[entry.how] = entry.call
     traffic = expected.nbytes + sum(array.nbytes for array in operands)
-    block = cupy.asarray(np.ones(traffic // 2, np.uint8))
-    times = _interleave({"convkit": ours, "copy": block.copy, **theirs}, seconds)
-    best = {"torch": min(times[how] for how in theirs)} if theirs else {}
-    return {"convkit": times["convkit"], "copy": times["copy"], **best}
+    calls = {"convkit": ours, "copy": _copy(traffic // 2)}
+    yield _interleave(calls, seconds / 10)
+    peer, theirs = gpu_rows.peer(row), {}
+    for entry in entries(row, operands):
+        who = f"{row.name}: {peer} ({entry.how})"
+        contest.check(expected, entry.to_numpy(entry.call()), who, entry.levels)
+        theirs[entry.how] = entry.call
+    times = _interleave(calls | theirs, seconds)
+    best = {peer: min(times[how] for how in theirs)} if theirs else {}
+    yield {name: times[name] for name in calls} | best
 
 
-def _target(row):
-    """What a row is held to, and the least that its time over convkit's may be."""
-    if row.op not in CONVOLUTIONS:
-        return "copy", 0.7
-    if row.op == "conv" and row.groups == row.channels:
-        return "torch", 1.0
-    return ("torch", 0.7) if (row.op, row.dtype) == ("conv", "float32") else (None, None)
+def race(row, entries, seconds):
+    """The times of the last heat."""
+    return list(heats(row, entries, seconds))[-1]
 
 
-def table(rows, entries, seconds):
-    """Race the rows, and print a line for each."""
-    columns = ["row", "batch", "convkit", "torch", "copy", "vs torch", "vs copy"]
-    result = Table(
-        "Milliseconds a call. Ratios are the other's time over convkit's.",
-        [*columns, "    target", "result"],
+def _cells(row, times):
+    ratios = {name: time / times["convkit"] for name, time in times.items()}
+    peer, (against, least) = gpu_rows.peer(row), gpu_rows.target(row)
+    return (
+        *(row.name, "-" if gpu_rows.is_filter(row) else str(row.x[0]), peer),
+        *(ms(times.get(name)) for name in ("convkit", peer, "copy")),
+        *(f"{ratios[name]:.2f}" if name in ratios else "-" for name in (peer, "copy")),
+        f"{least} {against}" if against else "-",
+        verdict(ratios[against] >= least) if against in ratios else "-",
     )
-    for row in rows:
-        times = race(row, entries, seconds)
-        ratios = {name: time / times["convkit"] for name, time in times.items()}
-        against, least = _target(row)
-        judged = against in ratios
-        result.add(
-            row.name,
-            str(row.x[0]),
-            *(ms(times.get(name)) for name in ("convkit", "torch", "copy")),
-            *(f"{ratios[name]:.2f}" if name in ratios else "-" for name in ("torch", "copy")),
-            f"{least} {against}" if judged else "-",
-            verdict(ratios[against] >= least) if judged else "-",
-        )
-    return result
+
+
+def table(rows, entries, seconds, patience):
+    """Race the rows, and print a line for each. Gives the table, and the rows that FAILED.
+
+    A peer that takes more than `patience` seconds is dropped from its row, which does not fail.
+    """
+    columns = ["row", "batch", "peer", "convkit", "theirs", "copy", "vs peer", "vs copy"]
+    title = "Milliseconds a call. Ratios are the other's time over convkit's."
+    result, failed = Table(title, [*columns, "    target", "result"], 20), []
+    with isolation.Worker(patience) as worker:
+        run = functools.partial(worker.run, heats)
+        for row in rows:
+            times, trouble = {}, None
+            try:
+                for heat in run(row, entries, seconds):
+                    times = heat
+            except (isolation.Failure, TimeoutError) as error:
+                trouble = error
+            *cells, outcome = _cells(row, times)
+            if trouble and not (times and isinstance(trouble, TimeoutError)):
+                failed.append(row.name)
+                outcome = "FAILED"
+            result.add(*cells, outcome)
+            if trouble:
+                print(f"    {gpu_rows.peer(row) if times else 'convkit'}: {trouble}", flush=True)
+    return result, failed

@@ -25,9 +25,7 @@ def _by_fft(function, row, x, kernel, threads):
 
 def entries(row, operands, threads):
     if row.op != "correlate" or math.prod(row.window) <= MOST_DIRECT_TAPS:
-        # It truncates an integer result after each pass.
-        passes = {"gaussian_filter": len(row.axes), "uniform_filter": len(row.axes), "correlate": 1}
-        yield Entry(row.op, row.call(operands, ndimage), levels=passes.get(row.op, 0))
+        yield Entry(row.op, row.call(operands, ndimage), levels=row.truncations)
     if row.op == "correlate":
         for function in (signal.fftconvolve, signal.oaconvolve):
             yield _by_fft(function, row, *operands, threads)
