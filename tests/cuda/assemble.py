@@ -3,6 +3,7 @@
 Each report is written beside its source. NVRTC locks its stages, so parallel work needs processes.
 """
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -14,16 +15,23 @@ from convkit._backends.cuda import launch
 ADDED = ("-ftz=true", "--device-as-default-execution-space")
 
 
-def report(path, architecture):
+@contextlib.contextmanager
+def compiled(text, name, architecture):
+    """Yields NVRTC's program, or exits with its errors."""
     options = [*launch.OPTIONS, *ADDED, f"-arch={architecture}", "--ptxas-options=-v"]
-    program = nvrtc.createProgram(path.read_text(), path.name, [], [])
+    program = nvrtc.createProgram(text, name, [], [])
     try:
         nvrtc.compileProgram(program, options)
-        return nvrtc.getProgramLog(program)
+        yield program
     except nvrtc.NVRTCError:
         sys.exit(nvrtc.getProgramLog(program))
     finally:
         nvrtc.destroyProgram(program)
+
+
+def report(path, architecture):
+    with compiled(path.read_text(), path.name, architecture) as program:
+        return nvrtc.getProgramLog(program)
 
 
 if __name__ == "__main__":
