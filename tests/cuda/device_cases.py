@@ -1,6 +1,8 @@
-"""What the device checks share. They run on CuPy, or on its stand-in for the host."""
+"""What the device checks share. They run on a card, or on the mock of one."""
 
 import contextlib
+import re
+from importlib import resources
 from typing import NamedTuple
 
 import cupy
@@ -35,6 +37,13 @@ PROFILES = (
     Profile(1, "c8", False, "symmetric"),
     Profile(4, "f8", False, "edge"),
 )
+
+
+def kernel_names():
+    """Every kernel in the backend's sources."""
+    files = (resources.files("convkit._backends.cuda") / "kernels").iterdir()
+    pattern = r"KERNEL\s+__launch_bounds__\(.*?\)\s+(\w+)\("
+    return {name for file in files for name in re.findall(pattern, file.read_text())}
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """A pytest plugin that runs the suite's calls on CuPy arrays.
 
 Whatever would reach the CPU backend is uploaded with its strides and alignment, and given to the
-CUDA backend. The tests get the result back as a NumPy array.
+CUDA backend. The tests get the result back as a NumPy array. Those marked `cpu_backend` stay.
 """
 
 from types import SimpleNamespace
@@ -11,12 +11,18 @@ import pytest
 
 from convkit._backends import cuda
 from convkit._backends.cpu import functions as cpu
+from convkit._backends.cuda.library import CupyLibrary
+from convkit._backends.operations import OPERATIONS
+from convkit._backends.portable.library import NumpyLibrary
+from convkit._backends.protocol import Compiled
 from convkit._dispatch.route import NUMPY_ROUTE
 
 pytest_plugins = ["memory_pool"]
 
+_HOST, _DEVICE = Compiled(cpu, NumpyLibrary), Compiled(cuda, CupyLibrary)
 
-def _on_device(name):
+
+def _on_device(operation):
     from device_cases import upload
 
     def moved(value):
@@ -26,9 +32,9 @@ def _on_device(name):
         types = [value.dtype for value in operands if isinstance(value, np.ndarray)]
         if not all(dtype.isnative and dtype.fields is None for dtype in types):
             options = {} if out is None else {"out": out}
-            return getattr(cpu, name)(spec, *operands, **options)
+            return _HOST[operation](spec, *operands, **options)
         options = {} if out is None else {"out": upload(out)}
-        result = getattr(cuda, name)(spec, *map(moved, operands), **options)
+        result = _DEVICE[operation](spec, *map(moved, operands), **options)
         if out is None:
             return tuple(a.get() for a in result) if isinstance(result, tuple) else result.get()
         out[...] = result.get()
@@ -38,12 +44,13 @@ def _on_device(name):
 
 
 def redirect(patch):
-    functions = SimpleNamespace(**{name: _on_device(name) for name in cuda.__all__})
-    patch.setattr(NUMPY_ROUTE.backend, "functions", functions)
+    functions = {row.function: _on_device(row) for row in OPERATIONS.values()}
+    patch.setattr(NUMPY_ROUTE.backend, "functions", SimpleNamespace(**functions))
 
 
-@pytest.fixture(scope="session", autouse=True)
-def calls_on_device():
+@pytest.fixture(autouse=True)
+def calls_on_device(request):
     with pytest.MonkeyPatch.context() as patch:
-        redirect(patch)
+        if not request.node.get_closest_marker("cpu_backend"):
+            redirect(patch)
         yield

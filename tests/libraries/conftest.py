@@ -1,6 +1,7 @@
 """The `xp` fixture: the same test on every array library. And a watch on the portable code."""
 
 import contextlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ import pytest
 
 import convkit as ck
 from convkit._backends.portable import Portable
+
+# JAX would put its arrays on a GPU if it found one. tests/cuda/check_jax.py tests those.
+os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 @dataclass

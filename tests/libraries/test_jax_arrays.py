@@ -16,6 +16,7 @@ jax = pytest.importorskip("jax")
 jnp = jax.numpy
 
 
+@pytest.mark.cpu_backend
 @pytest.mark.parametrize("public", [False, True])
 def test_neither_the_input_nor_a_large_result_is_copied(monkeypatch, public):
     from convkit._dispatch import jax_host

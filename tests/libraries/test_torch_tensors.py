@@ -19,6 +19,7 @@ def randn(*shape, dtype=torch.float64):
     return torch.randn(shape, dtype=dtype, generator=generator).requires_grad_()
 
 
+@pytest.mark.cpu_backend
 def test_neither_the_input_nor_the_result_is_copied(monkeypatch):
     seen, pad = [], cpu.pad
 
