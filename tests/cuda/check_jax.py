@@ -101,7 +101,7 @@ def test_a_layer_that_was_made_within_jit_outlasts_the_trace_and_its_weights():
     assert_same(download(layers[0](x)), Y)
 
 
-@pytest.mark.skipif(streams.ON_MOCK, reason="JAX has one device there")
+@pytest.mark.needs_card  # on the mock, JAX has one device
 @streams.needs_two_gpus
 def test_a_gpu_that_is_not_current():
     second = jax.devices()[1]

@@ -79,7 +79,8 @@ class HostKernel:
     @functools.cached_property
     def cooperative(self):
         """Whether its threads wait for each other. Only then do they get fibres, which are slow."""
-        return "__syncthreads" in self.code or "TEAM = 32" in self.code
+        has_barriers = b"__sync" in Path(self.library._name).read_bytes()
+        return has_barriers or re.search(r"\bTEAM = (?!1;)", self.code) is not None
 
     def run(self, values, blocks, threads, shared_bytes):
         """Run a grid. `values` are the bytes of the arguments."""

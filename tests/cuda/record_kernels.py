@@ -1,34 +1,30 @@
 """Plan calls too large to run on the host, so that NVRTC gets the kernels that they would use."""
 
 import cupy
+import dry_calls
+import mock_api
 import pytest
 from device_cases import launching
 
 import convkit as ck
-from benchmarks import gpu, workloads
-from convkit._backends import cuda
-from convkit._backends.operations import OPERATIONS
+from benchmarks import gpu
+from racing import gpu_rows
 
 
 @pytest.fixture(autouse=True)
-def record_only(monkeypatch):
-    monkeypatch.setattr(cupy.RawKernel, "record_only", True)
-    before = cupy.RawKernel.launches
-    yield
-    assert cupy.RawKernel.launches > before
+def record_only():
+    mock_api.launched.clear()
+    with dry_calls.dry() as portable:
+        yield
+    assert mock_api.launched or portable
 
 
-@pytest.mark.parametrize("row", workloads.load(), ids=lambda row: row.name)
-def test_benchmark(row, monkeypatch):
-    monkeypatch.setattr(workloads, "random", lambda shape, dtype, seed: cupy.empty(shape, dtype))
-    row.call(row.operands())()
+@pytest.mark.parametrize("row", gpu_rows.load(), ids=lambda row: row.name)
+def test_benchmark(row):
+    dry_calls.call_of(row)()
 
 
-# The stand-in cannot run the portable code, which has no kernels of ours to record.
-PORTABLE = {name for name, row in OPERATIONS.items() if row.function not in cuda.__all__}
-
-
-@pytest.mark.parametrize("name", [name for name in gpu.Others.params[0] if name not in PORTABLE])
+@pytest.mark.parametrize("name", gpu.Others.params[0])
 def test_asv_benchmark(name):
     gpu.Others().setup(name)
 

@@ -1,7 +1,7 @@
 """The CUDA backend without a GPU: its kernels run on the host, and NVRTC compiles them.
 
-The check_*.py files run in child processes, on the real CuPy over mock_cuda.py, and under ASan on
-host_cupy.py, which stands in for it. NVRTC then gets every kernel that they launched.
+ASan must be loaded before Python starts, so the check_*.py files run in a child process, on the
+real CuPy over mock_cuda.py. NVRTC then gets every kernel that they launched.
 """
 
 import os
@@ -9,7 +9,6 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from importlib import resources
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +19,9 @@ from convkit._backends.cuda import device, launch
 pytestmark = pytest.mark.cuda_host
 
 HERE = Path(__file__).resolve().parent
-ON_STAND_IN = ("check_stand_in.py", "record_kernels.py")
-CHECKS = [
-    *(("mock_cuda", p.name) for p in sorted(HERE.glob("check_*.py")) if p.name not in ON_STAND_IN),
-    *(("host_cupy", f"check_{name}.py") for name in ("edges", "products", "random")),
-    *(("host_cupy", name) for name in ON_STAND_IN),
-]
-IMPORTS = (str(HERE), str(HERE.parents[1] / "asv_bench"))
+BENCHMARKS = HERE.parents[1] / "asv_bench"
 WORKERS = min(os.cpu_count() or 1, 8)
+CHECKS = sorted((*HERE.glob("check_*.py"), HERE / "record_kernels.py"))
 
 
 def runtime_library(name):
@@ -47,36 +41,33 @@ def build(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def host_runs(build):
+def host_run(build):
+    paths = (str(HERE), str(BENCHMARKS), os.environ.get("PYTHONPATH"))
     environment = os.environ | {
         "CONVKIT_HOST_BUILD": str(build),
         "LD_PRELOAD": " ".join(map(runtime_library, ("libasan.so", "libstdc++.so"))),
-        "ASAN_OPTIONS": "detect_leaks=0",
-        "PYTHONPATH": os.pathsep.join(filter(None, (*IMPORTS, os.environ.get("PYTHONPATH")))),
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:allocator_may_return_null=1",
+        "JAX_PLATFORMS": "cpu",
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "PYTEST_ADDOPTS": "",
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # a plugin may import the real CuPy
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
 
-    def run(check):
-        plugin, name = check
-        # -P keeps a source tree from hiding the installed package. Capture at the level of sys
-        # lets a sanitizer's report out.
-        command = [sys.executable, "-P", "-m", "pytest", "-p", plugin, "--capture=sys", "-q"]
-        command += ["-p", "no:cacheprovider", str(HERE / name)]
-        return subprocess.run(command, env=environment, capture_output=True, text=True)
-
-    with ThreadPoolExecutor(WORKERS) as pool:
-        return dict(zip(CHECKS, pool.map(run, CHECKS)))
+    # -P keeps a source tree from hiding the installed package. Capture at the level of sys lets a
+    # sanitizer's report out. Checks of the pool bring their own.
+    command = [sys.executable, "-P", "-m", "pytest", "-q", "--capture=sys", "--tb=short"]
+    command += ["-p", "mock_cuda", "--no-memory-pool", "-p", "no:cacheprovider", "--durations=20"]
+    command += ["-p", "xdist", f"-n{WORKERS}", "--dist=worksteal", *CHECKS]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("check", CHECKS, ids="-".join)
-def test_on_the_host(host_runs, check):
-    done = host_runs[check]
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[:6000]
+def test_the_checks_pass_on_the_mock(host_run):
+    print(host_run.stdout[-12000:], host_run.stderr[:6000])
+    assert host_run.returncode == 0
 
 
 @pytest.fixture(scope="module")
-def sources(host_runs, build):
+def sources(host_run, build):
     return sorted(build.glob("sources/*.cu"))
 
 
@@ -84,17 +75,18 @@ def kernel_name(path):
     return path.name.partition("-")[0]
 
 
-def test_every_kernel_is_launched_with_both_index_widths(sources):
-    files = (resources.files("convkit._backends.cuda") / "kernels").iterdir()
-    pattern = r"KERNEL __launch_bounds__\(.*?\)\s+(\w+)\("
-    names = {name for file in files for name in re.findall(pattern, file.read_text())}
+def test_every_kernel_is_launched_with_both_index_widths(sources, monkeypatch):
+    monkeypatch.syspath_prepend(HERE)
+    from device_cases import kernel_names
+
+    names = kernel_names()
     assert len(names) > 10
     for index in ("int", "int64"):
         line = f"using Index = {index};"
         assert names == {kernel_name(path) for path in sources if line in path.read_text()}
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 def test_nvrtc_compiles_without_spills(sources, architecture):
     def assemble(worker):
         command = [sys.executable, HERE / "assemble.py", architecture, *sources[worker::WORKERS]]
@@ -113,21 +105,16 @@ def test_nvrtc_compiles_without_spills(sources, architecture):
     assert not faults, "\n".join(faults)
 
 
-def test_the_stand_in_offers_nothing_that_cupy_lacks(monkeypatch):
-    import cupy
-
-    monkeypatch.syspath_prepend(HERE)
-    import host_cupy
-
-    def public(thing):
-        return {name for name in dir(thing) if not name.startswith("_")}
-
-    assert set(host_cupy.__all__) <= public(cupy)
-    assert public(host_cupy.ndarray) - {"address_for_kernel"} <= public(cupy.ndarray)
-    assert public(host_cupy.cuda) <= public(cupy.cuda)
-    assert public(host_cupy.cuda.runtime) <= public(cupy.cuda.runtime)
-    for name in ("Device", "Event", "Stream"):
-        assert public(getattr(host_cupy.cuda, name)) <= public(getattr(cupy.cuda, name))
+def test_kernels_are_weighed():
+    rows = ["pad-zero-56", "gaussian-2"]
+    command = [sys.executable, BENCHMARKS / "weigh.py", *rows, "--seconds=0"]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    assert [line.split()[0] for line in lines if line.partition(" ")[0] in rows] == rows
+    (pad,) = (line.split() for line in lines if line.startswith("pad-zero-56"))
+    registers, spills, _, instructions, cells, each, products = map(float, pad[3:])
+    assert (pad[2], spills, products) == ("gather", 0, 0)
+    assert 0 < registers < 256
+    assert each == pytest.approx(instructions / cells, rel=0.05)
 
 
 def imported(start, shape, strides):
