@@ -4,17 +4,20 @@ As with one of torch's own operations, that stream orders a call among the calle
 nothing waits for anything. This has not run on a GPU.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
 from convkit._args.basic import Array
-from convkit._backends.cuda.device import lacks_memory, load_cupy
+from convkit._backends.cuda.device import load_cupy
 from convkit._dispatch.cupy_route import CupyRoute
 from convkit._dispatch.foreign import find_cupy
-from convkit._dispatch.torch_tensors import STAND_INS
+from convkit._dispatch.torch_tensors import DTYPES, STAND_INS
 from convkit._ext.core.cache import Cached
+
+_WIDEST_CELL = 16  # bytes
 
 
 class OutOfMemoryError(MemoryError, torch.cuda.OutOfMemoryError):  # type: ignore[misc]
@@ -30,45 +33,59 @@ class _Handle(NamedTuple):
         return 0, self.address
 
 
+@functools.cache
+def _block_type() -> Any:
+    class Block(load_cupy().cuda.UnownedMemory):  # type: ignore[misc]
+        """Memory from torch's allocator, as CuPy sees it."""
+
+        def __init__(self, tensor: Any, device_id: int) -> None:
+            super().__init__(tensor.data_ptr(), tensor.nbytes, tensor, device_id)
+            self.tensor = tensor
+
+    return Block
+
+
 class StreamRoute(CupyRoute):
-    """Runs on one GPU, in one of torch's streams."""
+    """Runs on one GPU, in one of torch's streams.
+
+    Results and scratch come from torch's allocator, if that is running. So `record_stream` protects
+    a result as it does any tensor, and CuPy's pool keeps no memory from torch.
+    """
 
     def __init__(self, device_id: int, address: int) -> None:
         super().__init__(device_id)
         self.stream = self.cupy.cuda.Stream.from_external(_Handle(address))
+        self.place = torch.device("cuda", device_id)
+
+    def allocate(self, size: int) -> Any:
+        tensor = torch.empty((size + -size % _WIDEST_CELL,), dtype=torch.uint8, device=self.place)
+        return self.cupy.cuda.MemoryPointer(_block_type()(tensor, self.device_id), 0)
 
     def within(self, function: Callable[..., Any], *args: Any) -> Any:
-        """`function` may use torch too. It is called again if memory was lacking."""
+        """`function` may use torch too."""
+        allocator = self.allocate if torch.cuda.is_initialized() else self.cupy.cuda.get_allocator()
         try:
-            return super().within(self._in_stream, function, args)
-        except OutOfMemoryError:
-            pass  # Its traceback holds the arrays that were made so far.
-        # Each library keeps the blocks that were freed, and gives them up only to itself.
-        torch.cuda.empty_cache()
-        super().within(self.cupy.get_default_memory_pool().free_all_blocks)
-        return super().within(self._in_stream, function, args)
+            with self.cupy.cuda.using_allocator(allocator):
+                return super().within(self._in_stream, function, args)
+        except (MemoryError, torch.cuda.OutOfMemoryError) as error:
+            raise OutOfMemoryError(str(error)) from error
 
     def _in_stream(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         previous = self.cupy.cuda.get_current_stream()
+        if previous.ptr == self.stream.ptr:
+            return function(*args)
         try:
-            if previous.ptr == self.stream.ptr:
+            with self.stream:
                 return function(*args)
-            try:
-                with self.stream:
-                    return function(*args)
-            finally:
-                previous.use()  # `with` forgets a stream that was set this way
-        except (MemoryError, RuntimeError) as error:
-            if lacks_memory(error) or isinstance(error, torch.cuda.OutOfMemoryError):
-                raise OutOfMemoryError(str(error)) from error
-            raise
+        finally:
+            previous.use()  # `with` forgets a stream that was set this way
 
 
 _route_in = Cached(StreamRoute)
 
 
 def current_route(device_id: int) -> StreamRoute | None:
-    """None without CuPy 14, and while a graph is captured: it would not own CuPy's memory."""
+    """None without CuPy 14, and while a graph is captured, which a wait or an upload spoils."""
     cupy = torch.version.hip is None and find_cupy()
     if not (cupy and hasattr(cupy.cuda.Stream, "from_external")):
         return None
@@ -87,4 +104,9 @@ def device_view(tensor: Any, device_id: int) -> Array:
 
 def from_device(result: Array) -> Any:
     """A result that was made in torch's current stream as a tensor, without a copy."""
-    return torch.from_dlpack(result.__dlpack__(stream=-1))
+    block, size = result.data.mem, result.itemsize
+    if type(block) is not _block_type():
+        return torch.from_dlpack(result.__dlpack__(stream=-1))
+    cells = block.tensor.view(DTYPES[result.dtype.name])
+    steps, start = [stride // size for stride in result.strides], result.data.ptr - block.ptr
+    return cells.as_strided(result.shape, steps, start // size).detach()  # to autograd, no view

@@ -215,7 +215,7 @@ def test_a_cupy_that_cannot_take_torchs_stream_goes_unused(monkeypatch):
     assert ck.backend_of(upload(X)) == "portable"
 
 
-def test_a_graph_gets_none_of_cupys_memory():
+def test_a_graph_captures_the_portable_code():
     x = upload(X)
     with gpu.capturing():
         assert ck.backend_of(x.clone()) == "portable"
@@ -234,13 +234,24 @@ def test_lack_of_memory_is_both_kinds_of_error(pooled, in_torch):
         assert_same(download(ck.pad(x, 1)), PADDED)
 
 
-def test_memory_that_torch_keeps_is_taken_back(monkeypatch):
-    x, emptied = upload(X), []
+def test_a_call_takes_nothing_from_cupys_pool():
+    x, pool = upload(X), cupy.get_default_memory_pool()
+    before = pool.total_bytes()
+    y = ck.conv(x, W)
+    assert pool.total_bytes() == before
+    assert not y._is_view()
+    assert_same(download(y), Y)
 
-    def once_emptied(size):
-        return cupy.get_default_memory_pool().malloc(size if emptied else 2**44)
 
-    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(True))
-    with cupy.cuda.using_allocator(once_emptied):
-        y = ck.pad(x, 1)
-    assert_same(download(y), PADDED)
+def test_record_stream_protects_a_result():
+    x, negated = upload(X), upload(-X)
+    y = ck.pad(x, 1)
+    streams.settle()
+    with side_stream():
+        keep_busy()
+        copy = y.clone()
+        y.record_stream(torch.cuda.current_stream())
+    del y
+    assert_same(download(ck.pad(negated, 1)), np.pad(-X, 1))
+    streams.settle()
+    assert_same(download(copy), PADDED)

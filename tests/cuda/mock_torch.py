@@ -6,6 +6,7 @@ blocks by stream. Of its operations only the copies are modelled, which wait in 
 
 import contextlib
 import ctypes
+import weakref
 
 import cupy
 import mock_api
@@ -14,6 +15,7 @@ import torch
 
 _HOST_EMPTY, _HOST_COPY = torch.empty, torch.Tensor.copy_
 _pool = cupy.cuda.MemoryPool()
+_blocks = weakref.WeakValueDictionary()
 _current = {}
 
 
@@ -39,23 +41,32 @@ def _tensor(address, size, owner, dtype, *layout):
     return _HOST_EMPTY(0, dtype=dtype).set_(storage, *layout)
 
 
+class _Block:
+    """Once freed, it serves its own stream again, but not before the recorded ones are done."""
+
+    def __init__(self, size):
+        self.memory, self.streams = _pool.malloc(size), []
+        _blocks[self.memory.ptr] = self
+
+    def __del__(self):
+        for stream in getattr(self, "streams", ()):
+            stream.synchronize()
+
+
+def _record_stream(tensor, stream):
+    """As in torch, it ignores memory that came from elsewhere."""
+    if block := _blocks.get(tensor.untyped_storage().data_ptr()):
+        block.streams.append(stream.inner)
+
+
 def _empty(shape, dtype, device):
     size = (torch.Size(shape).numel() + 1) * dtype.itemsize  # even no cells must have a device
     with cupy.cuda.Device(device.index), current_stream().inner:
         try:
-            block = _pool.malloc(size)
+            block = _Block(size)
         except MemoryError as error:
             raise torch.cuda.OutOfMemoryError(str(error)) from None
-    return _tensor(block.ptr, size, block, dtype, 0, tuple(shape))
-
-
-def _from_dlpack(capsule):
-    array = cupy.from_dlpack(capsule)
-    dtype = getattr(torch, array.dtype.name)
-    if not array.size:
-        return _empty(array.shape, dtype, torch.device("cuda", array.device.id))
-    steps = [stride // array.itemsize for stride in array.strides]
-    return _tensor(array.data.ptr, array.nbytes, array, dtype, 0, array.shape, steps)
+    return _tensor(block.memory.ptr, size, block, dtype, 0, tuple(shape))
 
 
 def _unowned(tensor):
@@ -123,7 +134,8 @@ def install(patch):
         "Tensor.resolve_neg": lambda tensor: _converted(tensor) if tensor.is_neg() else tensor,
         "Tensor.to": _converted,
         "empty": _empty,
-        "_C._from_dlpack": _from_dlpack,
+        "Tensor.record_stream": _record_stream,
+        "cuda.is_initialized": lambda: True,
         "cuda.current_stream": current_stream,
         "cuda.is_current_stream_capturing": lambda: current_stream().capturing,
     }
