@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from device_cases import agree, assert_close, launching, recorded_launches, upload
 from pool_cases import tied
-from strategies import LAYOUTS, NUMERIC_DTYPES, in_form, normal, small_integers
+from strategies import LAYOUTS, MODES, NUMERIC_DTYPES, in_form, normal, small_integers
 
 import convkit as ck
 
@@ -138,6 +138,29 @@ def test_cells_too_long_for_a_kernels_arguments(rng, dtype):
 def test_unaligned_operands_are_copied_first(rng):
     x, w = (in_form(normal(rng, shape, "f4"), "unaligned") for shape in ((2, 2, 40), (9, 2, 3)))
     agree("conv", x, w)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("shape", "pads"),
+    [
+        ((150, 3, 40), ((0, 0), (1, 1), (2, 1))),  # threads walk across planes
+        ((4, 100, 40), ((0, 0), (130, 70), (0, 3))),  # down rows, through several periods
+        ((4, 20, 40), ((0, 0), (3, -2), (1, 1))),  # the same, again in each plane
+        ((1, 1, 5000), ((0, 0), (0, 0), (700, 6000))),  # along a row, far apart
+    ],
+)
+def test_long_walks(rng, shape, pads, mode):
+    x = normal(rng, shape, "f4")
+    agree("pad", x, pads, mode, constant_values=((1, 2), (3, 4), (5, 6)), exact=True)
+    window = {"padding": pads[1:], "stride": (1, 2), "ceil_mode": True, "padding_mode": mode}
+    agree("im2col", x, (1, 2), **window, fill_value=7, exact=True)
+
+
+def test_patches_move_as_wide_words(rng):
+    agree(
+        "im2col", normal(rng, (2, 3, 16, 26), "f4")[..., :24], 4, stride=4, order="OCF", exact=True
+    )
 
 
 def test_pad_of_few_or_no_cells():

@@ -116,14 +116,20 @@ def _repeated(axes: list[_Source], walked: _Digit, most: int) -> tuple[list[_Sou
     return axes, _plain(1, 0, 0)
 
 
-def _walked(digits: list[_Digit], run: int) -> _Digit:
+def _run(digit: _Digit, usual: int, batch: int) -> int:
+    """A thread's share of a digit: all of it, or about `usual` values in whole batches."""
+    chunks = max(round(digit.count / usual), 1)
+    return min(ceil_div(digit.count, chunks * batch) * batch, digit.count)
+
+
+def _walked(digits: list[_Digit], usual: int) -> _Digit:
     """The digit that a thread walks along: one that fills its run, and leaves warps whole rows."""
     smallest = min((digit.step for digit in digits if digit.count > 1), default=1)
 
     def merit(digit: _Digit) -> tuple[float, int]:
-        chunks = ceil_div(digit.count, run)
+        chunks = ceil_div(digit.count, _run(digit, usual, 1))
         adjacent = chunks * digit.step / smallest
-        filled = min(digit.count / (chunks * run), 0.7)
+        filled = min(digit.count / (chunks * usual), 0.7)
         return round(filled * min(adjacent / WARP, 1), 1), digit.step
 
     return max(digits, key=merit)
@@ -145,12 +151,12 @@ def _gather_slice(
     cell = size * factor
     word = math.gcd(_common_width(axes, alignment), cell)
     batch = max(_REGISTERS // (cell // word * ceil_div(word, 4)), 1)
-    longest = batch * _BATCHES
+    usual = batch * _BATCHES
 
-    walked = _walked(_digits(axes), longest)
-    chunks = ceil_div(walked.count, longest)
-    run = ceil_div(walked.count, chunks * batch) * batch
-    axes, repeated = _repeated(axes, walked, longest // run)
+    walked = _walked(_digits(axes), usual)
+    run = _run(walked, usual, batch)
+    chunks = ceil_div(walked.count, run)
+    axes, repeated = _repeated(axes, walked, _BATCHES if run < usual - batch else 1)
     digits = _digits(axes)
     packed: dict[_Digit, Any] = {}
     threads = 1
