@@ -70,6 +70,8 @@ def layer(rng, x, w, dtype, layout=FIRST):
         ("f4", Tile(1, 4, 8, 8), LAST, 0),
         ("f4", Tile(1, 4, 2, 8), FIRST, 1),
         ("f4", Tile(1, 4, 1, 8), LAST, 1),
+        ("f2", Tile(4, 2, 8, 8), FIRST, 1),
+        ("f2", Tile(2, 2, 8, 8), LAST, 0),
         ("f8", Tile(2, 2, 8, 4), FIRST, 1),
         ("c16", Tile(1, 4, 2, 2), LAST, 1),
     ],
@@ -85,10 +87,11 @@ def test_a_tile_and_its_ragged_neighbours(rng, dtype, tile, layout, padding):
             agree("conv", *operands, padding=padding, fill_value=1, layout=layout, exact=True)
         (kernel,) = kernels
         assert kernel["BORDER"] == (MARGINS if padding else UNPADDED)
+        assert (kernel["Weight"] == "Half") == (dtype == "f2")
         assert kernel["ALONG_TERMS"] == (layout == LAST)
 
 
-@pytest.mark.parametrize(("dtype", "rounds"), [("f4", 16)])
+@pytest.mark.parametrize(("dtype", "rounds"), [("f4", 16), ("f2", 4)])
 def test_margins_on_random_geometries(dtype, rounds):
     borders = set()
     for number in range(rounds):
@@ -132,7 +135,7 @@ def test_an_out_that_is_not_aligned_for_vectors(rng, layout):
     np.testing.assert_array_equal(block.get(), [7, *want.ravel(), 7])
 
 
-@pytest.mark.parametrize("dtype", ["f4"])
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
 def test_terms_and_pixels_that_fill_up_a_tile_add_nothing(rng, dtype):
     # They repeat the first term and the last pixel, so those are where the infinities lie.
     x, w = (np.abs(normal(rng, s, dtype)) + 1 for s in ((1, 3, 9, 10), (9, 3, 3, 3)))
@@ -150,7 +153,7 @@ def test_an_infinity_outlasts_the_carries():
         agree("conv", x, w, exact=True)
 
 
-@pytest.mark.parametrize(("dtype", "result"), [("f4", "f4")])
+@pytest.mark.parametrize(("dtype", "result"), [("f4", "f4"), ("f2", "f4"), ("f2", "f2")])
 @pytest.mark.parametrize("terms", [256, 500, 4000])
 def test_each_sum_of_equal_terms_meets_the_bound(rng, dtype, result, terms):
     # Their rounding errors all have one sign. Each result has a term of its own.
@@ -160,6 +163,36 @@ def test_each_sum_of_equal_terms_meets_the_bound(rng, dtype, result, terms):
         got = ck.conv(*(upload(a.repeat(terms, 1)) for a in (x, w)), dtype=result).get()
     assert launched == ["gemm"]
     np.testing.assert_allclose(got[0], want, rtol=BOUNDS[got.itemsize])
+
+
+@pytest.mark.parametrize(
+    ("w_type", "options", "weight"),
+    [
+        ("f2", {}, "Half"),
+        ("f2", {"fill_value": -0.375, "activation": "relu"}, "Half"),
+        ("f2", {"fill_value": 0.1, "dtype": "f4"}, "float"),
+        ("f2", {"fill_value": 1e6, "dtype": "f4"}, "float"),
+        ("f4", {}, "float"),
+        ("f2", {"dtype": "f8"}, "double"),
+    ],
+)
+def test_tensor_cores_get_only_what_float16_holds(rng, w_type, options, weight):
+    x, w = normal(rng, (2, 5, 6, 7), "f2"), normal(rng, (9, 5, 3, 3), w_type)
+    bias, options = normal(rng, (9,), "f2"), dict(options, padding=1)
+    with tiled() as kernels:
+        want = agree("conv", x, w, bias, **options)
+        assert_close(ck.PreparedConv(w, bias, **options)(upload(x)).get(), want)
+    assert {kernel["Weight"] for kernel in kernels} == {weight}
+
+
+def test_float16_gradients_use_tensor_cores_and_keep_subnormals(rng):
+    x, w, _ = layer(rng, (2, 8, 6, 7), (9, 8, 3, 3), "f2")
+    dy = small_integers(rng, (2, 9, 6, 7), "f2") * np.finfo("f2").smallest_subnormal
+    with tiled() as kernels:
+        assert agree("conv_grad_input", dy, w, x.shape, padding=1, exact=True).any()
+        agree("conv_grad_input", dy, w, x.shape, padding=1, padding_mode="edge", exact=True)
+        assert agree("conv_grad_weight", dy, x, (3, 3), padding=1, exact=True).any()
+    assert [kernel["Weight"] for kernel in kernels] == ["Half"] * 3
 
 
 def test_a_long_weight_gradient_is_split_and_carried(monkeypatch):

@@ -14,7 +14,7 @@ from convkit._backends.cuda.ending import ended
 from convkit._backends.cuda.gather import aligned
 from convkit._backends.cuda.launch import remembered, scalar
 from convkit._backends.cuda.plan import View
-from convkit._backends.cuda.product import Product, Step, choose
+from convkit._backends.cuda.product import Product, Step, choose, weight_type
 from convkit._backends.specs import ConvSpec
 from convkit._ext.core.cache import Cache
 from convkit.geometry._axis import Axis
@@ -34,7 +34,7 @@ class _Steps(NamedTuple):
 
 
 def _summable(array: Array, dtype: DType) -> Array:
-    """Weights or a bias, dense and in `dtype`, the type of the sum."""
+    """Weights or a bias, dense and in `dtype`."""
     if array is None or is_dense(array, dtype):
         return array
     return dense(aligned(array), dtype)
@@ -44,33 +44,34 @@ class _Packing(NamedTuple):
     """A layer's weights are stored in the order in which a product numbers filters and terms."""
 
     dtype: DType
+    bias_type: DType
     order: Shape | None  # of their axes in memory, unless that moves no cell
     view: View  # with the axes as they were
 
     @classmethod
-    def of(cls, spec: ConvSpec, outer: int, summed: int) -> "_Packing":
+    def of(cls, spec: ConvSpec, dtype: DType, outer: int, summed: int) -> "_Packing":
         """The weights' axis `outer` counts a product's filters, and `summed` its channels."""
         given = (spec.filters, spec.channels // spec.groups, *spec.geometry.kernel_size)
-        axes, dtype = range(len(given)), plan.working_type(spec.dtype)
+        axes, bias_type = range(len(given)), plan.working_type(spec.dtype)
         order = (outer, *axes[2:], summed) if spec.channels_last else (outer, summed, *axes[2:])
         shape, long = tuple(given[a] for a in order), [a for a in order if given[a] > 1]
         view = View.dense(dtype, shape).permuted(*map(order.index, axes))
-        return cls(dtype, None if long == sorted(long) else order, view)
+        return cls(dtype, bias_type, None if long == sorted(long) else order, view)
 
     def packed(self, w: Array, bias: Array, store: Cache | None) -> tuple[Array, Array]:
-        dtype, order, _ = self
+        dtype, bias_type, order, _ = self
         if store is not None:
             return kept(store, (dtype, order), self.packed, w, bias, None)
         if not is_dense(w, dtype):
             w = dense(aligned(w if order is None else w.transpose(order)), dtype)
         elif order is not None:
             w = load_cupy().ascontiguousarray(w.transpose(order))  # the soonest of its copies
-        return w, None if bias is None else _summable(bias, dtype)
+        return w, None if bias is None else _summable(bias, bias_type)
 
 
 @remembered
-def _forward_plan(spec: ConvSpec, x: View) -> tuple[_Packing, Step, NDArray]:
-    packing = _Packing.of(spec, 0, 1)
+def _forward_plan(spec: ConvSpec, x: View, w_type: DType) -> tuple[_Packing, Step, NDArray]:
+    packing = _Packing.of(spec, weight_type(spec, x.dtype, w_type), 0, 1)
     w = packing.view
     g = spec.geometry
     y = images.result_view(spec, spec.dtype, spec.filters, g.output_shape)
@@ -99,7 +100,7 @@ def conv(
     out = empty(spec.shape, spec.dtype, out)
     if out.size:
         image, view = images.operand(spec, x)
-        packing, step, fill = _forward_plan(spec, view)
+        packing, step, fill = _forward_plan(spec, view, w.dtype)
         stored, shift = packing.packed(w, bias, packed)
         step(image, stored, shift, out, fill)
     return out
@@ -164,10 +165,11 @@ def _padded_axes(spec: ConvSpec) -> tuple[Axis, ...]:
 
 
 @remembered
-def _transposed_plan(spec: ConvSpec, dy: View) -> tuple[_Packing, _Steps, View]:
-    packing = _Packing.of(spec, 1, 0)
+def _transposed_plan(spec: ConvSpec, dy: View, w_type: DType) -> tuple[_Packing, _Steps, View]:
+    packing = _Packing.of(spec, weight_type(spec, dy.dtype, w_type), 1, 0)
     w, is_final = packing.view, spec.mode == "constant"
-    axes, dtype = (spec.geometry._axes, spec.dtype) if is_final else (_padded_axes(spec), w.dtype)
+    axes = spec.geometry._axes if is_final else _padded_axes(spec)
+    dtype = spec.dtype if is_final else plan.working_type(spec.dtype)
     image = images.result_view(spec, dtype, spec.channels, tuple(a.size for a in axes))
     whole = Product(
         dy.grouped(1, spec.groups),
@@ -205,7 +207,7 @@ def conv_transpose(
     if not out.size:
         return out
     y, y_view = images.operand(spec, y)
-    packing, steps, view = _transposed_plan(spec, y_view)
+    packing, steps, view = _transposed_plan(spec, y_view, w.dtype)
     w, shift = packing.packed(w, bias, packed)
     if spec.conjugate:
         w = w.conj()
@@ -219,9 +221,10 @@ def conv_transpose(
 
 
 @remembered
-def _weight_plan(spec: ConvSpec, x: View, dy_shape: Shape) -> _Steps:
+def _weight_plan(spec: ConvSpec, x: View, dy_shape: Shape, dy_type: DType) -> tuple[_Steps, DType]:
     # A convolution of x by dy, in which batch and channels, and windows and taps, change places.
-    dy, dw = View.dense(plan.working_type(spec.dtype), dy_shape), View.dense(spec.dtype, spec.shape)
+    dy = View.dense(weight_type(spec, x.dtype, dy_type), dy_shape)
+    dw = View.dense(spec.dtype, spec.shape)
     product = Product(
         x.grouped(1, spec.groups).permuted(0, 2),
         dy.grouped(1, spec.groups).permuted(0, 2),
@@ -234,7 +237,9 @@ def _weight_plan(spec: ConvSpec, x: View, dy_shape: Shape) -> _Steps:
         items_last=spec.channels_last,
     )
     steps = _Steps.of(spec, product)
-    return steps._replace(fill=scalar(spec.fill.conj(), dy.dtype)) if spec.conjugate else steps
+    if spec.conjugate:
+        steps = steps._replace(fill=scalar(spec.fill.conj(), product.working_type))
+    return steps, dy.dtype
 
 
 def conv_grad_weight(spec: ConvSpec, dy: Array, x: Array, out: Array = None) -> Array:
@@ -243,9 +248,9 @@ def conv_grad_weight(spec: ConvSpec, dy: Array, x: Array, out: Array = None) -> 
         dy = images.one_batch_axis(spec, dy)
         if spec.channels_last:
             dy = dy.transpose((0, dy.ndim - 1, *range(1, dy.ndim - 1)))
-        dy = _summable(dy, plan.working_type(spec.dtype))
         if spec.conjugate and x.dtype.kind == "c":
             x = aligned(x).conj()
         x, x_view = images.operand(spec, x)
-        _weight_plan(spec, x_view, dy.shape)(x, dy, None, out)
+        steps, dtype = _weight_plan(spec, x_view, dy.shape, dy.dtype)
+        steps(x, _summable(dy, dtype), None, out)
     return out

@@ -3,18 +3,20 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cuda import launch, plan, tiling
 from convkit._backends.cuda.device import empty
 from convkit._backends.cuda.launch import THREADS, WARP, Divisor, Launch, blocks_for
 from convkit._backends.cuda.plan import View
+from convkit._backends.specs import ConvSpec
 from convkit.geometry._axis import Axis
 
 # Work is split until there are about this many blocks: two for each processor of a large GPU.
 # It is a constant so that the order of a sum does not depend on the card.
 _ENOUGH_BLOCKS = 256
-_SHARED_BYTES = 48 * 1024  # what every GPU gives a block without being asked
 
 _LARGEST_GRID = 2**31 - 1
 _THIN = 8  # with fewer filters a group, a matrix product has little to share
@@ -28,11 +30,21 @@ _ROWS = 7
 _MOST_ROW_TAPS = 32
 
 
+def weight_type(spec: ConvSpec, x: DType, w: DType) -> DType:
+    """The type in which kernels take weights: that of the sum, or float16 for the tensor cores."""
+    summed, half = plan.working_type(spec.dtype), np.dtype(np.float16)
+    if x != half or w != half or summed != np.float32:
+        return summed
+    with np.errstate(all="ignore"):
+        holds_fill = np.array_equal(spec.fill.astype(half), spec.fill, equal_nan=True)
+    return half if holds_fill else summed
+
+
 class Product(NamedTuple):
     """y[g, n, f, window] = bias[g, f] + sum over c, tap of w[g, f, c, tap] * x[g, n, c, ...]."""
 
     x: View
-    w: View  # of the working type; or float16, if x is, and float16 holds the fill
+    w: View  # of its `weight_type`
     y: View
     axes: tuple[Axis, ...]
     mode: str = "constant"
@@ -261,11 +273,6 @@ def _gemm(product: Product) -> Step:
     return _step(product, main, split_terms)
 
 
-def _even_part(length: int, most: int) -> int:
-    """The size of the fewest equal parts, of at most `most`, that cover `length`."""
-    return ceil_div(length, ceil_div(length, max(most, 1)))
-
-
 def _with_rows(product: Product) -> Product:
     """A product of one spatial axis as one of two, whose rows are its batch items."""
     batch = product.y.shape[1]
@@ -281,11 +288,11 @@ def _depthwise(product: Product, threads: int) -> Step | None:
     own_rows = _ROWS if rows.windows > _ROWS // 2 else 1
     strips = ceil_div(rows.windows, own_rows)
     last = product.channels_last and filters > 1
-    depth = _even_part(filters, WARP) if last else 1
-    width = _even_part(columns.windows, min(threads // depth, 64 if strips > 1 else threads))
-    stacked = _even_part(strips, threads // (depth * width))
+    depth = plan.even_part(filters, WARP) if last else 1
+    width = plan.even_part(columns.windows, min(threads // depth, 64 if strips > 1 else threads))
+    stacked = plan.even_part(strips, threads // (depth * width))
     if not last:
-        depth = _even_part(filters, threads // (stacked * width))
+        depth = plan.even_part(filters, threads // (stacked * width))
     height = stacked * own_rows
 
     staged = (rows._replace(windows=height).reach, columns._replace(windows=width).reach)
@@ -293,7 +300,7 @@ def _depthwise(product: Product, threads: int) -> Step | None:
     taps = rows.kernel * columns.kernel
     pitch = taps | 1  # an odd distance keeps the filters' weights in different banks
     size = (math.prod(cells.shape) + depth * pitch) * cells.dtype.itemsize
-    if size > _SHARED_BYTES:
+    if size > plan.SHARED_BYTES:
         return None
 
     grid = (
