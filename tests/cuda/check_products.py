@@ -34,17 +34,17 @@ def rng():
 
 
 @contextlib.contextmanager
-def tiled(tile=None, *, split=False, wide=False):
+def tiled(tile=None, *, name="gemm", split=False, wide=False):
     """Plan as for a large product, with `tile` or else the smallest one.
 
-    Yields a list that gets the constants of each matrix product that is planned.
+    Yields a list that gets the constants of each planned kernel of that `name`.
     """
     kernels, make = [], launch._kernel
 
-    def recorded(file, name, constants):
-        if name == "gemm":
+    def recorded(file, kernel, constants):
+        if kernel == name:
             kernels.append(dict(constants))
-        return make(file, name, constants)
+        return make(file, kernel, constants)
 
     with pytest.MonkeyPatch.context() as patch, launching(wide):
         patch.setattr(launch, "_kernel", recorded)
@@ -211,3 +211,12 @@ def test_an_unsplit_product_carries_its_sums(monkeypatch):
         agree("conv", x, w)
         agree("correlate", np.full(5040, 0.1, "f4"), np.ones(5000, "f4"))
     assert launched == ["gemm", "depthwise"]
+
+
+@pytest.mark.parametrize("layout", [FIRST, LAST])
+def test_tall_depthwise_tiles(rng, layout):
+    x, w, bias = layer(rng, (2, 5, 83, 37), (10, 1, 5, 3), "f4", layout)
+    x[0, 3, 3, 3] = np.nan
+    with tiled(name="depthwise") as kernels:
+        agree("conv", x, w, bias, padding=2, fill_value=3, groups=5, layout=layout, exact=True)
+    assert [kernel["ROWS"] for kernel in kernels] == [14]

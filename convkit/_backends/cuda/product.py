@@ -23,8 +23,7 @@ _THIN = 8  # with fewer filters a group, a matrix product has little to share
 # A product of fewer multiplications is over in the time of a launch, and not worth a compilation.
 _SMALL_PRODUCT = 2**20
 
-# As in kernels/depthwise.cu.
-_STRIP = 8
+_STRIP = 8  # the most rows that a thread of the depthwise kernel stages at a time
 # Rows of results in a thread of the depthwise kernel. Seven divides the usual sides of images.
 _ROWS = 7
 _MOST_ROW_TAPS = 32
@@ -281,11 +280,22 @@ def _with_rows(product: Product) -> Product:
     return product._replace(x=x, w=w, y=y, axes=(Axis(batch, 1, 1, 1, 0, 0, batch), *product.axes))
 
 
+def _own_rows(product: Product, rows: Axis) -> int:
+    """The rows of results in a thread. More of them share its index arithmetic and its loads."""
+    tall = 2 * _ROWS
+    overlap = rows.kernel > 1 and rows.stride == rows.dilation == 1
+    fills_a_card = product.results >= tall * 2 * _ENOUGH_BLOCKS * THREADS
+    fits = product.working_type.itemsize == 4 and -rows.windows % tall <= rows.windows // 10
+    if overlap and fills_a_card and fits:
+        return tall
+    return _ROWS if rows.windows > _ROWS // 2 else 1
+
+
 def _depthwise(product: Product, threads: int) -> Step | None:
     """Tiles for at most `threads` threads, if they fit in shared memory."""
     *early, rows, columns = map(plan.tamed, product.axes)
     filters = product.groups * product.filters
-    own_rows = _ROWS if rows.windows > _ROWS // 2 else 1
+    own_rows = _own_rows(product, rows)
     strips = ceil_div(rows.windows, own_rows)
     last = product.channels_last and filters > 1
     depth = plan.even_part(filters, WARP) if last else 1
@@ -296,10 +306,15 @@ def _depthwise(product: Product, threads: int) -> Step | None:
     height = stacked * own_rows
 
     staged = (rows._replace(windows=height).reach, columns._replace(windows=width).reach)
-    cells = plan.dense_image(product.working_type, (1, depth, *staged), last)
-    taps = rows.kernel * columns.kernel
-    pitch = taps | 1  # an odd distance keeps the filters' weights in different banks
-    size = (math.prod(cells.shape) + depth * pitch) * cells.dtype.itemsize
+    strip = min(rows._replace(windows=own_rows).reach, _STRIP)
+    loads = (ceil_div(staged[0], strip), staged[1])
+    itemsize = product.working_type.itemsize
+    tap_run = min(2 ** (rows.kernel - 1).bit_length(), tiling.VECTOR_BYTES // itemsize)
+    tap_runs = ceil_div(rows.kernel, tap_run)
+    # Odd pitches keep adjacent columns of cells, and adjacent filters' weights, in different banks.
+    pitch, filter_pitch = loads[0] * strip | 1, (tap_runs * columns.kernel | 1) * tap_run
+    channel_step, column_step = (pitch, depth * pitch) if last else (staged[1] * pitch, pitch)
+    size = depth * (filter_pitch + staged[1] * pitch) * itemsize
     if size > plan.SHARED_BYTES:
         return None
 
@@ -310,7 +325,6 @@ def _depthwise(product: Product, threads: int) -> Step | None:
     )
     tiles = product.y.shape[1] * ceil_div(filters, depth) * math.prod(grid)
     early_taps = (*(a.kernel for a in early), 1, 1)
-    loads = (ceil_div(staged[0], _STRIP), staged[1])
     extra = (
         plan.lattice(ceil_div(filters, depth), grid, last),
         plan.lattice(1, early_taps, False),
@@ -318,9 +332,9 @@ def _depthwise(product: Product, threads: int) -> Step | None:
         plan.lattice(depth, (stacked, width), last),
         plan.lattice(depth, loads, last),
         plan.lattice(depth, (rows.kernel, columns.kernel), False),
-        (depth * math.prod(loads), depth * taps, staged[0]),
-        (0, 0, cells.steps[1:]),
-        (math.prod(cells.shape), 0, pitch, 1, rows.kernel),
+        (depth * math.prod(loads), depth * rows.kernel * columns.kernel, staged[0]),
+        (depth * filter_pitch, 0, channel_step, 1, column_step),
+        (0, 0, filter_pitch, 1, tap_runs * tap_run),
     )
     main = product.reading(
         "depthwise",
@@ -330,6 +344,8 @@ def _depthwise(product: Product, threads: int) -> Step | None:
         threads=depth * stacked * width,
         shared_bytes=size,
         ROWS=own_rows,
+        STRIP=strip,
+        TAP_RUN=tap_run,
         ROW_TAPS=rows.kernel,
         ROW_STRIDE=rows.stride,
         ROW_DILATION=rows.dilation,

@@ -5,11 +5,15 @@
 // cells under them once and reuses them from registers, which is why the row axis's kernel size,
 // stride and dilation are constants. Taps on earlier axes stage the tile afresh.
 //
-// Defined by the launcher: ROWS, ROW_TAPS, ROW_STRIDE, ROW_DILATION and LONG. RANK is at least 2.
+// Cells and weights are both staged column by column, so their rows lie at constant offsets.
+//
+// Defined by the launcher: ROWS, ROW_TAPS, ROW_STRIDE, ROW_DILATION and LONG; STRIP, the rows that
+// a thread stages at a time; and TAP_RUN, the weights in one load. RANK is at least 2.
 #include "product.cuh"
 
 constexpr int ROW = RANK - 2, COLUMN = RANK - 1;
-constexpr int STRIP = 8;  // rows that a thread stages at a time
+constexpr int TAP_RUNS = (ROW_TAPS + TAP_RUN - 1) / TAP_RUN;
+constexpr int CARRY_COLUMNS = LONG ? 128 / ROW_TAPS : 1 << 30;  // of taps, between two carries
 
 // Throughout, a site's channel counts the filters of all groups.
 struct Plan {
@@ -22,10 +26,41 @@ struct Plan {
     Steps<2> cells, weights;  // in shared memory
 };
 
+// `count` cells of a column, from the row at position `top` on. The rest of a strip is never read.
+INLINE void stage_strip(const Extent& rows, const In* x, Unsigned source, Index step, Index top,
+                        Index count, bool inside, Acc fill, Acc* target) {
+    const Unsigned limit = inside ? most<Index>(least(rows.count, top + count), 0) : 0;
+    Unsigned offset = source + (Unsigned)(rows.first + top) * step;
+    Acc cells[STRIP];
+#pragma unroll
+    for (int r = 0; r < STRIP; ++r, offset += step) {
+        bool is_cell = (Unsigned)(top + r) < limit;
+        if constexpr (MODE != CONSTANT) {
+            const Index row = rows.fold(top + r, MODE);
+            is_cell = inside && row >= 0, offset = source + (Unsigned)row * step;
+        }
+        cells[r] = is_cell ? convert<Acc>(x[(Index)offset]) : fill;
+    }
+#pragma unroll
+    for (int r = 0; r < STRIP; ++r) target[r] = cells[r];
+}
+
+INLINE void add_column(const Acc* weights, const Acc* cells, Sum<Acc, LONG> (&sums)[ROWS]) {
+#pragma unroll
+    for (int first = 0; first < ROW_TAPS; first += TAP_RUN) {
+        const auto taps = vector_at<TAP_RUN>(weights + first);
+#pragma unroll
+        for (int t = first; t < least(first + TAP_RUN, ROW_TAPS); ++t)
+#pragma unroll
+            for (int r = 0; r < ROWS; ++r)
+                sums[r].add_product(taps.at[t - first], cells[r * ROW_STRIDE + t * ROW_DILATION]);
+    }
+}
+
 KERNEL __launch_bounds__(256, 1)
 depthwise(Plan plan, const In* __restrict__ x, const Weight* __restrict__ w,
           const Acc* __restrict__ bias, Out* __restrict__ y, Acc fill) {
-    extern __shared__ Acc staged[];
+    extern __shared__ __align__(16) Acc staged[];
     const Product& p = plan.product;
     const WindowAxis &rows = p.axes[ROW], &columns = p.axes[COLUMN];
     const Index last_filter = p.groups.value * p.filters.value - 1;
@@ -36,8 +71,8 @@ depthwise(Plan plan, const In* __restrict__ x, const Weight* __restrict__ w,
         tile.channel *= plan.depth, tile.at[ROW] *= plan.height, tile.at[COLUMN] *= plan.width;
         Sum<Acc, LONG> sums[ROWS];
 
-        for (Index early = 0; early < plan.early_count; ++early) {
-            const Site<RANK> early_tap = plan.early_taps.locate(early);
+        for (Index early = 0; early < (RANK > 2 ? plan.early_count : 1); ++early) {
+            const Site<RANK> early_tap = RANK > 2 ? plan.early_taps.locate(early) : Site<RANK>{};
             Index plane = p.x.plane(tile.item, 0);
             bool inside = true;
 #pragma unroll
@@ -58,20 +93,11 @@ depthwise(Plan plan, const In* __restrict__ x, const Weight* __restrict__ w,
                 Index source = plane + group * p.x_group + column * p.x.at[COLUMN];
                 Index top = rows.position(tile.at[ROW], 0) + strip.at[0];
                 Index count = plan.staged_rows - strip.at[0];
-                Acc cells[STRIP];
-#pragma unroll
-                for (int r = 0; r < STRIP; ++r) {
-                    Index row = rows.extent.fold(top + r, MODE);
-                    cells[r] = fill;
-                    if (r < count && inside && column >= 0 && row >= 0)
-                        cells[r] = convert<Acc>(x[source + row * p.x.at[ROW]]);
-                }
-                int target = plan.cells.of(strip);
-#pragma unroll
-                for (int r = 0; r < STRIP; ++r)
-                    if (r < count) staged[target + r * (int)plan.cells.at[0]] = cells[r];
+                stage_strip(rows.extent, x, source, p.x.at[ROW], top, count,
+                            inside && column >= 0, fill, staged + (int)plan.cells.of(strip));
             }
-            for (Index i = threadIdx.x; i < plan.tap_count; i += blockDim.x) {
+            // From the last thread down, since the first have the most strips.
+            for (Index i = blockDim.x - 1 - threadIdx.x; i < plan.tap_count; i += blockDim.x) {
                 Site<2> tap = plan.taps.locate(i);
                 Index group = least(tile.channel + tap.channel, last_filter);
                 Index filter = p.filters.pop(group);
@@ -81,22 +107,20 @@ depthwise(Plan plan, const In* __restrict__ x, const Weight* __restrict__ w,
             }
             __syncthreads();
 
-            const int pitch = plan.cells.at[0];
             int cell = plan.cells.of(
                 {0, own.channel, {own.at[0] * ROWS * ROW_STRIDE, own.at[1] * columns.stride.value}});
             int weight = plan.weights.plane(0, own.channel);
 #pragma unroll 1
-            for (int u = 0; u < columns.kernel; ++u) {
-#pragma unroll
-                for (int t = 0; t < ROW_TAPS; ++t)
-#pragma unroll
-                    for (int r = 0; r < ROWS; ++r)
-                        sums[r].add_product(staged[weight + t],
-                                            staged[cell + (r * ROW_STRIDE + t * ROW_DILATION) * pitch]);
+            for (int left = columns.kernel; left > 0; left -= CARRY_COLUMNS) {
+#pragma unroll(ROWS * ROW_TAPS < 8 ? 4 : 1)
+                for (int u = least(left, CARRY_COLUMNS); u > 0; --u) {
+                    add_column(staged + weight, staged + cell, sums);
+                    cell += columns.dilation.value * plan.cells.at[1];
+                    weight += TAP_RUNS * TAP_RUN;
+                }
 #pragma unroll
                 for (int r = 0; r < ROWS; ++r) sums[r].carry();
-                cell += columns.dilation.value * plan.cells.at[1];
-                weight += ROW_TAPS;
+                if (!LONG) break;
             }
         }
 

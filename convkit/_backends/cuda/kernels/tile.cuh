@@ -28,14 +28,6 @@ struct alignas(16) Slab {
     Word w[ROWS * W_PITCH], x[ROWS * X_PITCH];
 };
 
-template <class T, int N> struct alignas(N * sizeof(T)) Vector {
-    T at[N];
-};
-// The N values from `first` on, in one load.
-template <int N, class T> INLINE Vector<T, N> vector_at(const T* first) {
-    return *reinterpret_cast<const Vector<T, N>*>(first);
-}
-
 using Sums = Acc[THREAD_FILTERS][THREAD_PIXELS];
 
 // A thread's place in the tile.
