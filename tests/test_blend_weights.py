@@ -65,6 +65,7 @@ def test_the_error_names_a_cell_far_along_the_signal():
 @pytest.mark.parametrize(
     ("kernel", "lengths"), [((8192,), (40,)), ((2, 4096), (1, 40)), ((128, 64), (5, 8))]
 )
+@pytest.mark.cpu_backend
 def test_stitching_under_a_long_hann_window_takes_little_memory(kernel, lengths, backend):
     shape = tuple(k * n for k, n in zip(kernel, lengths))
     half = tuple(k // 2 for k in kernel[-1:])

@@ -62,6 +62,7 @@ def test_a_cache_stays_nearly_full_of_the_latest(capacity):
     assert len(pickle.loads(pickle.dumps(cache))) == 0
 
 
+@pytest.mark.cpu_backend
 def test_clear_caches_gives_back_plans_packings_and_the_kept_block():
     w = np.ones((64, 64, 3, 3), "f4")
     layer = ck.PreparedConv(w)

@@ -36,8 +36,9 @@ CALLS = {
     "lp_pool": ("lp_pool", (X, 2), {}),
     "mapped": ("mapped.max_pool", (X, ck.ConvolveGeometry((9, 10), (2, 2))), {}),
     "max_pool": ("max_pool", (X, 2), {"return_indices": True}),
-    "quantile": ("median_pool", (X, 3), {"padding": 1}),
+    "quantile": ("median_pool", (cells(1, 12, 13), (11, 11)), {"stride": 1}),
     "small_pool": ("max_pool", (cells(2, 8, 64, 128), 2), {}),
+    "small_quantile": ("median_pool", (cells(1, 128, 128), (3, 3)), {"stride": 1, "padding": 1}),
     "terms": ("ndimage.gaussian_laplace", (X, 1), {"axes": (2, 3)}),
 }
 

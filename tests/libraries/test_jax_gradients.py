@@ -140,11 +140,13 @@ def test_bfloat16_gradients_sum_in_float32(wrap, portable_calls):
     assert portable_calls == []
 
 
+@pytest.mark.cpu_backend
 def test_subnormals_survive_though_xla_s_threads_flush_them():
     x = np.full(200_000, 1e-40, "f4")
     assert_same(np.asarray(jax.jit(lambda x: ck.correlate(x, [1, 1]))(x)), x[1:] * 2)
 
 
+@pytest.mark.cpu_backend
 def test_the_thread_count_is_that_of_the_trace(monkeypatch):
     from convkit._backends.cpu import functions as cpu
     from convkit._config import chosen_threads
@@ -162,6 +164,7 @@ def test_the_thread_count_is_that_of_the_trace(monkeypatch):
     assert seen == [3, 3]
 
 
+@pytest.mark.cpu_backend
 def test_a_kernel_s_error_reaches_the_caller(monkeypatch):
     from convkit._backends.cpu import functions as cpu
 
@@ -173,6 +176,7 @@ def test_a_kernel_s_error_reaches_the_caller(monkeypatch):
         jax.jit(lambda x: ck.im2col(x, 2))(jnp.ones(3)).block_until_ready()
 
 
+@pytest.mark.cpu_backend
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), TimeoutError("alarm")])
 def test_what_a_signal_s_handler_raises_in_a_kernel_reaches_the_caller_as_it_is(error, monkeypatch):
     from convkit._backends.cpu import functions as cpu

@@ -155,6 +155,7 @@ def test_torch_forward_mode(torch, rng, name, activation):
     torch.testing.assert_close(*(torch.func.jvp(f, inputs, inputs) for f in both))
 
 
+@pytest.mark.cpu_backend
 def test_untracked_tensors_are_fused_also_into_out(torch, fused):
     x, total = torch.tensor([[1.0, -5]]), torch.ones(1, 2)
     assert ck.conv(x, ONE, add=total, out=total, activation="relu") is total
@@ -175,6 +176,7 @@ def test_torch_rounds_once(torch, dtype, big, tracked):
     assert ck.conv(x.float(), [[[1, 1]]], add=-x[:, :1], dtype=x.dtype).item() == 1
 
 
+@pytest.mark.cpu_backend
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_torch_compile_and_export(torch, rng, fused):
@@ -221,6 +223,7 @@ def test_jax_transforms(jax, torch, rng, portable_calls, name, activation):
     assert not portable_calls
 
 
+@pytest.mark.cpu_backend
 @pytest.mark.parametrize("traced", [False, True])
 def test_jax_types(jax, fused, traced):
     def layer(x):

@@ -42,6 +42,7 @@ def entries(row, operands):
     if gpu_rows.is_filter(row):
         yield from _filter(row, operands)
         return
+    torch.cuda.empty_cache()
     tensors = [torch.from_dlpack(array) for array in operands]
     is_4d = (row.op, row.ndim, row.channels_last) == ("conv", 4, False)
     for entry in _conv4d(row, *tensors) if is_4d else with_torch.entries(asked(row), tensors, 1):
