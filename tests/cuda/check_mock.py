@@ -122,6 +122,7 @@ def kernel(body, parameters="int* x"):
         ("if (threadIdx.x) __syncthreads();", "never reach"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*fork")  # the child only launches a kernel
 def test_the_host_catches_a_faulty_kernel(body, report, tmp_path, monkeypatch, capfd):
     """This needs ASan, and --no-memory-pool."""
     monkeypatch.setenv("CONVKIT_HOST_BUILD", str(tmp_path))

@@ -17,6 +17,12 @@ from racing import gpu, gpu_rows
 POOL = Row("pool", "max_pool", (1, 2, 40), (2,), stride=2)
 
 
+@pytest.fixture
+def without_asan(monkeypatch):
+    """Workers start much sooner, and other checks guard these kernels."""
+    monkeypatch.delenv("LD_PRELOAD", raising=False)
+
+
 def test_the_copy_is_a_memcpy_of_as_many_bytes_as_the_row_moves():
     mock_api.launched.clear()
     mock_api.copied.clear()
@@ -26,6 +32,7 @@ def test_the_copy_is_a_memcpy_of_as_many_bytes_as_the_row_moves():
     assert on_device == {4 * (80 + 40) // 2}
 
 
+@pytest.mark.usefixtures("without_asan")
 def test_each_row_is_judged():
     rows = [Row("dense", "conv", (2, 2, 40), (3,), 9), gpu_rows.enlarged(POOL, 1000)]
     table, failed = gpu.table(rows, race_entries.by_name, 0.01, patience=600)
@@ -36,6 +43,7 @@ def test_each_row_is_judged():
     assert failed == []
 
 
+@pytest.mark.usefixtures("without_asan")
 def test_a_row_that_fails_does_not_stop_the_rest(capsys):
     rows = [dataclasses.replace(POOL, name=name) for name in ("wrong", "crashes", "pool")]
     rows.insert(0, dataclasses.replace(POOL, name="refused", stride=0))
@@ -76,6 +84,7 @@ def test_a_target_can_be_missed():
     assert [gpu._cells(row, times | {"cupyx": t})[-1] for t in (1.9, 2)] == ["MISSED", "met"]
 
 
+@pytest.mark.usefixtures("without_asan")
 def test_the_real_peers_agree(tmp_path):
     names, written = ["pad-zero-14", "conv-4d", "box-5-u8", "dilate-disk-5"], tmp_path / "race.md"
     command = [sys.executable, Path(__file__).with_name("race_on_mock.py"), *names, "--shrink"]

@@ -16,6 +16,7 @@ def cells(*shape):
 
 X = cells(2, 3, 9, 10)
 UNPOOL = (*ck.reference.max_pool(X, 2, return_indices=True), X.shape)
+SLIDING = {"stride": 1, "padding": 1, "padding_mode": "reflect"}
 
 # By the kernel that it launches: a function, its arguments and its options.
 CALLS = {
@@ -38,7 +39,7 @@ CALLS = {
     "max_pool": ("max_pool", (X, 2), {"return_indices": True}),
     "quantile": ("median_pool", (cells(1, 12, 13), (11, 11)), {"stride": 1}),
     "small_pool": ("max_pool", (cells(2, 8, 64, 128), 2), {}),
-    "small_quantile": ("median_pool", (cells(1, 128, 128), (3, 3)), {"stride": 1, "padding": 1}),
+    "small_quantile": ("median_pool", (cells(1, 128, 128), (3, 3)), SLIDING),
     "terms": ("ndimage.gaussian_laplace", (X, 1), {"axes": (2, 3)}),
 }
 
