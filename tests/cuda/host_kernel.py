@@ -1,4 +1,4 @@
-"""`cupy.RawKernel` for the host: g++ compiles the source that NVRTC would, with sanitizers."""
+"""CUDA kernels on the host: g++ compiles the source that NVRTC would, with sanitizers."""
 
 import ctypes
 import fcntl
@@ -8,8 +8,6 @@ import os
 import re
 import subprocess
 from pathlib import Path
-
-import numpy as np
 
 HERE = Path(__file__).resolve().parent
 COMPILER = os.environ.get("CXX", "g++")
@@ -95,10 +93,7 @@ class HostKernel:
 class RawKernel(HostKernel):
     """One of convkit's kernels. Its source is kept for NVRTC, and its launches are checked."""
 
-    launches = 0
-    record_only = False
-
-    def __init__(self, code, name, options=()):
+    def __init__(self, code, name):
         super().__init__(code, name)
         self.most_threads = re.search(r"__launch_bounds__\((\w+)", code)[1]
         if not self.most_threads.isdigit():
@@ -116,15 +111,6 @@ class RawKernel(HostKernel):
 
     def __call__(self, grid, block, args, *, shared_mem=0):
         """Launch with NumPy scalars as the arguments."""
-        values = list(map(_bytes_of, args))
+        values = [argument.tobytes() for argument in args]
         self.check_launch(map(len, values), *grid, *block, shared_mem)
-        RawKernel.launches += 1
-        if not self.record_only:
-            self.run(values, *grid, *block, shared_mem)
-
-
-def _bytes_of(argument):
-    if isinstance(argument, np.ndarray | np.generic):
-        assert argument.size == 1
-        return argument.tobytes()
-    return np.uint64(0 if argument is None else argument.address_for_kernel()).tobytes()
+        self.run(values, *grid, *block, shared_mem)
