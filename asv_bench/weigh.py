@@ -2,7 +2,9 @@
 
 NVRTC compiles the kernels, and none runs. Instructions are counted in the binary, so a loop's body
 counts once, and a branch counts whether or not a thread takes it. The time is that of convkit and
-CuPy, on a mock whose driver does nothing. This needs the test and test-cuda extras, and g++.
+CuPy, on a mock whose launches cost nothing. An upload adds the mock's own time.
+
+This needs the test and test-cuda extras, g++ and binutils.
 """
 
 import argparse
@@ -31,9 +33,13 @@ from convkit._backends.cuda import launch
 from racing import gpu_rows, selection
 from racing.report import Table
 
-_STUBS = 'extern "C" { int nothing() { return 0; } int first(int* id) { return *id = 0; } }'
+_STUBS = """extern "C" {
+int nothing() { return 0; }
+int first_device(int* id) { return *id = 0; }
+int not_capturing(void*, int* status) { return *status = 0; }
+}"""
 _INSTRUCTION_BYTES = 16
-_COLUMNS = ["row", "host µs", "    kernel", "registers", "spills", "shared", "instructions"]
+_COLUMNS = ["row", "host µs", "        kernel", "registers", "spills", "shared", "instructions"]
 _COLUMNS += ["cells", "a cell", "mma"]
 _TITLE = (
     "Spills and shared memory are in bytes. Cells are the result's, for each thread of the launch."
@@ -65,6 +71,7 @@ def _weigh(made, result, args):
 
 def _host_seconds(call, seconds):
     timer, deadline = timeit.Timer(call, timer=time.thread_time), time.monotonic() + seconds
+    call()  # the pool gets its memory
     best = timer.timeit(100)
     while time.monotonic() < deadline:
         best = min(best, timer.timeit(100))
@@ -83,6 +90,14 @@ def report(table, row, args):
         table.add(*(("", "") if number else (row.name, host)), *line)
 
 
+def _install_idle_mock():
+    stubs = host_kernel._library(_STUBS, ("-O2",))
+    idle = dict.fromkeys(("cudaSetDevice", "cuModuleGetFunction", "cuLaunchKernel"), stubs.nothing)
+    mock_cuda.install(
+        cudaGetDevice=stubs.first_device, cudaStreamIsCapturing=stubs.not_capturing, **idle
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     selection.add_arguments(parser)
@@ -96,11 +111,7 @@ def main():
     rows = selection.chosen_rows(parser, args, None if args.workloads else gpu_rows.load())
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.setdefault("CONVKIT_HOST_BUILD", scratch)
-        stubs = host_kernel._library(_STUBS, ("-O2",))
-        idle = dict.fromkeys(
-            ("cudaSetDevice", "cuModuleGetFunction", "cuLaunchKernel"), stubs.nothing
-        )
-        mock_cuda.install(cudaGetDevice=stubs.first, **idle)
+        _install_idle_mock()
         table = Table(_TITLE, _COLUMNS, 20)
         for row in rows:
             report(table, dataclasses.replace(row, dtype=args.dtype or row.dtype), args)
