@@ -157,6 +157,11 @@ def test_long_walks(rng, shape, pads, mode):
     agree("im2col", x, (1, 2), **window, fill_value=7, exact=True)
 
 
+def test_col2im_of_many_planes(rng):
+    cols = small_integers(rng, (3, 7, 3, 3, 5, 6), "f4")
+    agree("col2im", cols, (3, 7, 5, 6), 3, padding=1, exact=True)
+
+
 def test_patches_move_as_wide_words(rng):
     agree(
         "im2col", normal(rng, (2, 3, 16, 26), "f4")[..., :24], 4, stride=4, order="OCF", exact=True

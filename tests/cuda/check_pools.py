@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from device_cases import agree, launching, pick, random_case, recorded_launches, upload, values
 from filter_cases import filter_case, footprint, noise, ordered_cells, some_modes, spoiled
-from strategies import LAYOUTS, small_integers
+from strategies import LAYOUTS, MODES, small_integers
 
 import convkit as ck
 from convkit._backends.cuda import plan
@@ -214,6 +214,31 @@ def test_small_windows(rng, launched, name, dtype, shape, size, options):
         for _ in range(4):
             agree(name, cells(rng, name, shape, dtype), size, **options, exact=name in EXACT)
     assert set(launched) == {"small_pool"}
+
+
+@pytest.mark.usefixtures("all_large")
+@pytest.mark.parametrize(
+    ("name", "dtype", "shape", "size", "options"),
+    [
+        ("max_pool", "u1", (2, 13, 24), (3, 3), {"padding": "same"}),
+        ("avg_pool", "u1", (11, 16), (4, 6), {"padding": ((2, 1), (5, 0)), "saturate": True}),
+        ("min_pool", "f4", (3, 9, 3), (5, 3), {"padding": 4, "axes": (0, 1), "dtype": "f8"}),
+        ("avg_pool", "f4", (1, 9, 8, 4), 3, {"padding": 1, "layout": "NHWC"}),
+    ],
+    ids=str,
+)
+def test_small_windows_under_each_mode(rng, launched, name, dtype, shape, size, options):
+    exact = name in EXACT or dtype == "u1"
+    for modes in *zip(MODES, MODES[1:] + MODES[:1]), "constant":
+        window = {"stride": 1, "padding_mode": modes, "fill_value": 200}
+        agree(name, cells(rng, name, shape, dtype), size, **options, **window, exact=exact)
+    assert set(launched) == {"small_pool"}
+
+
+@pytest.mark.usefixtures("all_large")
+def test_a_fill_that_no_cell_could_be(rng):
+    window = {"stride": 1, "padding": 1, "padding_mode": "constant", "fill_value": -0.5}
+    agree("avg_pool", noise(rng, (9, 8), "u1"), (3, 3), **window, saturate=True)
 
 
 @pytest.mark.usefixtures("all_large")

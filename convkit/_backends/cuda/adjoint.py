@@ -18,6 +18,7 @@ from convkit._backends.specs import Col2imSpec, PoolSpec, WindowSpec
 from convkit.geometry._axis import Axis
 
 _FLOAT64 = np.dtype(np.float64)
+_MANY_PLANES = 16  # they leave few lanes idle
 
 
 class _Kind(enum.IntEnum):
@@ -62,7 +63,6 @@ def _adjoint(
     spatial, kernel = spec.geometry.spatial_shape, tuple(axis.kernel for axis in axes)
     tap_steps = tap_steps or (0,) * len(axes)
     image = images.result_view(spec, spec.dtype, spec.channels, spatial)
-    sweep, image, columns = plan.sweep(image, columns, spec.channels_last)
     readers = []
     for axis, *steps in zip(axes, tap_steps, plan.dense_steps(kernel), plan.dense_steps(spatial)):
         common = math.gcd(axis.stride, axis.dilation)
@@ -72,6 +72,11 @@ def _adjoint(
     acc = plan.working_type(spec.dtype)
     if kind is _Kind.MEAN:  # weights that the check found not to cancel must not cancel here
         acc = np.promote_types(acc, _FLOAT64)
+    long = plan.is_long(acc, math.prod(_most_terms(axis, mode) for axis in axes))
+    planes = spec.channels * (1 if spec.channels_last else math.prod(spec.batch))
+    light = kind is _Kind.TOTAL and acc.itemsize == 4 and not long and planes >= _MANY_PLANES
+    lanes = plan.lanes(len(axes), light)
+    sweep, image, columns = plan.sweep(image, columns, spec.channels_last, lanes)
     pool = spec if isinstance(spec, PoolSpec) else None
     taps_reach = sum(abs(step) * (k - 1) for step, k in zip(tap_steps, kernel))
     launch = Launch(
@@ -87,10 +92,10 @@ def _adjoint(
         blocks=blocks_for(sweep.total),
         reach=max(columns.reach + taps_reach, image.reach, plan.window_reach(axes)),
         RANK=len(axes),
-        LANES=plan.lanes(len(axes)),
+        LANES=lanes,
         KIND=kind,
         MODE=plan.mode_number(mode),
-        LONG=plan.is_long(acc, math.prod(_most_terms(axis, mode) for axis in axes)),
+        LONG=long,
         In=columns.dtype,
         Acc=acc,
         Real=real_dtype(acc),

@@ -176,9 +176,12 @@ def mode_number(mode: str) -> int:
     return MODES.index(mode)
 
 
-def lanes(rank: int) -> int:
-    """Channels that a thread of a pool or an adjoint takes at once. Axes use registers too."""
-    return 4 if rank <= 4 else 1
+def lanes(rank: int, light: bool = False) -> int:
+    """Channels that a thread of a pool or an adjoint takes at once.
+
+    Axes use registers too. A `light` channel needs one for its sum, so more loads can be in flight.
+    """
+    return 1 if rank > 4 else 8 if light else 4
 
 
 class Sweep(NamedTuple):
@@ -190,7 +193,7 @@ class Sweep(NamedTuple):
     lane_gap: int
 
 
-def sweep(result: View, source: View, channels_last: bool) -> tuple[Sweep, View, View]:
+def sweep(result: View, source: View, channels_last: bool, lanes: int) -> tuple[Sweep, View, View]:
     """The sweep of a result, and both images as it sees them.
 
     Where it can, it takes the batch for more channels, so that few channels still fill the lanes.
@@ -203,6 +206,6 @@ def sweep(result: View, source: View, channels_last: bool) -> tuple[Sweep, View,
         views = [v._replace(shape=(1, batch * channels, *v.shape[2:])) for v in views]
     last = channels_last and channels > 1
     batch, channels = views[0].shape[:2]
-    gap = ceil_div(channels, lanes(len(spatial)))
+    gap = ceil_div(channels, lanes)
     total = batch * gap * math.prod(spatial)
     return Sweep(lattice(gap, tuple(spatial), last), total, channels, gap), views[0], views[1]

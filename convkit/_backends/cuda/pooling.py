@@ -32,7 +32,8 @@ def _axes(spec: PoolSpec | AdaptiveSpec) -> tuple[Axis, ...]:
 def _pool(kernel: str, spec: PoolSpec | AdaptiveSpec, x: View, **constants: Any) -> Launch:
     axes, adaptive = _axes(spec), isinstance(spec, AdaptiveSpec)
     y = images.result_view(spec, spec.dtype, spec.channels, tuple(a.windows for a in axes))
-    sweep, y, x = plan.sweep(y, x, spec.channels_last)
+    lanes = plan.lanes(len(axes))
+    sweep, y, x = plan.sweep(y, x, spec.channels_last, lanes)
     # A warp shares a large window if neighbouring threads would otherwise read far apart.
     last = axes[-1]
     apart = last.size // last.windows >= 4 and (spec.channels == 1 or not spec.channels_last)
@@ -56,7 +57,7 @@ def _pool(kernel: str, spec: PoolSpec | AdaptiveSpec, x: View, **constants: Any)
             *(a.size * a.windows * adaptive for a in axes),
         ),
         RANK=len(axes),
-        LANES=plan.lanes(len(axes)),
+        LANES=lanes,
         TEAM=team,
         ADAPTIVE=adaptive,
         In=x.dtype,

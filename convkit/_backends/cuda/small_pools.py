@@ -1,11 +1,13 @@
-"""Plain pools of small windows on large arrays, with kernels/small_pool.cu."""
+"""Pools of small boxes on large arrays, with kernels/small_pool.cu."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from convkit._args.basic import Array, ceil_div
-from convkit._args.dtypes import NDArray, extreme_of_none
+from convkit._args.dtypes import DType, NDArray, extreme_of_none
 from convkit._backends.cuda import images, plan
 from convkit._backends.cuda.launch import Launch, blocks_for, scalar
 from convkit._backends.cuda.plan import View
@@ -30,10 +32,28 @@ class SmallPool:
         self.launch(x, y, self.how, self.neutral)
 
 
-def suits(spec: PoolSpec) -> bool:
+def _neutral(spec: PoolSpec, how: Reduction, x: DType) -> NDArray | None:
+    """The cell of type `x` that stands for padding, if there is one."""
+    if not spec.modes:
+        empty = extreme_of_none(x, how.kind is Kind.SMALLEST) if how.kind in EXTREMES else 0
+        return np.array(empty, x)
+    if "constant" not in spec.modes:
+        return np.zeros((), x)
+    with np.errstate(all="ignore"):
+        cell = (how.fill if x.kind == "c" else how.fill.real).astype(x)
+    return cell if cell.item() == how.fill.item() else None
+
+
+def suits(spec: PoolSpec, how: Reduction, x: DType) -> bool:
     axes = [plan.tamed(axis) for axis in spec.geometry._axes]
+    if not spec.plain:
+        box = spec.footprint is None and spec.heights is None and not spec.skip_nan
+        if not (box and spec.modes) or any(a.overhang for a in axes):
+            return False
     return (
-        len(axes) <= _MOST_AXES
+        how.kind in (*EXTREMES, Kind.MEAN)
+        and _neutral(spec, how, x) is not None
+        and len(axes) <= _MOST_AXES
         and math.prod(a.kernel for a in axes) <= _MOST_TAPS
         and all(max(a.kernel, a.stride) <= _MOST_SIDE and a.dilation == 1 for a in axes)
         and all(min(a.low, a.high) >= 0 and a.size for a in axes)
@@ -83,14 +103,19 @@ def small_pool(spec: PoolSpec, how: Reduction, x: View, alignment: int) -> Small
     alignment = math.gcd(alignment, _VECTOR_BYTES)
     how = how._replace(tally=False)  # the kernel works out each window's count
     words = ceil_div(how.state_bytes, 4)
-    lanes = math.gcd(_lanes(x, alignment), max(_MOST_LANES // words, 1))
+    row, folds = axes[-1], any(mode != "constant" for mode in spec.modes or ())
+    # Under wider windows, a squarer block has fewer cells for each result.
+    lanes = math.gcd(_lanes(x, alignment), _MOST_LANES // max(words, 1 + (row.kernel > 3)))
+    if folds and (row.stride, row.windows) != (1, row.size):
+        lanes = 1
     block = _block(axes, lanes, words)
     blocks = tuple(ceil_div(a.windows, n) for a, n in zip(axes, block))
     total = math.prod((*y.shape[:2], *blocks))
     sides = []
-    for a in axes:
-        counted = (-a.low, a.size + a.high) if spec.count_include_pad else (0, a.size)
-        sides.append((a.low, a.size, a.windows, counted))
+    for a, mode in zip(axes, (*(spec.modes or ()), *["constant"] * len(axes))):
+        counted = (-a.low, a.size + a.high) if spec.modes or spec.count_include_pad else (0, a.size)
+        extent = plan.extent(a.size, a.low, a.high, mode)
+        sides.append((extent, plan.mode_number(mode), a.windows, counted))
     launch = Launch(
         "small_pool",
         (plan.lattice(y.shape[1], blocks, False), total, plan.steps(x), plan.steps(y), sides),
@@ -102,10 +127,12 @@ def small_pool(spec: PoolSpec, how: Reduction, x: View, alignment: int) -> Small
         BLOCK=_digits(block),
         LOAD=lanes,
         STORE=math.gcd(_lanes(y, alignment), block[-1]),
-        SKIP=-axes[-1].low % lanes,
+        LEAD=row.low if folds and lanes > 1 else row.low % lanes,
+        FOLDS=folds,
         ADJACENT=x.steps[-1] == 1,
         **how.constants(x.dtype),
     )
     scale = how.scale(how.taps)
-    neutral = extreme_of_none(x.dtype, how.kind is Kind.SMALLEST) if how.kind in EXTREMES else 0
-    return SmallPool(launch, how.packed(scale, scale), scalar(neutral, x.dtype))
+    return SmallPool(
+        launch, how.packed(scale, scale), scalar(_neutral(spec, how, x.dtype), x.dtype)
+    )

@@ -29,13 +29,12 @@ def _overlaps_much(spec: PoolSpec) -> bool:
 def _plan(spec: PoolSpec, kind: Kind, x: View, alignment: int) -> Callable[[Array, Array], None]:
     """How to fill a result that has cells, and no indices."""
     how, modes = of_pool(spec, kind, x.dtype), spec.modes or ("constant",) * spec.geometry.ndim
-    if spec.plain:
-        # Each shape of window has a kernel of its own, which a small call would not repay.
-        large = math.prod(spec.shape) >= plan.FEW_RESULTS
-        if large and kind is not Kind.NORM and small_pools.suits(spec):
-            return small_pools.small_pool(spec, how, x, alignment)
-        if not (large and _overlaps_much(spec)):
-            return pooling.by_window(spec, kind, x)
+    # Each small box has a kernel of its own, which a small call would not repay.
+    large = math.prod(spec.shape) >= plan.FEW_RESULTS
+    if large and small_pools.suits(spec, how, x.dtype):
+        return small_pools.small_pool(spec, how, x, alignment)
+    if spec.plain and not (large and _overlaps_much(spec)):
+        return pooling.by_window(spec, kind, x)
     if spec.heights is not None:
         heights = View.dense(spec.heights.dtype, spec.heights.shape)
         runs = footprints.runs(spec, how, x, modes, spec.footprint, heights)

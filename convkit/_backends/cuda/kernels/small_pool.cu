@@ -1,11 +1,11 @@
-// Plain pools of small windows, with every tap unrolled. A thread loads the cells under a block of
+// Pools of small boxes, with every tap unrolled. A thread loads the cells under a block of
 // results once, in vectors along the last axis, and reduces them an axis at a time in registers.
 // Channels that come last are one more axis, with one tap.
 //
 // Defined by the launcher: RANK; SIZES, STRIDES and BLOCK, which have a hexadecimal digit for each
 // axis, the last lowest; ADJACENT, if the cells of a row are; LOAD and STORE, the cells in a vector;
-// and SKIP, the cells of a row's first vector that lie before its first window. Vectors are
-// aligned, and none straddles a border.
+// LEAD, the padding before a row; and FOLDS, under a padding mode. Vectors are aligned, and none
+// straddles a border.
 #include "reduction.cuh"
 
 template <int A> struct Shape {
@@ -13,17 +13,22 @@ template <int A> struct Shape {
     static constexpr int SIZE = SIZES >> SHIFT & 15, STRIDE = STRIDES >> SHIFT & 15;
     static constexpr int RESULTS = BLOCK >> SHIFT & 15, SPAN = (RESULTS - 1) * STRIDE + SIZE;
     static constexpr int CELLS = RESULTS * Shape<A + 1>::CELLS;  // of the block, from this axis on
+    static constexpr int LONGEST = SPAN > Shape<A + 1>::LONGEST ? SPAN : Shape<A + 1>::LONGEST;
 };
 template <> struct Shape<RANK> {
-    static constexpr int CELLS = 1;
+    static constexpr int CELLS = 1, LONGEST = 0;
 };
+
+// The cells of a row's first vector that lie before its first window.
+constexpr int SKIP = (LOAD - LEAD % LOAD) % LOAD;
 
 template <class T, int N> struct alignas(N * sizeof(T)) Vector {
     T cell[N];
 };
 
 struct Side {
-    Index lead, count, windows;
+    Extent extent;  // it crops nothing
+    Index mode, windows;
     Index begin, end;  // the positions that a mean counts
 };
 
@@ -38,35 +43,63 @@ struct Block {
     const Plan& p;
     const Reduction& how;
     Site<RANK> site;  // of the first result
-    In neutral;       // a cell that changes no result
+    In neutral;       // the fill, or a cell that changes no result
+    Index sources[RANK][Shape<0>::LONGEST];  // if FOLDS: the cell under each position, or -1
 
-    template <int A> INLINE Index start() const { return site.at[A] * Shape<A>::STRIDE - p.sides[A].lead; }
-    template <int A> INLINE bool holds(int j) const {
-        return (Unsigned)(start<A>() + j) < (Unsigned)p.sides[A].count;
+    template <int A> INLINE Index start() const {
+        return site.at[A] * Shape<A>::STRIDE - p.sides[A].extent.lead;
+    }
+
+    template <int A> INLINE bool holds(int j) const { return p.sides[A].extent.holds(start<A>() + j); }
+
+    template <int A = 0> INLINE void find_sources() {
+#pragma unroll
+        for (int j = 0; j < Shape<A>::SPAN; ++j)
+            sources[A][j] = p.sides[A].extent.fold(start<A>() + j, p.sides[A].mode);
+        if constexpr (A < RANK - 1) find_sources<A + 1>();
+    }
+
+    // Under a padding mode, only the cells under the results themselves come as a vector.
+    INLINE void load_row(const In* x, bool inside, const Index* sources, In* cells) const {
+        constexpr int LAST = RANK - 1, SPAN = Shape<LAST>::SPAN;
+        const Index step = ADJACENT ? 1 : p.x.at[LAST];
+        Vector<In, LOAD> vector = {};
+#pragma unroll
+        for (int j = 0; j < SPAN; ++j) {
+            const int lane = (j + SKIP) % LOAD;
+            if (FOLDS && (LOAD == 1 || j < LEAD || j >= LEAD + LOAD)) {
+                cells[j] = neutral;
+                if (inside && sources[j] >= 0) cells[j] = x[sources[j] * step];
+                continue;
+            }
+            if (j == 0 || lane == 0) {
+#pragma unroll
+                for (int n = 0; n < LOAD; ++n) vector.cell[n] = neutral;
+                if (inside && holds<LAST>(j - lane))
+                    vector = *(const Vector<In, LOAD>*)(x + (int64)start<LAST>() * step + (j - lane) * step);
+            }
+            cells[j] = vector.cell[lane];
+        }
     }
 
     // The states of the block's results on axis A and later ones. `x` is at position 0 of those.
     template <int A> INLINE void reduce(const In* x, bool inside, State* results) const {
         using S = Shape<A>;
         constexpr int LATER = Shape<A + 1>::CELLS;
-        const Index step = A == RANK - 1 && ADJACENT ? 1 : p.x.at[A];
-        x += (int64)start<A>() * step;
-        Vector<In, LOAD> vector = {};
+        [[maybe_unused]] In cells[S::SPAN];
+        if constexpr (A == RANK - 1) load_row(x, inside, sources[A], cells);
 #pragma unroll
         for (int j = 0; j < S::SPAN; ++j) {
             State part[LATER];
-            if constexpr (A < RANK - 1) {
-                reduce<A + 1>(x, inside && holds<A>(j), part);
-                advance(x, step);
+            if constexpr (A == RANK - 1) {
+                part[0] = how.lift(convert<Cell>(cells[j]));
+            } else if constexpr (FOLDS) {
+                const In* row = x;
+                advance(row, sources[A][j] * p.x.at[A]);
+                reduce<A + 1>(row, inside && sources[A][j] >= 0, part);
             } else {
-                const int lane = (j + SKIP) % LOAD;
-                const bool real = inside && holds<A>(j - lane);
-                if (j == 0 || lane == 0) {
-#pragma unroll
-                    for (int n = 0; n < LOAD; ++n) vector.cell[n] = neutral;
-                    if (real) vector = *(const Vector<In, LOAD>*)(x + (j - lane) * step);
-                }
-                part[0] = how.lift(convert<Cell>(vector.cell[lane]));
+                advance(x, (int64)(j ? 1 : start<A>()) * p.x.at[A]);
+                reduce<A + 1>(x, inside && holds<A>(j), part);
             }
 #pragma unroll
             for (int r = 0; r < S::RESULTS; ++r) {
@@ -83,7 +116,8 @@ struct Block {
     // The taps of result r on axis A that a mean counts.
     template <int A> INLINE Real counted(int r) const {
         const Index first = start<A>() + r * Shape<A>::STRIDE;
-        return most<Index>(least(first + Shape<A>::SIZE, p.sides[A].end) - most(first, p.sides[A].begin), 0);
+        const Index count = least(first + Shape<A>::SIZE, p.sides[A].end) - most(first, p.sides[A].begin);
+        return FOLDS ? Shape<A>::SIZE : most<Index>(count, 0);
     }
 
     template <int A> INLINE void store(Out* y, bool wanted, const State* results, Real count) const {
@@ -107,9 +141,10 @@ struct Block {
 KERNEL __launch_bounds__(256, 1)
 small_pool(Plan p, const In* __restrict__ x, Out* __restrict__ y, Reduction how, In neutral) {
     FOR_EACH(i, p.total, 1) {
-        Block block = {p, how, p.blocks.locate(i), neutral};
+        Block block = {p, how, p.blocks.locate(i), neutral, {}};
 #pragma unroll
         for (int a = 0; a < RANK; ++a) block.site.at[a] *= BLOCK >> 4 * (RANK - 1 - a) & 15;
+        if constexpr (FOLDS) block.find_sources();
         State results[Shape<0>::CELLS];
         block.reduce<0>(x + p.x.plane(block.site.item, block.site.channel), true, results);
         block.store<0>(y + p.y.of(block.site), true, results, 1);
