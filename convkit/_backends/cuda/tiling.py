@@ -76,7 +76,7 @@ def slab_terms(weight: DType) -> int:
 
 
 def carried_terms(weight: DType, result: DType) -> int:
-    """The terms after which a sum is carried, so that equal terms keep half the accuracy bound."""
+    """The terms after which a sum is carried, so equal terms err by about half the bound."""
     if weight.kind not in "fc":
         return 0
     if weight.itemsize == 2:  # tensor cores truncate, which errs twice as much as rounding
