@@ -22,12 +22,13 @@ def _seconds(call, repeats):
 def _interleave(calls, seconds):
     """The best of a few bursts of each call, which take turns. A slow call is timed once."""
     share = seconds / (timing.ROUNDS * len(calls))
-    best = {name: _seconds(call, 1) for name, call in calls.items()}
-    repeats = {name: int(share / time) + 1 for name, time in best.items() if time < seconds}
-    for _ in range(timing.ROUNDS):
-        for name, count in repeats.items():
-            best[name] = min(best[name], _seconds(calls[name], count))
-    return best
+    once = {name: _seconds(call, 1) for name, call in calls.items()}
+    repeats = {name: int(share / time) + 1 for name, time in once.items() if time < seconds}
+    rounds = [
+        {name: _seconds(calls[name], count) for name, count in repeats.items()}
+        for _ in range(timing.ROUNDS)
+    ]
+    return once | {name: min(times[name] for times in rounds) for name in repeats}
 
 
 def _copy(size):
