@@ -6,6 +6,7 @@ the end of the process stops a kernel that hangs.
 
 import faulthandler
 import os
+import signal
 import sys
 
 import cupy
@@ -14,6 +15,11 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--patience", type=float, default=120, help="seconds that one test may take")
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # an interrupt ends it at once, and the controller reports
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 @pytest.hookimpl(wrapper=True)
