@@ -16,6 +16,7 @@ from convkit._backends.cuda.launch import THREADS, WARP, Divisor, Launch, blocks
 from convkit._backends.cuda.plan import View
 from convkit._backends.cuda.reduction import Kind, Reduction
 from convkit._backends.specs import WindowSpec
+from convkit._ext.core.cache import Cached
 from convkit.geometry._axis import Axis
 
 _BYTE = np.dtype(np.uint8)
@@ -73,6 +74,11 @@ class _Lines(NamedTuple):
         ]
 
 
+@Cached
+def _near(weights: bytes) -> NDArray:
+    return by_value(weights.ljust(_NEAR_BYTES, b"\0"))
+
+
 class _Pass(NamedTuple):
     launch: Launch
     how: NDArray
@@ -84,7 +90,7 @@ class _Pass(NamedTuple):
         far, near, middles = None, _NO_WEIGHTS, None
         if self.weight is not None:
             if type(weights) is np.ndarray and weights.size * self.weight.itemsize <= _NEAR_BYTES:
-                near = by_value(weights.astype(self.weight).tobytes().ljust(_NEAR_BYTES, b"\0"))
+                near = _near(weights.astype(self.weight).tobytes())
             else:
                 far, near = dense(weights, self.weight), _NO_NEAR
         if self.middles:

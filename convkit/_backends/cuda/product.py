@@ -8,7 +8,7 @@ import numpy as np
 from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cuda import launch, plan, tiling
-from convkit._backends.cuda.device import empty
+from convkit._backends.cuda.device import scratch
 from convkit._backends.cuda.launch import THREADS, WARP, Divisor, Launch, blocks_for
 from convkit._backends.cuda.plan import View
 from convkit._backends.specs import ConvSpec
@@ -160,7 +160,7 @@ class Step(NamedTuple):
         if finish is None:
             main(x, w, bias, y, fill)
         else:
-            partials = empty(finish.shape, finish.dtype)
+            partials = scratch(finish.shape, finish.dtype)
             main(x, w, None, partials, fill)
             finish.launch(partials, bias, y)
 
