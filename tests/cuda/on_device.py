@@ -26,11 +26,15 @@ def _on_device(operation):
     from device_cases import upload
 
     def moved(value):
-        return upload(value) if isinstance(value, np.ndarray) else value
+        if not isinstance(value, np.ndarray):
+            return value
+        native = value.dtype.newbyteorder("=")
+        return upload(value if value.dtype.isnative else value.astype(native))
 
     def call(spec, *operands, out=None):
         types = [value.dtype for value in operands if isinstance(value, np.ndarray)]
-        if not all(dtype.isnative and dtype.fields is None for dtype in types):
+        # Records, such as the CPU's bfloat16, and swapped results have no place on a GPU.
+        if not spec.dtype.isnative or any(dtype.fields for dtype in (spec.dtype, *types)):
             options = {} if out is None else {"out": out}
             return _HOST[operation](spec, *operands, **options)
         options = {} if out is None else {"out": upload(out)}
