@@ -113,6 +113,7 @@ def test_translation(library, theirs, ours):
 
 
 def test_blended_tiles_have_no_seams():
+    pytest.importorskip("OpenImageIO")
     script = runpy.run_path(str(ROOT / "docs" / "examples" / "blend_tiles.py"))
     map_tiles, stretch, seams = map(script.get, ("map_tiles", "stretch_contrast", "seam_strength"))
     image, weights = script["load"](None)[::3, ::3], script["fading_weights"](64)

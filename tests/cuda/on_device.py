@@ -4,6 +4,7 @@ Whatever would reach the CPU backend is uploaded with its strides and alignment,
 CUDA backend. The tests get the result back as a NumPy array. Those marked `cpu_backend` stay.
 """
 
+import inspect
 from types import SimpleNamespace
 
 import numpy as np
@@ -37,8 +38,11 @@ def _on_device(operation):
         if not spec.dtype.isnative or any(dtype.fields for dtype in (spec.dtype, *types)):
             options = {} if out is None else {"out": out}
             return _HOST[operation](spec, *operands, **options)
-        options = {} if out is None else {"out": upload(out)}
-        result = _DEVICE[operation](spec, *map(moved, operands), **options)
+        # Some functions take an `out` on the CPU alone, where JAX hands them its buffers.
+        function = _DEVICE[operation]
+        takes_out = out is not None and "out" in inspect.signature(function).parameters
+        options = {"out": upload(out)} if takes_out else {}
+        result = function(spec, *map(moved, operands), **options)
         if out is None:
             return tuple(a.get() for a in result) if isinstance(result, tuple) else result.get()
         out[...] = result.get()
