@@ -91,3 +91,11 @@ def test_a_complex_gradient():
     with launching(wide=True):
         got = ndimage.gaussian_gradient_magnitude(upload(x), 1)
     assert_close(got.get(), ndimage.gaussian_gradient_magnitude(x, 1))
+
+
+def test_terms_are_joined_with_wide_indices():
+    x = noise(np.random.default_rng(5), (20, 23), "f4")
+    with launching(wide=True), recorded_launches() as launched:
+        got = ndimage.gaussian_laplace(upload(x), 1)
+    assert launched[-1] == "terms"
+    assert_close(got.get(), ndimage.gaussian_laplace(x, 1))
