@@ -21,6 +21,13 @@ pytestmark = pytest.mark.cuda_host
 HERE = Path(__file__).resolve().parent
 BENCHMARKS = HERE.parents[1] / "asv_bench"
 WORKERS = min(os.cpu_count() or 1, 8)
+# The last two spare Python's own allocations most of their cost.
+ASAN_OPTIONS = (
+    "detect_leaks=0",
+    "allocator_may_return_null=1",
+    "malloc_context_size=0",
+    "quarantine_size_mb=8",
+)
 CHECKS = sorted((*HERE.glob("check_*.py"), HERE / "record_kernels.py"))
 
 
@@ -46,7 +53,7 @@ def host_run(build):
     environment = os.environ | {
         "CONVKIT_HOST_BUILD": str(build),
         "LD_PRELOAD": " ".join(map(runtime_library, ("libasan.so", "libstdc++.so"))),
-        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:allocator_may_return_null=1",
+        "ASAN_OPTIONS": ":".join(ASAN_OPTIONS),
         "JAX_PLATFORMS": "cpu",
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "PYTEST_ADDOPTS": "",
