@@ -118,7 +118,8 @@ def test_saturated_sums_never_wrap(rng, source, result):
     x = noise(rng, (300,), source)
     x[100:200] >>= 3
     x[200:] >>= 52
-    for weights in np.array([1, 2, -2]), np.array([2**20, -(2**20), 1]):
+    x[:3] = 2**62 + 5, 2**62 + 1, 2**62 + 1
+    for weights in np.array([1, 2, -2]), np.array([2**62 + 12345, -(2**62) - 12345]):
         agree_separable(x, [weights], pick(rng, np.array, upload), saturate=True, dtype=result)
 
 

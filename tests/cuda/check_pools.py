@@ -161,6 +161,10 @@ def test_a_variance_is_zero_on_equal_cells():
     assert not ck.var_pool(upload(x), (5, 31), stride=1).get().any()
 
 
+def test_a_narrow_variance_of_wide_integers():
+    agree("var_pool", (2**30 + np.arange(6)).astype("i4"), 3, dtype="f4")
+
+
 def test_a_norm_with_p_of_one_is_whole(rng):
     x = small_integers(rng, (50,), "f4", limit=999)
     agree("lp_pool", x, 7, stride=1, p=1, padding=3, padding_mode="wrap", exact=True)

@@ -53,6 +53,18 @@ inline long long __double_as_longlong(double v) { return bits_as<long long>(v); 
 inline float half_to_float(unsigned short bits) { return bits_as<_Float16>(bits); }
 inline unsigned short float_to_half(float v) { return bits_as<unsigned short>((_Float16)v); }
 
+// As PTX's instructions without .ftz, these keep subnormal numbers while the host flushes them.
+template <class Operation> float unflushed(float a, float b, Operation operation) {
+    const unsigned control = __builtin_ia32_stmxcsr();
+    __builtin_ia32_ldmxcsr(control & ~0x8040u);
+    volatile float first = a, result = operation(first, b);
+    __builtin_ia32_ldmxcsr(control);
+    return result;
+}
+inline float gradual_sum(float a, float b) { return unflushed(a, b, [](float u, float v) { return u + v; }); }
+inline float gradual_product(float a, float b) { return unflushed(a, b, [](float u, float v) { return u * v; }); }
+inline float gradual_quotient(float a, float b) { return unflushed(a, b, [](float u, float v) { return u / v; }); }
+
 template <class T> T fabs(T v) { return __builtin_fabs(v); }
 template <class T> T sqrt(T v) { return __builtin_sqrt(v); }
 template <class T> T exp(T v) { return __builtin_exp(v); }

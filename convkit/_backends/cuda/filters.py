@@ -22,6 +22,7 @@ _FLOAT32, _FLOAT64, _INT64 = map(np.dtype, (np.float32, np.float64, np.int64))
 # Rounded sums may be taken in float32 while their terms add up to at most this many times the range
 # of a result of 8 or 16 bits.
 _MOST_GAIN = 16
+_MOST_EXPONENT = 80  # of a line's gain, which leaves float32 room for its small weights
 _PASS_TAPS = 24  # a pass over an array takes about as long as this many more taps
 
 
@@ -81,12 +82,15 @@ def _join(spec: FilterSpec, cell: DType, terms: int) -> Launch:
 def _balanced(*rows: NDArray) -> list[NDArray]:
     """Lines with the same outer product, of which only the last can enlarge or diminish sums much.
 
-    So no pass overflows unless the result does. The factors are powers of two.
+    So no pass overflows unless the result does. The factors are powers of two. If the last line
+    could not hold all the gain in float32, the lines share it equally.
     """
-    gains = [_gain(row) for row in rows[:-1]]
-    shifts = [math.frexp(gain * (1 - 1e-6))[1] if math.isfinite(gain) else 0 for gain in gains]
+    gains = [_gain(row) for row in rows]
+    own = [math.frexp(gain * (1 - 1e-6))[1] if math.isfinite(gain) else 0 for gain in gains]
+    each = 0 if abs(sum(own)) < _MOST_EXPONENT else sum(own) // len(own)
+    wanted = [*[each] * (len(own) - 1), sum(own) - each * (len(own) - 1)]
     with np.errstate(all="ignore"):
-        factors = np.ldexp(1.0, [*(-shift for shift in shifts), sum(shifts)])
+        factors = np.ldexp(1.0, np.subtract(wanted, own))
         return [row * factor if factor != 1 else row for row, factor in zip(rows, factors)]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +10,12 @@ import numpy as np
 from convkit._args.basic import Array, Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray
 from convkit._backends.cuda import plan
-from convkit._backends.cuda.device import dense, resident, scratch
+from convkit._backends.cuda.device import dense, kept, resident, scratch
 from convkit._backends.cuda.launch import WARP, Divisor, Launch, blocks_for
 from convkit._backends.cuda.plan import View
 from convkit._backends.cuda.reduction import Kind, Reduction
 from convkit._backends.specs import WindowSpec
+from convkit._ext.core.cache import Cache
 from convkit.geometry._axis import Axis
 
 _BYTE = np.dtype(np.uint8)
@@ -115,12 +116,13 @@ class Runs:
     size: Shape  # the bytes of the padded array
     table: NDArray
     weight: DType
+    tables: Cache = field(default_factory=lambda: Cache(1))  # its copy on each device
 
     def __call__(self, x: Array, y: Array, weights: Array = None) -> None:
         padded = scratch(self.size, _BYTE)
         self.extend(x, padded, self.how)
         weights = None if weights is None else dense(weights, self.weight)
-        self.main(padded, y, self.how, resident(self.table), weights)
+        self.main(padded, y, self.how, kept(self.tables, None, resident, self.table), weights)
 
 
 def runs(

@@ -36,7 +36,7 @@ _C_TYPES = {
     "f8": "double",
     "c8": "Complex<float>",
     "c16": "Complex<double>",
-    "V16": "struct Exact",  # of kernels/saturation.cuh
+    "V24": "struct Exact",  # of kernels/saturation.cuh
 }
 
 Constants = tuple[tuple[str, int | str], ...]
@@ -107,12 +107,18 @@ def _kernel(file: str, name: str, constants: Constants) -> Any:
     return load_cupy().RawKernel(source(file, constants), name, options=OPTIONS)
 
 
+def _spelt(value: int | str | DType) -> int | str:
+    if isinstance(value, np.dtype):
+        return _C_TYPES[value.str[1:]]
+    return value if isinstance(value, str) else int(value)
+
+
 class Launch:
     """A specialised kernel with its grid and its plan, to be called with the other arguments.
 
     `kernel` is "name" in kernels/name.cu, or "file.name". `plan` is the kernel's first argument,
     as nested sequences of integers and `Divisor`s. `reach` bounds whatever else the kernel
-    computes as an index. `constants` are integers and dtypes, by their names in the source.
+    computes as an index. `constants` are integers and types, by their names in the source.
     A kernel that `loops` over its blocks' work may get fewer of them.
     """
 
@@ -126,7 +132,7 @@ class Launch:
         threads: int = THREADS,
         shared_bytes: int = 0,
         loops: bool = True,
-        **constants: int | DType,
+        **constants: int | str | DType,
     ) -> None:
         leaves = list(_leaves(plan))
         largest = max(reach, *(n.value if isinstance(n, Divisor) else abs(n) for n in leaves))
@@ -136,10 +142,7 @@ class Launch:
         self.plan = by_value(np.array([w % 256**size for w in words], self.unsigned).tobytes())
 
         constants |= {"Index": np.dtype(f"i{size}"), "Unsigned": self.unsigned}
-        spelt = tuple(
-            (name, _C_TYPES[value.str[1:]] if isinstance(value, np.dtype) else int(value))
-            for name, value in constants.items()
-        )
+        spelt = tuple((name, _spelt(value)) for name, value in constants.items())
         self.kernel = _kernel(kernel.partition(".")[0], kernel.rpartition(".")[2], spelt)
         self.grid, self.block = (min(blocks, MOST_BLOCKS) if loops else blocks,), (threads,)
         self.shared_bytes = shared_bytes

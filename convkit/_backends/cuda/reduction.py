@@ -11,7 +11,7 @@ from convkit._backends.cuda import plan
 from convkit._backends.cuda.launch import by_value
 from convkit._backends.specs import FilterSpec, PoolSpec
 
-EXACT = np.dtype([("wrapped", np.uint64), ("estimate", np.float64)])  # see kernels/saturation.cuh
+EXACT = np.dtype("u8,u8,f8")  # see kernels/saturation.cuh
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _FIELD_BYTES = 16
 
@@ -56,6 +56,7 @@ class Reduction(NamedTuple):
     taps: int = 1
     parameter: float = 0
     padding: _Padding = _Padding.FILLED
+    gradual: bool = False  # see kernels/gradual.cuh
 
     @property
     def counter(self) -> DType:
@@ -92,6 +93,11 @@ class Reduction(NamedTuple):
 
     def constants(self, source: DType | None) -> dict[str, Any]:
         """`source` is the type of x, unless the kernel reads states."""
+        cell: DType | str = self.cell
+        real: DType | str = self.real
+        if self.gradual:
+            real = "struct Gradual"
+            cell = f"Complex<{real}>" if self.cell.kind == "c" else real
         return {
             "KIND": self.kind,
             "TALLY": self.tally,
@@ -99,8 +105,8 @@ class Reduction(NamedTuple):
             "SATURATE": self.saturate,
             "STATE_BYTES": self.state_bytes,
             "In": self.cell if source is None else source,
-            "Cell": self.cell,
-            "Real": self.real,
+            "Cell": cell,
+            "Real": real,
             "Count": self.counter,
             "Out": self.result,
         }
@@ -117,7 +123,9 @@ class Reduction(NamedTuple):
 
     def packed(self, scale: float = 1, shrunk: float = 1) -> NDArray:
         """The `Reduction` struct."""
-        fill = (int(self.fill) % 2**64, float(self.fill)) if self.cell == EXACT else self.fill
+        fill = self.fill
+        if self.cell == EXACT:
+            fill = (*divmod(int(fill) % 2**128, 2**64)[::-1], float(fill))
         with np.errstate(over="ignore"):
             fields = [
                 np.array(fill, EXACT) if self.cell == EXACT else np.array(fill).astype(self.cell),
@@ -125,7 +133,7 @@ class Reduction(NamedTuple):
                 *(np.array(n, self.real) for n in (self.parameter, scale, shrunk, self.taps)),
                 np.array(self.padding, np.int32),
             ]
-        return by_value(b"".join(field.tobytes().ljust(_FIELD_BYTES, b"\0") for field in fields))
+        return by_value(b"".join(f.tobytes() + bytes(-f.nbytes % _FIELD_BYTES) for f in fields))
 
 
 def compared(dtype: DType) -> DType:
@@ -147,6 +155,8 @@ def largest_magnitude(dtype: DType) -> float:
 def _summed(spec: PoolSpec, kind: Kind, x: DType, taps: int) -> DType:
     if spec.fill is None:
         return np.result_type(accumulator(spec.dtype), *[x] * (x.kind == "c"))
+    if kind is Kind.VARIANCE and x.kind in "iu":  # rounding them would lose their differences
+        return np.promote_types(spec.fill.dtype, x)
     if spec.saturate and kind is Kind.MEAN and x.kind in "biu" and spec.divisor is None:
         # Then float32 holds the sum, and its quotient is a tie only if the true one is.
         fill = float(spec.fill)
@@ -189,6 +199,7 @@ def of_pool(spec: PoolSpec, kind: Kind, x: DType) -> Reduction:
         taps,
         parameters.get(kind, spec.divisor or 0),
         padding,
+        kind in (Kind.MEAN, Kind.VARIANCE) and real == _FLOAT32 and not spec.saturate,
     )
 
 

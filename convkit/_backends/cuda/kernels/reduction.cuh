@@ -4,6 +4,7 @@
 // Count, Cell, to which cells are converted, and Real, in which statistics are worked out.
 #include "index.cuh"
 #include "states.cuh"
+#include "gradual.cuh"
 #include "saturation.cuh"
 
 enum : int { WEIGHTED, MEAN, MAGNITUDES, LARGEST, SMALLEST, VARIANCE, NORM, QUANTILE };

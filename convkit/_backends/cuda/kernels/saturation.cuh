@@ -1,20 +1,26 @@
 // Results under `saturate`, and whole sums that may pass 64 bits.
 
-// A whole number: modulo 2^64, and roughly. The estimate only has to tell how often the other
-// wrapped, which it does while a sum's terms add up to less than 2^100 in magnitude.
+// A whole number: modulo 2^128, and roughly. The estimate only has to tell whether the other has
+// wrapped, which it does while a sum's terms add up to less than 2^160 in magnitude.
 struct Exact {
-    uint64 wrapped;
+    uint64 low, high;
     double estimate;
 };
 
 template <> struct Convert<Exact> {
-    template <class From> static INLINE Exact from(From v) { return {(uint64)v, (double)v}; }
+    template <class From> static INLINE Exact from(From v) {
+        return {(uint64)v, (double)v < 0 ? ~0ull : 0, (double)v};
+    }
     static INLINE Exact from(Exact v) { return v; }
 };
 
-INLINE Exact operator+(Exact a, Exact b) { return {a.wrapped + b.wrapped, a.estimate + b.estimate}; }
+INLINE Exact operator+(Exact a, Exact b) {
+    const uint64 low = a.low + b.low;
+    return {low, a.high + b.high + (low < a.low), a.estimate + b.estimate};
+}
 INLINE Exact multiply_add(Exact a, Exact b, Exact sum) {
-    return sum + Exact{a.wrapped * b.wrapped, a.estimate * b.estimate};
+    const uint64 high = __umul64hi(a.low, b.low) + a.low * b.high + a.high * b.low;
+    return sum + Exact{a.low * b.low, high, a.estimate * b.estimate};
 }
 
 // The integer of type To that is nearest to a number, ties to even. NaN gives 0.
@@ -33,10 +39,10 @@ template <class To> struct Saturate {
         }
     }
     static INLINE To from(Exact v) {
-        const double turns = nearest((v.estimate - (double)v.wrapped) * 0x1p-64);
-        if (turns == 0) return from(v.wrapped);
-        if (turns == -1 && (int64)v.wrapped < 0) return from((int64)v.wrapped);
-        return turns < 0 ? LOWEST : HIGHEST;
+        if (fabs(v.estimate) > 0x1p126) return v.estimate < 0 ? LOWEST : HIGHEST;
+        if (v.high == 0) return from(v.low);
+        if (v.high == ~0ull && (int64)v.low < 0) return from((int64)v.low);
+        return (int64)v.high < 0 ? LOWEST : HIGHEST;
     }
 };
 

@@ -76,7 +76,7 @@ struct Block {
 #pragma unroll
                 for (int n = 0; n < LOAD; ++n) vector.cell[n] = neutral;
                 if (inside && holds<LAST>(j - lane))
-                    vector = *(const Vector<In, LOAD>*)(x + (int64)start<LAST>() * step + (j - lane) * step);
+                    vector = *(const Vector<In, LOAD>*)(x + (int64)start<LAST>() * step + (int64)(j - lane) * step);
             }
             cells[j] = vector.cell[lane];
         }
