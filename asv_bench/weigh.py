@@ -24,6 +24,7 @@ from unittest import mock
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "cuda"))
 
 import assemble
+import copy_cost
 import dry_calls
 import host_kernel
 import mock_cuda
@@ -40,9 +41,10 @@ int not_capturing(void*, int* status) { return *status = 0; }
 }"""
 _INSTRUCTION_BYTES = 16
 _COLUMNS = ["row", "host µs", "        kernel", "registers", "spills", "shared", "instructions"]
-_COLUMNS += ["cells", "a cell", "mma"]
+_COLUMNS += ["cells", "executed", "mma"]
 _TITLE = (
-    "Spills and shared memory are in bytes. Cells are the result's, for each thread of the launch."
+    "Spills and shared memory are in bytes. Cells are the result's, for each thread of the launch. "
+    "Executed are a copying thread's instructions for each 4 bytes, between borders."
 )
 
 
@@ -66,7 +68,8 @@ def _weigh(made, result, args):
     registers, spills, shared, instructions, products = _figures(code, name, args.arch)
     cells = result.size / math.prod((*made.grid, *made.block))
     counts = map(str, (registers, spills, shared + made.shared_bytes, instructions))
-    return name, *counts, f"{cells:.3g}", f"{instructions / cells:.1f}", str(products)
+    executed = f"{copy_cost.executed(made, code, args.arch):.1f}" if name == "gather" else "-"
+    return name, *counts, f"{cells:.3g}", executed, str(products)
 
 
 def _host_seconds(call, seconds):
@@ -79,14 +82,14 @@ def _host_seconds(call, seconds):
 
 
 def report(table, row, args):
-    with dry_calls.dry() as portable:
+    with dry_calls.dry():
         call = dry_calls.call_of(row)
         with mock.patch.object(launch.Launch, "__call__", autospec=True) as calls:
             result = call()
         launches = (made.args[0] for made in calls.call_args_list)
         lines = list(dict.fromkeys(_weigh(made, result, args) for made in launches))
-        host = "-" if portable else f"{_host_seconds(call, args.seconds) * 1e6:.0f}"
-    for number, line in enumerate(lines or [("CuPy's",)]):
+        host = f"{_host_seconds(call, args.seconds) * 1e6:.0f}"
+    for number, line in enumerate(lines):
         table.add(*(("", "") if number else (row.name, host)), *line)
 
 

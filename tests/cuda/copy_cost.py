@@ -51,9 +51,8 @@ def _shortest(lines, branches, start, stop):
     return costs[stop]
 
 
-def executed(made, architecture="sm_90"):
+def executed(made, code, architecture):
     """Instructions for each 4 bytes that a full thread of the launch `made` copies."""
-    code = made.kernel.code
     batch, word, words = (
         int(re.search(rf"int {name} = (\d+);", code)[1])
         for name in ("BATCH", "WORD_BYTES", "WORDS")

@@ -14,9 +14,9 @@ from racing import gpu_rows
 @pytest.fixture(autouse=True)
 def record_only():
     mock_api.launched.clear()
-    with dry_calls.dry() as portable:
+    with dry_calls.dry():
         yield
-    assert mock_api.launched or portable
+    assert mock_api.launched
 
 
 @pytest.mark.parametrize("row", gpu_rows.load(), ids=lambda row: row.name)

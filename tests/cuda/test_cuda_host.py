@@ -112,16 +112,26 @@ def test_nvrtc_compiles_without_spills(sources, architecture):
     assert not faults, "\n".join(faults)
 
 
+def weighed(*patterns):
+    """The first line of each row: its kernel, and that kernel's figures."""
+    command = [sys.executable, BENCHMARKS / "weigh.py", *patterns, "--seconds=0"]
+    lines = map(str.split, subprocess.check_output(command, text=True).splitlines())
+    return {cells[0]: cells[2:] for cells in lines if len(cells) == 10 and cells[1].isdigit()}
+
+
 def test_kernels_are_weighed():
-    rows = ["pad-zero-56", "gaussian-2"]
-    command = [sys.executable, BENCHMARKS / "weigh.py", *rows, "--seconds=0"]
-    lines = subprocess.check_output(command, text=True).splitlines()
-    assert [line.split()[0] for line in lines if line.partition(" ")[0] in rows] == rows
-    (pad,) = (line.split() for line in lines if line.startswith("pad-zero-56"))
-    registers, spills, _, instructions, cells, each, products = map(float, pad[3:])
-    assert (pad[2], spills, products) == ("gather", 0, 0)
-    assert 0 < registers < 256
-    assert each == pytest.approx(instructions / cells, rel=0.05)
+    rows = weighed("maxpool-2x2", "gaussian-2")
+    assert [figures[0] for figures in rows.values()] == ["small_pool", "line_tiles"]
+    for _, registers, spills, *_ in rows.values():
+        assert 0 < int(registers) < 256
+        assert spills == "0"
+
+
+def test_a_copy_takes_at_most_12_instructions_a_float():
+    rows = weighed("pad*", "im2col*", "vol2col*")
+    assert len(rows) > 10
+    for name, (*_, executed, _) in rows.items():
+        assert 0.5 < float(executed) <= 12, name  # half of one is a vector's load and store
 
 
 def imported(start, shape, strides):

@@ -29,8 +29,10 @@ struct Divisor {
 template <class T> INLINE void advance(T*& cell, int64 cells) {
     cell += cells;
 #ifdef __CUDACC__
-    asm("" : "+l"(cell));
-    __builtin_assume(__isGlobal(cell));
+    char* bytes = (char*)cell;  // NVRTC 13.0 fails on some other types
+    asm("" : "+l"(bytes));
+    __builtin_assume(__isGlobal(bytes));
+    cell = (T*)bytes;
 #endif
 }
 
