@@ -2,24 +2,13 @@
 
 import numpy as np
 import pytest
-from device_cases import agree, assert_close, launching, recorded_launches, upload
+from device_cases import agree, assert_close, launching, upload
 from pool_cases import tied
 from strategies import LAYOUTS, MODES, NUMERIC_DTYPES, in_form, normal, small_integers
 
 import convkit as ck
 
 widths = pytest.mark.parametrize("wide", [False, True], ids=["32bit", "64bit"])
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
-@pytest.fixture
-def launched():
-    with recorded_launches() as names:
-        yield names
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from device_cases import agree, assert_close, launching, pick, recorded_launches, upload
+from device_cases import agree, assert_close, launching, pick, upload
 from filter_cases import filter_case, noise, some_modes
 from strategies import in_form, normal, small_integers
 
@@ -13,16 +13,10 @@ from convkit._backends.cuda import plan
 
 
 @pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
-@pytest.fixture
-def launched(monkeypatch):
+def launched(launched, monkeypatch):
     """Small arrays get the kernels of large ones."""
     monkeypatch.setattr(plan, "FEW_RESULTS", 0)
-    with recorded_launches() as names:
-        yield names
+    return launched
 
 
 def agree_separable(x, kernels, place=np.array, exact=True, **options):

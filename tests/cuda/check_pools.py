@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from device_cases import agree, launching, pick, random_case, recorded_launches, upload, values
+from device_cases import agree, launching, pick, random_case, upload, values
 from filter_cases import filter_case, footprint, noise, ordered_cells, some_modes, spoiled
 from strategies import LAYOUTS, MODES, small_integers
 
@@ -10,17 +10,6 @@ import convkit as ck
 from convkit._backends.cuda import plan
 
 EXACT = ("max_pool", "min_pool", "quantile_pool")
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
-@pytest.fixture
-def launched():
-    with recorded_launches() as names:
-        yield names
 
 
 @pytest.fixture

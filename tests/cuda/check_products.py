@@ -28,11 +28,6 @@ from convkit._backends.cuda.tiling import FOLDED, MARGINS, TILES, UNPADDED, Tile
 FIRST, LAST = "channels_first", "channels_last"
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 @contextlib.contextmanager
 def tiled(tile=None, *, name="gemm", split=False, wide=False):
     """Plan as for a large product, with `tile` or else the smallest one.
