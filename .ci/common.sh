@@ -7,6 +7,8 @@ work=${CONVKIT_CI_DIR:-${TMPDIR:-/tmp}/convkit-ci}
 mkdir -p "$work"
 cd "$root"
 export MPLBACKEND=agg PIP_DISABLE_PIP_VERSION_CHECK=1
+# Hundreds of processes import the same modules, some under an emulator. The first compiles them.
+unset PYTHONDONTWRITEBYTECODE
 # Meson uses ccache where it finds it, and most steps compile the same kernels.
 export CCACHE_DIR=$work/ccache CCACHE_NOHASHDIR=1
 
@@ -40,7 +42,7 @@ with open("pyproject.toml", "rb") as file:
 lists = project["project"]["optional-dependencies"] | project["dependency-groups"]
 print(*(line for name in sys.argv[1:] for line in lists[name]), sep="\n")
 PYTHON
-    pip install -q -c "$root/.ci/constraints.txt" -r "$listed"
+    pip install -q --no-compile -c "$root/.ci/constraints.txt" -r "$listed"
 }
 
 # The shared environment, with the other libraries and every tool.

@@ -1,5 +1,6 @@
 """Fixtures and settings that all tests share."""
 
+import gc
 import os
 
 import pytest
@@ -8,6 +9,9 @@ from machines import planning
 
 from convkit import config
 from convkit._ext.core import runtime
+
+# With torch and JAX loaded, the collector's usual pace takes a tenth of the tests' time.
+gc.set_threshold(30_000)
 
 settings.register_profile(
     "convkit",
