@@ -108,9 +108,3 @@ class RawKernel(HostKernel):
         assert 0 < threads <= int(self.most_threads)
         assert shared_bytes <= MOST_SHARED_BYTES
         assert sum(sizes) <= MOST_ARGUMENT_BYTES
-
-    def __call__(self, grid, block, args, *, shared_mem=0):
-        """Launch with NumPy scalars as the arguments."""
-        values = [argument.tobytes() for argument in args]
-        self.check_launch(map(len, values), *grid, *block, shared_mem)
-        self.run(values, *grid, *block, shared_mem)

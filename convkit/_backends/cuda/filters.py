@@ -183,8 +183,7 @@ def correlate(spec: FilterSpec, x: Array, w: Array, out: Array = None) -> Array:
         conv(layer, x, w[None, None], None, None, None, y)
     else:
         x, view = images.operand(spec, x)
-        cell, bits = _sum_type(spec, x.dtype, [w]), None if chosen is None else np.packbits(chosen)
-        _runs(spec, view, cell, _weight_type(cell, w), None if bits is None else bits.tobytes())(
-            x, y, w
-        )
+        cell = _sum_type(spec, x.dtype, [w])
+        bits = None if chosen is None else np.packbits(chosen).tobytes()
+        _runs(spec, view, cell, _weight_type(cell, w), bits)(x, y, w)
     return y

@@ -52,9 +52,9 @@ def _extend(how: Reduction, x: View, axes: list[_Extended], shape: Shape) -> Lau
     # A thread's cells are a fraction of the axis apart, so any long one keeps a warp's adjacent.
     walked = max(range(len(shape)), key=lambda n: (shape[n], -n))
     counts = [ceil_div(n, _EXTENDED_RUN) if a == walked else n for a, n in enumerate(shape)]
-    kept = [n for n in range(len(shape))[::-1] if n == walked or axes[n].axis != plan.idle_axis(1)]
+    used = [n for n in range(len(shape))[::-1] if n == walked or axes[n].axis != plan.idle_axis(1)]
     packed = []
-    for n in kept + [walked] * (_MOST_AXES - len(kept)):
+    for n in used + [walked] * (_MOST_AXES - len(used)):
         a, target_step = axes[n].axis, plan.dense_steps(shape)[n]
         period, stride = (a.kernel, a.stride) if axes[n].is_apart else (1, 1)
         packed.append(
@@ -67,7 +67,7 @@ def _extend(how: Reduction, x: View, axes: list[_Extended], shape: Shape) -> Lau
     threads = math.prod(counts)
     return Launch(
         "extend",
-        (threads, x.origin, len(kept), kept.index(walked), shape[walked], packed),
+        (threads, x.origin, len(used), used.index(walked), shape[walked], packed),
         blocks=blocks_for(threads),
         reach=max(x.reach, math.prod(shape), plan.window_reach(tuple(a.axis for a in axes))),
         **how.unfinished().constants(x.dtype),

@@ -18,7 +18,6 @@ from convkit._backends.cuda.launch import (
 )
 from convkit._backends.specs import Im2colSpec, PadSpec
 
-_WIDEST_WORD = 16
 # A cell passes through registers, and its fills through a kernel's arguments, which hold 4 KiB.
 # Longer cells, such as strings, move a slice at a time.
 _WIDEST_SLICE = 32
@@ -261,7 +260,7 @@ def column_parts(values: Shape, order: str, ndim: int) -> tuple[Shape, Shape, Sh
 
 def _move(x: Array, result: Array, planner: Any, *arguments: Any) -> Array:
     if result.nbytes:
-        alignment = math.gcd(_WIDEST_WORD, x.data.ptr, result.data.ptr)
+        alignment = math.gcd(plan.VECTOR_BYTES, x.data.ptr, result.data.ptr)
         for launch, fills in planner(*arguments, x.strides, alignment):
             launch(x, result, fills)
     return result

@@ -20,6 +20,7 @@ SHORT_SUM = 128
 # With fewer results than this, a thread for each would leave most of a GPU idle.
 FEW_RESULTS = 2**14
 SHARED_BYTES = 48 * 1024  # what every GPU gives a block without being asked
+VECTOR_BYTES = 16  # the widest load or store
 
 
 class View(NamedTuple):

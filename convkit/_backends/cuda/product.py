@@ -220,7 +220,7 @@ def _along_terms(product: Product) -> bool:
 
 def _runs(product: Product) -> int:
     """Which results can be written as vectors."""
-    y, width = product.y, tiling.VECTOR_BYTES // product.working_type.itemsize
+    y, width = product.y, plan.VECTOR_BYTES // product.working_type.itemsize
     groups, items, filters, *windows = zip(y.shape, y.steps)
     pixels = [items, *windows[::-1]] if product.items_last else [*windows[::-1], items]
     for kind, along, others in (
@@ -277,7 +277,7 @@ def _with_rows(product: Product) -> Product:
     batch = product.y.shape[1]
     x, y = (v.replaced(1, (1, batch), (0, 1)).permuted(0, 1, 3) for v in (product.x, product.y))
     w = product.w.replaced(2, (1, 1), (0, 0))
-    return product._replace(x=x, w=w, y=y, axes=(Axis(batch, 1, 1, 1, 0, 0, batch), *product.axes))
+    return product._replace(x=x, w=w, y=y, axes=(plan.idle_axis(batch), *product.axes))
 
 
 def _own_rows(product: Product, rows: Axis) -> int:
@@ -309,7 +309,7 @@ def _depthwise(product: Product, threads: int) -> Step | None:
     strip = min(rows._replace(windows=own_rows).reach, _STRIP)
     loads = (ceil_div(staged[0], strip), staged[1])
     itemsize = product.working_type.itemsize
-    tap_run = min(2 ** (rows.kernel - 1).bit_length(), tiling.VECTOR_BYTES // itemsize)
+    tap_run = min(2 ** (rows.kernel - 1).bit_length(), plan.VECTOR_BYTES // itemsize)
     tap_runs = ceil_div(rows.kernel, tap_run)
     # Odd pitches keep adjacent columns of cells, and adjacent filters' weights, in different banks.
     pitch, filter_pitch = loads[0] * strip | 1, (tap_runs * columns.kernel | 1) * tap_run

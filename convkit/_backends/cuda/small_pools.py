@@ -16,7 +16,7 @@ from convkit._backends.specs import PoolSpec
 from convkit.geometry._axis import Axis
 
 _MOST_AXES, _MOST_SIDE, _MOST_TAPS = 3, 7, 27
-_VECTOR_BYTES, _MOST_LANES = 16, 8
+_MOST_LANES = 8
 # A thread's block grows until its results, or the cells under them, fill this many registers.
 _RESULT_REGISTERS, _CELL_REGISTERS = 16, 64
 _ADJACENT = 7  # results that adjacent threads write side by side, before a block may part them
@@ -93,14 +93,13 @@ def _digits(numbers: Sequence[int]) -> int:
 
 
 def small_pool(spec: PoolSpec, how: Reduction, x: View, alignment: int) -> SmallPool:
-    """Both arrays start on a multiple of `alignment` bytes."""
+    """Both arrays start on a multiple of `alignment` bytes, which divides `plan.VECTOR_BYTES`."""
     y = images.result_view(spec, spec.dtype, spec.channels, spec.geometry.output_shape)
     axes = [plan.tamed(axis) for axis in spec.geometry._axes]
     if spec.channels_last and spec.channels > 1:
         axes = plan.image_axes(spec)[1:]
         x, y = (plan.stored_order(v, True) for v in (x, y))
         x, y = (v.replaced(0, (1, v.shape[0]), (0, 1)) for v in (x, y))
-    alignment = math.gcd(alignment, _VECTOR_BYTES)
     how = how._replace(tally=False)  # the kernel works out each window's count
     words = ceil_div(how.state_bytes, 4)
     row, folds = axes[-1], any(mode != "constant" for mode in spec.modes or ())

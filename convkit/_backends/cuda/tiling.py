@@ -10,7 +10,6 @@ from convkit.geometry._axis import Axis
 
 UNPADDED, MARGINS, FOLDED = range(3)
 NO_RUNS, PIXEL_RUNS, FILTER_RUNS = range(3)
-VECTOR_BYTES = 16
 FEWER_SUMS = 32  # for a thread that needs registers for other things
 _LANES_DOWN, _LANES_ACROSS = 4, 8
 _FIELD_BITS = 29  # any more would make the plan's words wide

@@ -15,7 +15,6 @@ from convkit._backends.specs import PoolSpec
 
 # A pass for each axis is quicker than a loop over each window, where this many hold a cell.
 _MUCH_OVERLAP = 24
-_ALIGNMENT = 16
 
 
 def _overlaps_much(spec: PoolSpec) -> bool:
@@ -51,7 +50,7 @@ def _pool(kind: Kind) -> Callable[..., Any]:
         y = empty(spec.shape, spec.dtype, out)
         if y.size:
             x, view = images.operand(spec, x)
-            _plan(spec, kind, view, math.gcd(x.data.ptr, y.data.ptr, _ALIGNMENT))(x, y)
+            _plan(spec, kind, view, math.gcd(x.data.ptr, y.data.ptr, plan.VECTOR_BYTES))(x, y)
         return y
 
     return pool

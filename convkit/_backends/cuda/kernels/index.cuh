@@ -36,6 +36,14 @@ template <class T> INLINE void advance(T*& cell, int64 cells) {
 #endif
 }
 
+template <class T, int N> struct alignas(N * sizeof(T)) Vector {
+    T at[N];
+};
+// The N values from `first` on, in one load.
+template <int N, class T> INLINE Vector<T, N> vector_at(const T* first) {
+    return *reinterpret_cast<const Vector<T, N>*>(first);
+}
+
 // An argument that is indexed at run time, and so must be read where it lies.
 #ifdef __CUDACC__
 #define IN_PLACE const __grid_constant__

@@ -11,14 +11,6 @@
 // Defined by the launcher: RANK, MODE, In, Weight, Acc and Out. Weight is Acc, or Half if In is.
 #include "index.cuh"
 
-template <class T, int N> struct alignas(N * sizeof(T)) Vector {
-    T at[N];
-};
-// The N values from `first` on, in one load.
-template <int N, class T> INLINE Vector<T, N> vector_at(const T* first) {
-    return *reinterpret_cast<const Vector<T, N>*>(first);
-}
-
 struct Product {
     // In `pixels` the batch item takes the channel's place, so either can come first or last.
     Lattice<RANK> pixels, terms;

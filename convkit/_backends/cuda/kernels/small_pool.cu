@@ -22,10 +22,6 @@ template <> struct Shape<RANK> {
 // The cells of a row's first vector that lie before its first window.
 constexpr int SKIP = (LOAD - LEAD % LOAD) % LOAD;
 
-template <class T, int N> struct alignas(N * sizeof(T)) Vector {
-    T cell[N];
-};
-
 struct Side {
     Extent extent;  // it crops nothing
     Index mode, windows;
@@ -74,11 +70,11 @@ struct Block {
             }
             if (j == 0 || lane == 0) {
 #pragma unroll
-                for (int n = 0; n < LOAD; ++n) vector.cell[n] = neutral;
+                for (int n = 0; n < LOAD; ++n) vector.at[n] = neutral;
                 if (inside && holds<LAST>(j - lane))
-                    vector = *(const Vector<In, LOAD>*)(x + (int64)start<LAST>() * step + (int64)(j - lane) * step);
+                    vector = vector_at<LOAD>(x + (int64)start<LAST>() * step + (int64)(j - lane) * step);
             }
-            cells[j] = vector.cell[lane];
+            cells[j] = vector.at[lane];
         }
     }
 
@@ -131,7 +127,7 @@ struct Block {
                 Vector<Out, STORE> vector;
 #pragma unroll
                 for (int n = 0; n < STORE; ++n)
-                    vector.cell[n] = how.result(results[r + n], count * counted<A>(r + n));
+                    vector.at[n] = how.result(results[r + n], count * counted<A>(r + n));
                 if (kept) *(Vector<Out, STORE>*)(y + r) = vector;
             }
         }
