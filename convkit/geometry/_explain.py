@@ -1,10 +1,14 @@
-"""The text of `Geometry.explain`."""
+"""The text of `Geometry.explain` and `Stack.explain`."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from convkit.geometry._axis import Axis
+
+if TYPE_CHECKING:
+    from convkit.geometry._stack import Stack
 
 _WHY_PADS = {
     "valid": "adds nothing",
@@ -81,3 +85,27 @@ def explain(axes: Sequence[Axis], padding_name: str | None, ceil_mode: bool) -> 
             lines.append("  ceil_mode adds no window, because it would start past the input")
         lines += [f"  unread: {note}" for note in _unread(axis)] or ["  every input cell is read"]
     return "\n".join(lines)
+
+
+def joined(sizes: Sequence[int], sign: str = "x") -> str:
+    """Sizes in the form 3x5."""
+    return sign.join(map(str, sizes))
+
+
+def explain_stack(stack: "Stack") -> str:
+    """A headline, then a table with a row for each layer."""
+    heads = ["layer", "kernel", "stride", "dilation", "pads", "output"]
+    rows = [[*heads, "receptive field", "total stride", ""]]
+    for number, (g, totals) in enumerate(zip(stack.layers, stack._totals)):
+        window = map(joined, (g.kernel_size, g.stride, g.dilation))
+        pads = ",".join(joined(pair, ":") for pair in g.pads)
+        notes = [f"padding={g._padding_name!r}"] if g._padding_name else []
+        notes += ["ceil_mode"] if g.ceil_mode else []
+        sizes = map(joined, (g.output_shape, *totals))
+        rows.append([str(number), *window, pads, *sizes, ", ".join(notes)])
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    headline = (
+        f"input {stack.spatial_shape} -> output {stack.output_shape}, "
+        f"receptive field {stack.receptive_field}, stride {stack.stride}"
+    )
+    return "\n".join([headline, *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)])

@@ -57,6 +57,16 @@ def _fields(axes: tuple[Axis, ...], ceil_mode: bool) -> dict[str, Any]:
     }
 
 
+def notebook_png(subject: Any) -> bytes | None:
+    """The picture that a notebook shows; None without matplotlib, which leaves the text."""
+    try:
+        from convkit.plot._figure import png
+
+        return png(subject)
+    except ImportError:
+        return None
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class Geometry:
     """Where the windows of a convolution or pool fall, on the spatial axes only.
@@ -176,23 +186,20 @@ class Geometry:
         )
 
     def _repr_png_(self) -> bytes | None:
-        """The picture that a notebook shows; None without matplotlib, which leaves the text."""
-        try:
-            from convkit.plot._figure import png
+        return notebook_png(self)
 
-            return png(self)
-        except ImportError:
-            return None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Pickles hold the public arguments only, so they outlive any change of internals.
-        options: dict[str, Any] = {
+    def _window(self) -> dict[str, Any]:
+        """The public arguments besides the shape. Pickles hold these, and no internals."""
+        return {
+            "kernel_size": self.kernel_size,
             "stride": self.stride,
             "padding": self._padding_name or self.pads,
             "dilation": self.dilation,
             "ceil_mode": self.ceil_mode,
         }
-        return functools.partial(type(self), **options), (self.spatial_shape, self.kernel_size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(type(self), **self._window()), (self.spatial_shape,)
 
 
 Geometry.__module__ = "convkit.geometry"
