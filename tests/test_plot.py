@@ -72,6 +72,38 @@ def test_a_notebook_gets_a_png_and_no_stray_figure():
     assert not plt.get_fignums()
 
 
+def marks(figure):
+    """For each array of a stack's picture, how many boxes mark what the result reads."""
+    boxes = figure.axes[0].collections
+    return [len(box.get_paths()) for box in boxes if box.get_label().startswith("read by")]
+
+
+@pytest.mark.parametrize(("ndim", "want"), [(1, [9, 3, 1]), (2, [81, 9, 1]), (3, [9, 3, 1] * 3)])
+def test_a_stack_shows_the_cells_that_its_middle_result_reads(ndim, want):
+    layers = [{"kernel_size": 3, "stride": 2}, {"kernel_size": 3, "dilation": 2, "padding": 1}]
+    figure = ck.plot.geometry(ck.geometry.Stack((15,) * ndim, layers))
+    assert marks(figure) == want
+    assert "receptive field 11" in figure.axes[0].get_title()
+    assert "the next layer's padding" in legend(figure)
+
+
+@pytest.mark.parametrize("shape", [(10**12,), (10**9, 224)])
+def test_a_long_and_deep_stack_shows_its_ends_without_cells(shape):
+    figure = ck.plot.geometry(ck.geometry.Stack(shape, [{"kernel_size": 3, "padding": 1}] * 200))
+    names = {text.get_text().partition(":")[0] for text in figure.axes[0].texts}
+    assert {"input", "layer 0", "layer 199"} <= names and "layer 100" not in names
+    assert set(marks(figure)) == {1}
+    assert max(figure.get_size_inches()) < 20
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 3)])
+def test_a_notebook_shows_a_stack_even_if_it_reads_nothing(shape):
+    stack = ck.geometry.Stack(shape, [{"kernel_size": 1, "padding": 2}])
+    assert stack._repr_png_().startswith(b"\x89PNG")
+    assert not plt.get_fignums()
+    assert marks(ck.plot.geometry(stack)) == [0, 1]
+
+
 def test_without_matplotlib(monkeypatch):
     with monkeypatch.context() as patch:
         for module in ("matplotlib.figure", "matplotlib.pyplot"):

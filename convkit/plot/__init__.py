@@ -1,4 +1,4 @@
-"""Pictures of a `Geometry`. Drawing one needs matplotlib."""
+"""Pictures of a `Geometry` or a `Stack`. Drawing one needs matplotlib."""
 
 from convkit.plot._figure import geometry
 

@@ -1,162 +1,50 @@
-"""Draw a geometry: a grid for two axes, and otherwise a strip for each axis."""
+"""Put the picture of a geometry or a stack in a figure."""
 
-import importlib
 import io
 from typing import Any
 
-from convkit.geometry import Geometry
-from convkit.geometry._axis import Axis
-from convkit.plot._cells import Cell, Kind, cells_of, shortened, taps_of
-
-_CELL_INCHES = 0.3
-_FIRST, _LAST, _UNREAD = "#d95f02", "#7b3294", "#fde0dd"
-_STYLES: dict[Kind, dict[str, Any]] = {
-    Kind.CROPPED: {"facecolor": _UNREAD, "hatch": "xxx", "label": "cropped"},
-    Kind.PADDING: {"facecolor": "#e6e6e6", "label": "padding"},
-    Kind.OVERHANG: {"facecolor": "white", "hatch": "///", "label": "overhang"},
-}
+from convkit.geometry import Geometry, Stack
+from convkit.plot._canvas import matplotlib
+from convkit.plot._layers import draw_layers
+from convkit.plot._windows import draw_windows
 
 
-def _matplotlib(module: str) -> Any:
-    try:
-        return importlib.import_module(f"matplotlib.{module}")
-    except ImportError as error:
-        raise ImportError("Plots need matplotlib. Run `pip install matplotlib`.") from error
+def _draw(g: Geometry | Stack, ax: Any) -> tuple[float, float]:
+    return draw_layers(g, ax) if isinstance(g, Stack) else draw_windows(g, ax)
 
 
-class _Canvas:
-    """Unit cells on one matplotlib Axes, with y growing downwards, and a legend of what is used."""
-
-    def __init__(self, ax: Any) -> None:
-        self.ax, self.legend = ax, dict[str, Any]()
-        self.rectangle = _matplotlib("patches").Rectangle
-        self.blues = _matplotlib("cm").Blues
-
-    def text(self, x: float, y: float, text: object, **style: Any) -> None:
-        self.ax.text(x, y, str(text), **{"ha": "center", "va": "center", "size": 8, **style})
-
-    def cell(self, x: int, y: float, kind: Kind, reads: int, most: int) -> None:
-        if kind == Kind.GAP:
-            self.text(x, y, "·", color="gray")
-            return
-        style = _STYLES.get(kind, {"facecolor": _UNREAD, "label": "input, never read"})
-        if kind == Kind.INPUT:
-            self.text(x, y, reads if reads < 1000 else f"{reads:.0e}", size=8 - 2 * (reads > 99))
-            if reads:
-                shade = self.blues(0.12 + 0.4 * reads / most)
-                style = {"facecolor": shade, "label": "input, with times read"}
-        patch = self.rectangle((x - 0.5, y - 0.5), 1, 1, edgecolor="#aaaaaa", lw=0.5, **style)
-        self.legend[style["label"]] = self.ax.add_artist(patch)
-
-    def strip(self, axis: Axis, top: float, name: str, most_windows: int) -> tuple[int, float]:
-        """One axis, above a row of taps for each window. Returns its width and bottom."""
-        cells = cells_of(axis, 33)
-        most = max(cell.reads for cell in cells)
-        self.text(-0.8, top + 1, name, ha="right")
-        for x, cell in enumerate(cells):
-            self.cell(x, top + 1, cell.kind, cell.reads, most)
-            self.index(x, top + 0.15, cell)
-        y = top + 1.3
-        for window in shortened(0, axis.windows, most_windows):
-            y += 0.65
-            self.text(-0.8, y, "⋮" if window is None else f"window {window}", ha="right", size=7)
-            if window is not None:
-                taps = taps_of(axis, window, cells)
-                (self.legend["taps of a window"],) = self.ax.plot(
-                    taps, [y] * len(taps), "o-", color=_FIRST, ms=4.5, lw=1
-                )
-        return len(cells), y + 0.5
-
-    def index(self, x: float, y: float, cell: Cell, **style: Any) -> None:
-        if cell.kind in (Kind.INPUT, Kind.CROPPED):
-            text = str(cell.position)
-            text = text if len(text) < 5 else "…" + text[-2:]
-            self.text(x, y, text, size=6, color="dimgray", **style)
-
-    def grid(self, down: Axis, across: Axis) -> tuple[int, float]:
-        """Both axes, with the taps of the first and last windows. Returns the width and bottom."""
-        rows, columns = cells_of(down, 21), cells_of(across, 21)
-        most = max(row.reads for row in rows) * max(column.reads for column in columns)
-        for x, column in enumerate(columns):
-            self.index(x, 0.15, column)
-        for y, row in enumerate(rows, 1):
-            self.index(-0.7, y, row, ha="right")
-            for x, column in enumerate(columns):
-                self.cell(x, y, max(row.kind, column.kind), row.reads * column.reads, most)
-        windows = [("first", 0, 0, _FIRST, 0.84)]
-        if down.windows * across.windows > 1:
-            windows.append(("last", down.windows - 1, across.windows - 1, _LAST, 0.66))
-        for name, i, j, colour, side in windows:
-            for y in taps_of(down, i, rows):
-                for x in taps_of(across, j, columns):
-                    corner = (x - side / 2, y + 1 - side / 2)
-                    tap = self.rectangle(corner, side, side, fill=False, color=colour, lw=1.4)
-                    self.legend[f"taps of the {name} window"] = self.ax.add_artist(tap)
-        return len(columns), len(rows) + 0.6
-
-
-def _title(g: Geometry) -> str:
-    def sizes(values: tuple[int, ...]) -> str:
-        return "×".join(map(str, values))
-
-    return (
-        f"input {sizes(g.spatial_shape)}, kernel {sizes(g.kernel_size)} "
-        f"→ output {sizes(g.output_shape)}\n"
-        f"stride {sizes(g.stride)}, dilation {sizes(g.dilation)}, "
-        f"pads {', '.join(map(str, g.pads))}"
-    )
-
-
-def _draw(g: Geometry, ax: Any) -> tuple[float, float]:
-    """Fill `ax`, and return a size in inches that suits its figure."""
-    canvas = _Canvas(ax)
-    if g.ndim == 2:
-        margin, (width, bottom) = 1.5, canvas.grid(*g._axes)
-    else:
-        margin, width, bottom = 3.0, 0, -0.6
-        for number, axis in enumerate(g._axes):
-            name, most_windows = (f"axis {number}", 7) if g.ndim > 1 else ("cells", 17)
-            length, bottom = canvas.strip(axis, bottom + 0.6, name, most_windows)
-            width = max(width, length)
-    ax.set(xlim=(-margin - 0.5, width + 0.5), ylim=(bottom, -0.3), aspect="equal")
-    ax.set_axis_off()
-    ax.set_title(_title(g), size=9)
-    labels = sorted(canvas.legend)
-    handles = [canvas.legend[label] for label in labels]
-    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0)}
-    ax.legend(handles, labels, **place, ncols=2, frameon=False, fontsize=8)
-    least = max(4.2, 0.075 * max(map(len, _title(g).splitlines())))
-    return max(least, (width + margin + 2) * _CELL_INCHES), bottom * _CELL_INCHES + 1.45
-
-
-def _fill(figure: Any, g: Geometry) -> Any:
+def _fill(figure: Any, g: Geometry | Stack) -> Any:
     width, height = _draw(g, figure.add_subplot())
     figure.set_size_inches(width, height)
     figure.subplots_adjust(0.02, 0.85 / height, 0.98, 1 - 0.5 / height)
     return figure
 
 
-def detached(g: Geometry) -> Any:
+def detached(g: Geometry | Stack) -> Any:
     """A figure that pyplot does not know of, so that it opens no window and needs no closing."""
-    return _fill(_matplotlib("figure").Figure(), g)
+    return _fill(matplotlib("figure").Figure(), g)
 
 
-def png(g: Geometry) -> bytes:
+def png(g: Geometry | Stack) -> bytes:
     """The picture as a PNG file."""
     stream = io.BytesIO()
     detached(g).savefig(stream, format="png", dpi=110)
     return stream.getvalue()
 
 
-def geometry(g: Geometry, *, ax: Any = None) -> Any:
+def geometry(g: Geometry | Stack, *, ax: Any = None) -> Any:
     """Draw the input, its padding, the taps of the windows, and how often each cell is read.
 
     Two spatial axes make a grid, which marks the first and last windows. Any other number makes a
     strip for each axis, with a row for each window. A long axis shows its two ends.
 
+    Of a `Stack`, it draws the input and each layer's output, and marks what the middle result reads
+    there: in planes for two axes, and otherwise in rows. A long axis is drawn to scale without its
+    cells, and the middle of a very deep stack is left out.
+
     Parameters
     ----------
-    g : Geometry
+    g : Geometry or Stack
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default a new pyplot figure.
 
@@ -171,9 +59,9 @@ def geometry(g: Geometry, *, ax: Any = None) -> Any:
     >>> figure.axes[0].get_title().splitlines()[0]
     'input 6×8, kernel 3×3 → output 3×4'
     """
-    if not isinstance(g, Geometry):
-        raise TypeError(f"g must be a convkit.Geometry, but got {type(g).__name__}.")
+    if not isinstance(g, Geometry | Stack):
+        raise TypeError(f"g must be a Geometry or a Stack, but got {type(g).__name__}.")
     if ax is None:
-        return _fill(_matplotlib("pyplot").figure(), g)
+        return _fill(matplotlib("pyplot").figure(), g)
     _draw(g, ax)
     return ax.figure
