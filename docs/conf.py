@@ -29,7 +29,7 @@ napoleon_use_rtype = False
 
 
 class GeometryPicture(Directive):
-    """Shows a Python expression for a `Geometry`, and the picture that a notebook gives it."""
+    """Shows an expression for a `Geometry` or a `Stack`, and its picture in a notebook."""
 
     has_content = True
 

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import convkit as ck
+
 pytest.importorskip("OpenImageIO")
 Image = pytest.importorskip("PIL.Image")
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
@@ -80,6 +82,49 @@ def test_blend_tiles_keeps_16_bits(tmp_path):
     Image.fromarray(pixels).save(tmp_path / "deep.png")
     image = runpy.run_path(str(EXAMPLES / "blend_tiles.py"))["load"](tmp_path / "deep.png")
     np.testing.assert_array_equal(np.rint(image * 65535), np.dstack([pixels] * 3))
+
+
+@pytest.mark.parametrize(("shape", "side"), [((61, 83), 4), ((70, 64), 7), ((1, 38), 1)])
+def test_tiles_with_a_halo_equal_the_whole_image(shape, side):
+    script = runpy.run_path(str(EXAMPLES / "blend_tiles.py"))
+    image = np.random.default_rng(0).random((*shape, 3), np.float32)
+    network, stack = script["network"], ck.geometry.Stack(shape, script["LAYERS"])
+    whole, tiled = network(image), script["run_tiles"](network, stack, image, side)
+    np.testing.assert_allclose(tiled, whole, rtol=0, atol=1e-6, strict=True)
+    (_, columns), _ = script["with_halo"](stack, (slice(0, side),) * 2)
+    assert columns.stop < shape[1]
+
+
+def test_the_halo_serves_other_networks():
+    run_tiles = runpy.run_path(str(EXAMPLES / "blend_tiles.py"))["run_tiles"]
+    rng = np.random.default_rng(0)
+
+    def draw_layer():
+        kernel, stride, dilation = rng.integers(1, (5, 3, 4))
+        paddings = ["valid", "same", "same_lower", "full", "causal", "cover", 1, 3]
+        window = {"stride": stride, "dilation": dilation, "ceil_mode": rng.random() < 0.3}
+        return {"kernel_size": kernel, "padding": paddings[rng.integers(len(paddings))], **window}
+
+    def network(image):
+        for layer in layers:
+            image = ck.avg_pool(image, axes=(0, 1), count_include_pad=False, **layer)
+        return image
+
+    for _ in range(10):
+        layers, image = [draw_layer() for _ in range(3)], rng.random((*rng.integers(64, 80, 2), 1))
+        stack = ck.geometry.Stack(image.shape[:2], layers)
+        tiled = run_tiles(network, stack, image, max(stack.output_shape) // 4 + 1)
+        np.testing.assert_allclose(tiled, network(image), 1e-12, err_msg=repr(stack))
+
+
+def test_blend_tiles_says_that_the_halo_is_needed_and_enough(run, tmp_path):
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (53, 70), "u1")).save(
+        tmp_path / "a.png"
+    )
+    printed = run("blend_tiles.py", "a.png")
+    assert "tiles without a halo differ from the whole image" in printed
+    assert "tiles with a halo equal the whole image" in printed
+    assert printed.count("seam strength") == 3
 
 
 @pytest.mark.slow
