@@ -1,5 +1,7 @@
 """Where ONNX differs from convkit, and what `run_onnx` refuses. The onnx package is not needed."""
 
+import itertools
+
 import numpy as np
 import pytest
 from strategies import assert_same
@@ -35,7 +37,7 @@ BYTES = X.astype("u1")
             {"output_shape": [3], "auto_pad": b"SAME_UPPER"},
             [1, 12, 120],
         ),
-        ("ConvTranspose", [X[..., :1], W], {"output_shape": [6]}, [0, 1, 10, 100, 0, 0]),
+        ("ConvTranspose", [X[..., :1], W], {"output_shape": [6]}, [1, 10, 100, 0, 0, 0]),
         ("Pad", [X], {"pads": [0, 0, 1, 0, 0, -3], "value": 7.0}, [7, 1, 2]),
         ("Pad", [X], {"paddings": [0, 0, 1, 0, 0, 0], "mode": b"edge"}, [1, 1, 2, 3, 4, 5]),
         ("Pad", [X, [-4, 1], np.array([9], "f4"), [-1]], {}, [5, 9]),
@@ -43,6 +45,55 @@ BYTES = X.astype("u1")
 )
 def test_examples(op_type, inputs, attributes, want):
     assert_same(run_onnx(op_type, inputs, attributes)[0], np.array([[want]], "f4"))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "length"),
+    [
+        *[({"output_shape": [n]}, n) for n in (4, 5, 6, 7, 12)],
+        *[({"output_shape": [n], "auto_pad": "SAME_UPPER"}, n) for n in (5, 6, 7)],
+        ({"output_shape": [8], "output_padding": [2]}, 8),
+        ({"auto_pad": "SAME_UPPER"}, 6),
+        ({"auto_pad": "SAME_LOWER"}, 6),
+        ({"auto_pad": "SAME_UPPER", "output_padding": [1]}, 6),
+    ],
+)
+def test_a_longer_transposed_result_gains_cells_of_bias_at_its_end(attributes, length):
+    inputs = [X[..., :2], W[..., :1], np.array([10], "f4")]
+    (y,) = run_onnx("ConvTranspose", inputs, {"strides": [3], **attributes})
+    assert y.ravel().tolist() == [11, 10, 10, 12] + [10] * (length - 4)
+
+
+def test_one_axis_of_a_transposed_result_may_grow_while_another_is_cropped():
+    attributes = {"strides": [3, 1], "output_shape": [3, 3]}
+    (y,) = run_onnx("ConvTranspose", [X[None], np.ones((1, 1, 1, 1))], attributes)
+    assert y[0, 0].tolist() == [[2, 3, 4], [0, 0, 0], [0, 0, 0]]
+
+
+def test_ceil_mode_keeps_just_the_windows_that_start_before_the_right_pad():
+    for n, k, s, d, low, high in itertools.product(
+        (2, 5), (1, 2, 3), (1, 2, 3), (1, 2), (0, 2), (0, 1, 4)
+    ):
+        last = n + high - d * (k - 1) - 1 + s - 1  # Rounding up lets a window start this late.
+        taps = [range(start, start + k * d, d) for start in range(-low, min(last + 1, n), s)]
+        windows = [[i + 1 for i in cells if 0 <= i < n] for cells in taps]
+        inputs = [np.tile(X[..., :n], (2, 1, 1))]
+        node = {"kernel_shape": k, "strides": s, "dilations": d, "pads": [low, high]}
+        node["ceil_mode"] = 1
+        if not windows:
+            with pytest.raises(ValueError, match="spans"):
+                run_onnx("MaxPool", inputs, node)
+            continue
+        values, indices = run_onnx("MaxPool", inputs, node)
+        assert values[1, 0].tolist() == [max(w, default=-np.inf) for w in windows]
+        assert indices[1, 0].tolist() == [n + w[-1] - 1 if w else -1 for w in windows]
+        for op_type, options, divisors in [
+            ("LpPool", {"p": 1}, 1),
+            ("AveragePool", {"count_include_pad": 1}, k),
+            ("AveragePool", {}, [len(w) or 1 for w in windows]),
+        ]:
+            (y,) = run_onnx(op_type, inputs, {**node, **options})
+            np.testing.assert_allclose(y[1, 0], np.divide(list(map(sum, windows)), divisors), 1e-6)
 
 
 def test_results_keep_onnx_types():

@@ -1,4 +1,4 @@
-"""`run_onnx` against ONNX's official cases, and against ONNX Runtime on random nodes."""
+"""`run_onnx` against ONNX's official cases, and against its two implementations on random nodes."""
 
 import importlib
 
@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from strategies import seeds, small_integers
+from onnx_nodes import run_reference, run_runtime
+from strategies import assert_same, seeds, small_integers
 
 from convkit.conventions import run_onnx
 from convkit.conventions._onnx_operators import OPERATORS
 
 onnx = pytest.importorskip("onnx", minversion="1.24")
-onnxruntime = pytest.importorskip("onnxruntime")
 
 
 def test_official_cases():
@@ -38,26 +38,7 @@ def test_official_cases():
 
 def assert_matches_runtime(op_type, inputs, attributes):
     results = run_onnx(op_type, inputs, attributes)
-
-    def declare(prefix, arrays):
-        types = [onnx.helper.np_dtype_to_tensor_dtype(array.dtype) for array in arrays]
-        return [
-            onnx.helper.make_tensor_value_info(f"{prefix}{i}", t, None) for i, t in enumerate(types)
-        ]
-
-    ins, outs = declare("in", inputs), declare("out", results)
-    node = onnx.helper.make_node(
-        op_type, [v.name for v in ins], [v.name for v in outs], **attributes
-    )
-    model = onnx.helper.make_model(
-        onnx.helper.make_graph([node], op_type, ins, outs),
-        opset_imports=[onnx.helper.make_opsetid("", 19)],
-        ir_version=9,
-    )
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    for got, want in zip(results, session.run(None, dict(zip(node.input, inputs))), strict=True):
+    for got, want in zip(results, run_runtime(op_type, inputs, attributes, len(results))):
         np.testing.assert_allclose(got, want, 1e-5, 1e-6, strict=True)
     return results
 
@@ -97,6 +78,60 @@ def test_convolutions_match_the_runtime(node, group, seed):
     if attributes.pop("pads", None):
         attributes["output_shape"] = list(y.shape[2:])
         assert_matches_runtime("ConvTranspose", [x, w, bias], attributes)
+
+
+@settings(max_examples=30)
+@given(node=nodes(), upper=st.booleans(), seed=seeds)
+def test_any_output_shape_that_the_runtime_takes_matches_it(node, upper, seed):
+    (spatial, window), rng = node, np.random.default_rng(seed)
+    kernel, strides = window["kernel_shape"], window["strides"]
+    operands = [small_integers(rng, s, "f4") for s in [(1, 2, *spatial), (2, 3, *kernel), (3,)]]
+    attributes = {"strides": strides, "dilations": window["dilations"]}
+    natural = run_onnx("ConvTranspose", operands, attributes)[0].shape[2:]
+    attributes["output_shape"] = [n + int(rng.integers(-1, s)) for n, s in zip(natural, strides)]
+    attributes["auto_pad"] = "SAME_UPPER" if upper else "NOTSET"
+    assert_matches_runtime("ConvTranspose", operands, attributes)
+
+
+@settings(max_examples=40)
+@given(node=nodes(), types=st.sampled_from(["BB", "Bb", "bb"]), each=st.booleans(), seed=seeds)
+def test_qlinear_conv_matches_the_runtime(node, types, each, seed):
+    (spatial, attributes), rng = node, np.random.default_rng(seed)
+    group = int(rng.integers(1, 3))
+    filters = (2 * group,) if each else ()
+    x, x_zero, y_zero = (
+        rng.integers(0, 256, shape).astype(types[0]) for shape in [(2, 2 * group, *spatial), (), ()]
+    )
+    # Some of the runtime's kernels clip pairs of products to 16 bits, so weights keep to 6.
+    w = rng.integers(0, 64, (2 * group, 2, *attributes["kernel_shape"])).astype(types[1])
+    w_zero = np.full(filters, rng.integers(64), types[1])  # The runtime takes only equal ones.
+    x_scale, w_scale, y_scale = (np.float32(rng.uniform(0.02, 0.1, s)) for s in [(), filters, ()])
+    bias = rng.integers(-2000, 2000, 2 * group, np.int32)
+    inputs = [x, x_scale, x_zero, w, w_scale, w_zero, y_scale * np.float32(8), y_zero, bias]
+    assert_matches_runtime("QLinearConv", inputs, {**attributes, "group": group})
+
+
+@pytest.mark.parametrize("types", ["BBB", "BbB", "bBb", "bbB", "Bbb"])
+def test_qlinear_conv_matches_the_reference(types):
+    rng = np.random.default_rng(0)
+    x, x_zero = (rng.integers(0, 256, shape).astype(types[0]) for shape in [(2, 4, 5, 6), ()])
+    w, w_zero = (rng.integers(0, 256, shape).astype(types[1]) for shape in [(6, 2, 2, 3), 6])
+    # The reference adds the zero point before it rounds, which only an even one survives.
+    y_zero, w_scale = np.array(20, types[2]), np.float32(2.0 ** -np.arange(6, 12))
+    bias = rng.integers(-9999, 9999, 6, np.int32)
+    inputs = [x, np.float32(2), x_zero, w, w_scale, w_zero, np.float32(4), y_zero, bias]
+    attributes = {"group": 2, "pads": [1, 0, 2, 3], "strides": [2, 1], "dilations": [1, 2]}
+    (want,) = run_reference("QLinearConv", inputs, attributes)
+    assert_same(run_onnx("QLinearConv", inputs, attributes)[0], want)
+
+
+@pytest.mark.parametrize("op_type", ["AveragePool", "LpPool"])
+@pytest.mark.parametrize(("kernel", "stride", "high"), [(1, 1, 1), (2, 1, 2), (2, 2, 2), (1, 3, 1)])
+def test_a_window_in_the_right_pad_is_dropped_as_in_the_reference(op_type, kernel, stride, high):
+    x = small_integers(np.random.default_rng(0), (2, 2, 4, 6), "f4")
+    window = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [0, 0, 0, high]}
+    node = op_type, [x], {**window, "ceil_mode": 1}
+    np.testing.assert_allclose(run_onnx(*node)[0], run_reference(*node)[0], 1e-6, strict=True)
 
 
 @settings(max_examples=30)

@@ -1,26 +1,28 @@
 """`run_onnx`: check a node against its operator's signature, and run it."""
 
+import functools
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from convkit._args import basic, dtypes
+from convkit._args import basic
 from convkit._args.dtypes import NDArray
 from convkit.conventions._onnx_operators import OPERATORS
+from convkit.conventions._onnx_types import Tensors, as_tensor, compute
 
 
-def _bind_inputs(op_type: str, inputs: Sequence[Any], slots: list[inspect.Parameter]) -> list[Any]:
+def _bind_inputs(op_type: str, inputs: Sequence[Any], slots: list[inspect.Parameter]) -> Tensors:
     names = ", ".join(slot.name for slot in slots)
     if not isinstance(inputs, list | tuple):
         raise TypeError(f"inputs must be a list ({names}), but got {type(inputs).__name__}.")
     if any(extra is not None for extra in inputs[len(slots) :]):
         raise ValueError(f"{op_type} takes the inputs {names}, but got {len(inputs)} inputs.")
-    arrays = []
+    tensors = {}
     for slot, value in zip(slots, [*inputs, *[None] * len(slots)]):
         if value is None and slot.default is slot.empty:
             raise ValueError(f"{op_type} needs the input {slot.name}. Its inputs are {names}.")
-        arrays.append(None if value is None else dtypes.as_numpy(value, slot.name))
-    return arrays
+        tensors[slot.name] = None if value is None else as_tensor(value, slot.name)
+    return tensors
 
 
 def _bind_attributes(
@@ -51,10 +53,11 @@ def run_onnx(
     Parameters
     ----------
     op_type : str
-        Conv, ConvInteger, ConvTranspose, MaxPool, AveragePool, LpPool, GlobalMaxPool,
-        GlobalAveragePool, MaxUnpool, Col2Im or Pad.
+        Conv, ConvInteger, QLinearConv, ConvTranspose, MaxPool, AveragePool, LpPool,
+        GlobalMaxPool, GlobalAveragePool, MaxUnpool, Col2Im or Pad.
     inputs : list of array or None
-        In the operator's order, with None for an absent one.
+        In the operator's order, with None for an absent one. ml_dtypes' bfloat16 is computed in
+        float32 and rounded once. Pad also takes its smaller types, and strings.
     attributes : dict, optional
         As ONNX gives them; strings may be bytes. Pad also takes its older attributes.
 
@@ -65,10 +68,16 @@ def run_onnx(
 
     Notes
     -----
-    ONNX's rules apply where they differ from convkit's. Pools have a stride of 1 by default and
-    ignore ``ceil_mode`` under ``auto_pad``. Indices number the whole tensor, not one plane.
-    ``count_include_pad=1`` counts the overhang too. ConvTranspose derives its pads from
-    ``output_shape``, and they may be negative.
+    ONNX's rules apply where they differ from convkit's.
+
+    - Pools have a stride of 1 by default. ``ceil_mode`` drops every window that starts past the
+      input, and is ignored under ``auto_pad``. ``count_include_pad=1`` counts the overhang too.
+    - Where the stride exceeds the kernel, ``auto_pad`` crops nothing.
+    - Indices number the whole tensor, not one plane.
+    - ConvTranspose crops both ends to reach ``output_shape``, or the length of ``auto_pad``. A
+      longer result gains its cells at the end, and they hold the bias.
+    - QLinearConv sums exactly. As in ONNX Runtime, it scales in float32, rounds ties to even, adds
+      the zero point and saturates.
 
     Examples
     --------
@@ -82,8 +91,9 @@ def run_onnx(
     operator = OPERATORS[op_type]
     # An operator's positional parameters are its inputs, and the rest its attributes.
     slots = inspect.signature(operator).parameters.values()
-    arrays = _bind_inputs(op_type, inputs, [s for s in slots if s.kind != s.KEYWORD_ONLY])
+    tensors = _bind_inputs(op_type, inputs, [s for s in slots if s.kind != s.KEYWORD_ONLY])
     named = [s for s in slots if s.kind == s.KEYWORD_ONLY]
     options = _bind_attributes(op_type, {} if attributes is None else attributes, named)
-    result = operator(*arrays, **options)
-    return list(result) if isinstance(result, tuple) else [result]
+    if op_type == "Pad":  # It only moves cells, so every type stays as it is.
+        return [operator(*tensors.values(), **options)]
+    return compute(functools.partial(operator, **options), tensors)
