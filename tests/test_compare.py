@@ -175,6 +175,60 @@ def test_migraphx_output_lengths():
         assert list(outcome.output_shape) == case["output_lens"][2:]
 
 
+@pytest.mark.parametrize(
+    ("shape", "options", "want"),
+    [
+        # Each answer is TensorFlow 2.22's, for a kernel of 3. A string is part of a refusal.
+        ((8,), {}, (6,)),
+        ((8,), {"padding": 1}, "only conv2d"),
+        ((8,), {"padding": "causal"}, "only conv2d"),
+        ((8,), {"padding": "same", "stride": 2, "dilation": 2}, (4,)),
+        ((8, 8), {"padding": ((1, 2), (4, 4))}, (9, 14)),
+        ((8, 8), {"padding": ((1, 2), (1, 2)), "stride": 2, "dilation": 2}, (4, 4)),
+        ((8, 8), {"padding": (-1, 0)}, "negative"),
+        ((8, 8, 8), {"padding": "same"}, (8, 8, 8)),
+        ((8, 8, 8), {"dilation": 2}, (4, 4, 4)),
+        ((8, 8, 8), {"padding": (0, 0, 1)}, "only conv2d"),
+        ((8, 8, 8, 8), {"padding": "same"}, "at most 3"),
+        ((8,), {"ceil_mode": True, "stride": 2}, (3,)),
+        ((8,), {"ceil_mode": True, "padding": (1, 2)}, (9,)),
+        ((8,), {"ceil_mode": True, "padding": (0, 3)}, "smaller than its kernel"),
+        ((8, 8), {"ceil_mode": True, "padding": ((3, 0), 0)}, "smaller than its kernel"),
+        ((8, 8, 8), {"ceil_mode": True, "padding": 1}, "max_pool3d"),
+        ((8,), {"ceil_mode": True, "dilation": 2}, (4,)),
+        ((8,), {"ceil_mode": True, "dilation": 2, "stride": 2}, "dilated max pool"),
+        ((8,), {"ceil_mode": True, "dilation": 2, "padding": 1}, "dilated max pool"),
+        ((8,), {"ceil_mode": True, "dilation": 2, "padding": "same"}, "dilated max pool"),
+    ],
+)
+def test_tensorflow(shape, options, want):
+    outcome = ck.conventions.compare(shape, 3, **options)["tensorflow"]
+    if isinstance(want, str):
+        assert outcome[:2] == (None, None)
+        assert want in outcome.note
+    else:
+        assert outcome.output_shape == want
+        assert ("Keras refuse" in outcome.note) == ({"stride", "dilation"} <= set(options))
+
+
+def test_only_some_frameworks_round_up_to_a_window_longer_than_the_input():
+    table = ck.conventions.compare((2,), 3, stride=2, ceil_mode=True)
+    lengths = {name: outcome.output_shape for name, outcome in table.items() if outcome.pads}
+    assert lengths == {"convkit": (1,), "torch": (1,), "onnx": (1,), "jax": (0,)}
+
+
+def test_migraphx_keeps_a_last_window_that_misses_the_input():
+    table = ck.conventions.compare((4,), 1, stride=2, ceil_mode=True)
+    assert (table["migraphx"].output_shape, table["convkit"].output_shape) == ((3,), (2,))
+
+
+def test_the_onnx_row_says_where_shape_inference_leaves_the_specification():
+    one, two = (ck.conventions.compare(3, 1, padding=(0, n), ceil_mode=1)["onnx"] for n in (1, 2))
+    assert one == (((0, 1),), (3,), "explicit pads")
+    assert two.output_shape == (4,)
+    assert two.note.endswith("the specification and run_onnx give (3,)")
+
+
 def test_the_table_names_every_framework_and_its_refusals():
     table = ck.conventions.compare((8, 9), 3, padding=((0, 1), (-1, 0)))
     assert [line.split()[0] for line in str(table).splitlines()[1:]] == list(table)

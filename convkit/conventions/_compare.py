@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from convkit._args.basic import Ints, Shape, ceil_div
 from convkit._args.padding import Padding, Pads
+from convkit.conventions._onnx_windows import ceil_count
 from convkit.geometry import Geometry
 from convkit.geometry._axis import Axis
 from convkit.geometry._rules import named_pads, window_count
@@ -46,9 +47,13 @@ def _ceil(a: Axis, low: int, high: int) -> int:
     return window_count(a.size, a.span, a.stride, low, high, True)
 
 
-def _ceil_dropping_any(a: Axis, low: int, high: int) -> int:
+def _ceil_dropping_none(a: Axis, low: int, high: int) -> int:
+    return ceil_div(a.size + low + high - a.span, a.stride) + 1
+
+
+def _ceil_dropping_last(a: Axis, low: int, high: int) -> int:
     """Drops a last window that starts past the input, even one that rounding down keeps."""
-    count = ceil_div(a.size + low + high - a.span, a.stride) + 1
+    count = _ceil_dropping_none(a, low, high)
     return count - ((count - 1) * a.stride >= a.size + low)
 
 
@@ -57,6 +62,7 @@ def _outcome(
     spellings: dict[str, str],
     ceil: Callable[[Axis, int, int], int] | None,
     crops: bool = False,
+    unpadded: str = "explicit pads",
 ) -> Outcome:
     """`spellings` maps the framework's automatic rules to its names for them, the usual first."""
     if _wants_same(g):
@@ -64,7 +70,7 @@ def _outcome(
         pads = tuple(named_pads(rule, a.size, a.span, a.stride) for a in g._axes)
         note = spellings[rule]
     else:
-        pads, note = g.pads, "explicit pads"
+        pads, note = g.pads, "explicit pads" if any(map(any, g.pads)) else unpadded
         if not crops and min(map(min, pads)) < 0:
             return _refused("pads cannot be negative; slice the input first")
     if g.ceil_mode and ceil is None:
@@ -85,7 +91,55 @@ def _torch(g: Geometry) -> Outcome:
         return _refused("pads must be equal at both ends and not negative; call F.pad first")
     elif g.ceil_mode and any(a.low > a.kernel // 2 for a in g._axes):
         return _refused("a pool's pads must be at most half its kernel")
-    return _outcome(g, {"same_upper": "padding='same'"}, _ceil_dropping_any)
+    return _outcome(g, {"same_upper": "padding='same'"}, _ceil_dropping_last)
+
+
+def _onnx(g: Geometry) -> Outcome:
+    spellings = {"same_upper": "auto_pad='SAME_UPPER'", "same_lower": "auto_pad='SAME_LOWER'"}
+    outcome = _outcome(g, spellings, _ceil_dropping_last)
+    if g.ceil_mode and outcome.pads:
+        axes = zip(g._axes, outcome.pads)
+        specified = tuple(ceil_count(a.size, a.span, a.stride, *pair) for a, pair in axes)
+        if specified != outcome.output_shape:
+            note = f"by shape inference; the specification and run_onnx give {specified}"
+            return outcome._replace(note=f"{outcome.note}, {note}")
+    return outcome
+
+
+def _tensorflow_refusal(g: Geometry) -> str | None:
+    """Why none of `tf.nn`'s convolutions takes `g`; or under `ceil_mode`, none of its max pools."""
+    amounts = not _wants_same(g) and any(map(any, g.pads))
+    if g.ndim > 3:
+        return "takes at most 3 spatial axes"
+    if not g.ceil_mode:
+        if amounts and g.ndim != 2:
+            return "only conv2d takes explicit pads; use 'SAME' or call tf.pad first"
+    elif max(g.dilation) > 1 and (amounts or _wants_same(g) or max(g.stride) > 1):
+        return "a dilated max pool needs stride 1 and padding='VALID'"
+    elif amounts and g.ndim == 3:
+        return "max_pool3d takes no explicit pads; use 'SAME' or call tf.pad first"
+    elif amounts and any(max(a.low, a.high) >= a.kernel for a in g._axes):
+        return "a pool's pads must be smaller than its kernel"
+    return None
+
+
+def _tensorflow(g: Geometry) -> Outcome:
+    outcome = _outcome(g, {"same_upper": "padding='SAME'"}, None, unpadded="padding='VALID'")
+    if outcome.pads is None:
+        return outcome
+    if reason := _tensorflow_refusal(g):
+        return _refused(reason)
+    if max(g.stride) > 1 and max(g.dilation) > 1:
+        note = f"in conv{g.ndim}d; tf.nn.convolution and Keras refuse a stride with a dilation"
+        return outcome._replace(note=f"{outcome.note} {note}")
+    return outcome
+
+
+def _if_it_fits(g: Geometry, outcome: Outcome) -> Outcome:
+    """`outcome`, unless a window is longer than its padded axis, as only a ceil mode allows."""
+    if outcome.pads and any(_floor(a, *pair) < 1 for a, pair in zip(g._axes, outcome.pads)):
+        return _refused("a whole window must fit the padded input")
+    return outcome
 
 
 def compare(
@@ -103,7 +157,8 @@ def compare(
     nearest automatic rule, which its note names. Other padding is handed over as amounts. The
     operator is a convolution, or a max pool when `ceil_mode` is set.
 
-    CNTK's row follows `ConvolveGeometry`, which drops a last window that misses the input.
+    TensorFlow's row refuses what no convolution or max pool of ``tf.nn`` takes. ONNX's follows its
+    shape inference, and CNTK's `ConvolveGeometry`, which drops a last window that misses the input.
 
     Returns
     -------
@@ -137,17 +192,15 @@ def compare(
         ceil_mode=ceil_mode,
     )
     name = g._padding_name
-    onnx = {"same_upper": "auto_pad='SAME_UPPER'", "same_lower": "auto_pad='SAME_LOWER'"}
-    same = {"same_upper": "padding='SAME'"}
-    migraphx = {rule: f"padding_mode={rule}" for rule in onnx}
+    jax = {"same_upper": "padding='SAME'", "same_lower": "padding='SAME_LOWER'"}
+    migraphx = {rule: f"padding_mode={rule}" for rule in jax}
+    migraphx_ceil = _floor if _wants_same(g) else _ceil_dropping_none
     return Comparison(
         convkit=Outcome(g.pads, g.output_shape, f"padding={name!r}" if name else "explicit pads"),
         torch=_torch(g),
-        onnx=_outcome(g, onnx, _ceil_dropping_any),
-        jax=_outcome(g, {**same, "same_lower": "padding='SAME_LOWER'"}, None, crops=True),
-        tensorflow=_outcome(g, same, None),
-        cntk=_outcome(g, {"same_centered": "auto_padding=True"}, _ceil),
-        migraphx=_refused("its ceil mode is not modelled here")
-        if g.ceil_mode
-        else _outcome(g, migraphx, None),
+        onnx=_onnx(g),
+        jax=_outcome(g, jax, None, crops=True),
+        tensorflow=_if_it_fits(g, _tensorflow(g)),
+        cntk=_if_it_fits(g, _outcome(g, {"same_centered": "auto_padding=True"}, _ceil)),
+        migraphx=_if_it_fits(g, _outcome(g, migraphx, migraphx_ceil)),
     )
