@@ -23,10 +23,37 @@ PADDING_NAMES = (
 )
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 _TORCH_MODES = {"zeros": "constant", "replicate": "edge", "circular": "wrap"}
+# These are refused, or SciPy's "reflect" would pass beside them with another meaning.
+_SCIPY_MODES = {
+    "nearest": "edge",
+    "mirror": "reflect",
+    "grid-constant": "constant",
+    "grid-mirror": "symmetric",
+    "grid-wrap": "wrap",
+    "fill": "constant",
+    "symm": "symmetric",
+}
+_SCIPY_WARNING = "Beware that SciPy's 'reflect' is convkit's 'symmetric'."
+
+
+def _spelling(value: object) -> str:
+    return value.lower() if isinstance(value, str) else ""
 
 
 def padding_mode(value: object, name: str = "padding_mode") -> str:
     """One of `MODES`."""
+    spelling = _spelling(value)
+    if spelling in _SCIPY_MODES:
+        raise ValueError(
+            f"{name}={value!r} is SciPy's name for convkit's {_SCIPY_MODES[spelling]!r}. Use that. "
+            f"{_SCIPY_WARNING}"
+        )
+    if spelling in PADDING_NAMES:
+        amounts = "Give amounts as pad_width" if name == "mode" else f"Pass padding={value!r}"
+        raise ValueError(
+            f"{name}={value!r} says how much to pad, not what the padding holds. {amounts}, and "
+            f"choose {name} from {', '.join(map(repr, MODES))}."
+        )
     mode = choice(value, name, (*MODES, *_TORCH_MODES))
     return _TORCH_MODES.get(mode, mode)
 
@@ -43,8 +70,29 @@ def padding_modes(value: Any, ndim: int) -> tuple[str, ...]:
     return tuple(map(padding_mode, value))
 
 
+def _refuse_mode(value: object, error: type[Exception], where: str = "") -> None:
+    """Raise `error` if `value`, which was given as padding, is any library's name for a mode."""
+    spelling = _spelling(value)
+    if spelling in (*MODES, *_TORCH_MODES, *_SCIPY_MODES):
+        mode = _SCIPY_MODES.get(spelling, spelling)
+        warning = f" {_SCIPY_WARNING}" if spelling in (*_SCIPY_MODES, "reflect") else ""
+        raise error(
+            f"padding={value!r}{where} says what the padding holds, not how much to pad. Give "
+            f"padding an amount or a name such as 'same', and pass padding_mode={mode!r} to a "
+            f"function that takes it, such as conv.{warning}"
+        )
+
+
+def padding_name(value: str, names: Sequence[str] = PADDING_NAMES) -> str:
+    """The entry of `names` that `value` spells."""
+    _refuse_mode(value, ValueError)
+    return choice(value, "padding", names)
+
+
 def _pair(entry: Any, axis: int) -> tuple[int, int]:
     where = f" on axis {axis}"
+    if isinstance(entry, str):
+        _refuse_mode(entry, TypeError, where)
     if not is_sequence(entry):
         entry = (entry, entry)
     if len(entry) != 2:
@@ -60,7 +108,7 @@ def axis_pairs(entries: Any) -> Pads:
 def padding(value: Any, ndim: int) -> str | Pads:
     """A lower-case padding name, or (low, high) for each of `ndim` axes."""
     if isinstance(value, str):
-        return choice(value, "padding", PADDING_NAMES)
+        return padding_name(value)
     if not is_sequence(value):
         return ((integer(value, "padding"),) * 2,) * ndim  # type: ignore[return-value]
     if len(value) == ndim:

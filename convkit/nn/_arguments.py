@@ -39,7 +39,7 @@ def padding(value: Any, stride: Shape) -> str | Shape:
     """An amount for each axis, or one of torch's two names."""
     if not isinstance(value, str):
         return basic.per_axis(value, len(stride), "padding", 0)
-    name = basic.choice(value, "padding", ("same", "valid"))
+    name = padding_args.padding_name(value, ("same", "valid"))
     if name == "same" and max(stride) > 1:
         raise ValueError(
             f"padding='same' needs a stride of 1, but stride={stride}. Give the padding as numbers."
