@@ -1,4 +1,4 @@
-"""Small filters modelled on bug reports against other libraries."""
+"""Small filters, stacks and ONNX nodes, modelled on bug reports against other libraries."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 
 import convkit as ck
 
-LINES = (Path(__file__).parent / "data" / "filter_reports.jsonl").read_text().splitlines()
+LINES = (Path(__file__).parent / "data" / "feature_reports.jsonl").read_text().splitlines()
 ROWS = list(map(json.loads, LINES))
 
 
