@@ -168,3 +168,11 @@ def test_huge_steps_that_give_a_small_result_work(lib, far):
 def test_a_norm_in_range_is_found_though_its_powers_are_not(lib, scale):
     norms = lib.lp_pool(np.array([3, -4, 0, 0, 1, np.inf]) * scale, 2)
     np.testing.assert_allclose(norms, [5 * scale, 0, np.inf], rtol=1e-13)
+
+
+@both_libraries
+@pytest.mark.parametrize(("pool", "winner"), [("max_pool", 1), ("min_pool", 0)])
+def test_a_winner_is_chosen_before_the_result_is_converted(lib, pool, winner):
+    x = np.array([2**62, 2**62 + 1])
+    assert getattr(lib, pool)(x, 2, dtype="float64", return_indices=True)[1].item() == winner
+    assert getattr(lib, pool)(x[::-1], 2, dtype="float64", return_indices=True)[1] == 1 - winner

@@ -1,7 +1,7 @@
 """The adaptive pools."""
 
+import itertools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,16 @@ from convkit._args.basic import Array, Ints, Shape, ceil_div
 from convkit._args.dtypes import NDArray
 from convkit._args.layout import Axes, split_axes, window_rank
 from convkit.reference import _arrays as arrays
-from convkit.reference._pooling import winners
-from convkit.reference._windows import PADDING, flat_sources, gather
 
 
-def _bin_sources(spatial: Shape, bins: Shape) -> Iterator[NDArray]:
-    """Like `Windows.sources`, for bins. A bin shorter than the longest ends in PADDING."""
-    tables = []
-    for n, m in zip(spatial, bins):
-        starts = np.array([j * n // m for j in range(m)])
-        stops = np.array([ceil_div((j + 1) * n, m) for j in range(m)])
-        cells = starts + np.arange((stops - starts).max())[:, None]
-        tables.append(np.where(cells < stops, cells, PADDING))
-    return flat_sources(spatial, tables)
+def _bin_cells(spatial: Shape, bins: Shape) -> list[NDArray]:
+    """For each bin in C order, its flat cells in C order."""
+    cells = np.arange(math.prod(spatial)).reshape(spatial)
+    spans = [
+        [slice(j * n // m, ceil_div((j + 1) * n, m)) for j in range(m)]
+        for n, m in zip(spatial, bins)
+    ]
+    return [cells[box].ravel() for box in itertools.product(*spans)]
 
 
 def _bins(shape: Shape, output_size: Any, layout: str) -> tuple[Axes, Shape]:
@@ -38,11 +35,12 @@ def adaptive_avg_pool(x: Array, output_size: Ints, *, layout: str = "channels_fi
     result = dtypes.mean_dtype(x=x.dtype)
     image, bins = _bins(x.shape, output_size, layout)
     planes = arrays.to_planes(x, image).astype(arrays.wide(result))
+    members = _bin_cells(image.spatial, bins)
 
-    def total(planes: NDArray) -> Any:
-        return sum(gather(planes, source) for source in _bin_sources(image.spatial, bins))
+    def total(planes: NDArray) -> NDArray:
+        return np.stack([planes[..., cells].sum(axis=-1) for cells in members], axis=-1)
 
-    means = arrays.average(planes, total, total(np.ones(planes.shape[-1])))
+    means = arrays.average(planes, total, np.array([cells.size for cells in members]))
     return arrays.deliver(arrays.from_planes(means, image._replace(spatial=bins)), result)
 
 
@@ -54,7 +52,9 @@ def adaptive_max_pool(
     x = dtypes.as_numpy(x, "x")
     image, bins = _bins(x.shape, output_size, layout)
     planes = arrays.to_planes(x, image).astype(dtypes.numeric(x.dtype, "x", ordered=True))
-    cells = winners(planes, _bin_sources(image.spatial, bins), math.prod(bins))
+    members = _bin_cells(image.spatial, bins)
+    # `argmax` takes the first NaN, or else the first largest cell.
+    cells = np.stack([each[planes[..., each].argmax(axis=-1)] for each in members], axis=-1)
     values, pooled = np.take_along_axis(planes, cells, axis=-1), image._replace(spatial=bins)
     both = tuple(arrays.deliver(arrays.from_planes(a, pooled), a.dtype) for a in (values, cells))
     return both if basic.flag(return_indices, "return_indices") else both[0]

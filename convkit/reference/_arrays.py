@@ -58,9 +58,12 @@ def average(cells: NDArray, total: Callable[[NDArray], NDArray], divisors: Any) 
 def saturated(values: NDArray, dtype: DType) -> NDArray:
     """Each number as the nearest integer of `dtype`, ties to even. NaN gives 0."""
     limits = np.iinfo(dtype)
-    numbers = values.ravel().tolist()  # Python compares integers with floats exactly.
-    nearest = [round(min(max(n, limits.min), limits.max)) if n == n else 0 for n in numbers]
-    return np.array(nearest, dtype).reshape(values.shape)
+    whole = np.rint(values.astype(np.float64)) if values.dtype.kind in "bf" else values
+    # No float is the highest 64-bit integer, so the ends are set and not converted.
+    low, high = whole <= limits.min, whole >= limits.max
+    nearest = np.where(low | high | (whole != whole), 0, whole).astype(dtype)
+    nearest[low], nearest[high] = limits.min, limits.max
+    return nearest
 
 
 def to_planes(array: NDArray, axes: Axes) -> NDArray:

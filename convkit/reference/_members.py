@@ -34,7 +34,9 @@ class Pool:
         self.saturate = basic.flag(saturate, "saturate")
         types = (x.dtype, dtype, fill, self.saturate)
         if kind == "cell":
-            _, self.dtype, fill = pooling.ordered_types(*types)
+            own, self.dtype, fill = pooling.ordered_types(*types)
+            if self.padding_mode is None:  # A wider type may round two cells to a tie.
+                fill = np.zeros((), own)
         else:
             _, self.dtype, fill = pooling.summed_types(*types, real=kind == "real")
             fill = fill.astype(arrays.wide(fill.dtype))

@@ -41,8 +41,8 @@ def max_unpool(
     y, indices = arrays.to_planes(y, pooled), arrays.to_planes(indices, pooled).astype(np.int64)
     # Index -1 writes to an extra last cell, which is dropped.
     planes = np.zeros((*y.shape[:-1], cells + 1), result)
-    for j in range(y.shape[-1]):
-        np.put_along_axis(planes, indices[..., j, None], y[..., j, None], axis=-1)
+    for plane in np.ndindex(y.shape[:-1]):
+        planes[plane][indices[plane]] = y[plane]  # Of the values for one cell, the last stays.
     return arrays.deliver(arrays.from_planes(planes[..., :-1], image), result)
 
 

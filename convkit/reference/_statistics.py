@@ -1,6 +1,5 @@
 """The variances and quantiles of windows."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,10 +13,10 @@ from convkit.reference import _arrays as arrays
 from convkit.reference._members import Pool
 
 
-def _variance(pool: Pool, planes: NDArray) -> NDArray:
+def _variance(pool: Pool, planes: NDArray, count: NDArray) -> NDArray:
     """The mean squared distance from the mean, of real `planes`."""
     planes = planes / 2  # No difference of halves overflows.
-    count, origin = pool.count(), pool.zeros(np.float64)
+    origin = pool.zeros(np.float64)
     # Distances are taken from a cell of the window, so that equal cells give exactly 0.
     for values, counts in pool.taps(planes):
         origin = np.where(counts, values, origin)
@@ -53,21 +52,22 @@ def var_pool(
     options = (axes, padding_mode, fill_value, skip_nan, dtype, saturate)
     pool = Pool("real", x, kernel_size, window, options)
     ddof, count, nans = pooling.degrees(ddof), pool.count(), np.isnan(pool.planes)
-    parts = (np.where(nans, np.nan, part) for part in (pool.planes.real, pool.planes.imag))
-    variance = sum(_variance(pool, part) for part in parts) * (count / (count - ddof))
+    variance = _variance(pool, np.where(nans, np.nan, pool.planes.real), count)
+    if np.iscomplexobj(pool.planes):
+        variance += _variance(pool, np.where(nans, np.nan, pool.planes.imag), count)
+    variance *= count / (count - ddof)
     return pool.deliver(pool.converted(variance, count <= ddof), out)
 
 
 def _quantile(pool: Pool, q: float, out: Array) -> Array:
-    y, undefined = pool.zeros(pool.planes.dtype), pool.zeros(bool)
     # A last tap that never counts serves a footprint with no true cell.
-    values, counts = (np.stack(a, axis=-1) for a in zip(*pool.taps(), (y, undefined)))
-    for window in np.ndindex(y.shape):
-        cells = np.sort(values[window][counts[window]])
-        if not cells.size or np.isnan(cells[-1]):
-            undefined[window] = True
-        else:
-            y[window] = cells[min(math.floor(q * cells.size), cells.size - 1)]
+    never = (pool.zeros(pool.planes.dtype), pool.zeros(bool))
+    values, counts = (np.stack(a, axis=-1) for a in zip(*pool.taps(), never))
+    # The cells that count come first, in rising order.
+    order, n = np.lexsort((values, ~counts), axis=-1), counts.sum(axis=-1, keepdims=True)
+    rank = np.minimum(np.floor(q * n).astype(np.int64), n - 1)
+    y = np.take_along_axis(values, np.take_along_axis(order, rank, axis=-1), axis=-1)[..., 0]
+    undefined = ~counts.any(axis=-1) | np.isnan(values).any(axis=-1)
     return pool.deliver(pool.converted(y, undefined), out)
 
 

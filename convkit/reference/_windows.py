@@ -155,9 +155,10 @@ def place_windows(
 
 def gather(planes: NDArray, source: NDArray, fill: Any = 0) -> NDArray:
     """From (..., cells), what each window reads at one tap: (..., windows)."""
-    values = np.full((*planes.shape[:-1], source.size), fill, planes.dtype)
-    inside = source >= 0
-    values[..., inside] = planes[..., source[inside]]
+    if not planes.shape[-1]:
+        return np.full((*planes.shape[:-1], source.size), fill, planes.dtype)
+    values = planes.take(source, axis=-1, mode="clip")
+    values[..., source < 0] = fill
     return values
 
 
