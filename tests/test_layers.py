@@ -17,7 +17,7 @@ PACKAGE = Path(__file__).parents[1] / "convkit"
 SEARCH_PATH = os.pathsep.join([str(Path(ck.__file__).parents[1]), *sys.path])
 # From the top down. A module may import from its own row, and from those below it.
 LAYERS = [
-    {"__main__", "testing", "plot", "conventions", "ndimage", "nn"},
+    {"__main__", "_cli", "testing", "plot", "conventions", "ndimage", "nn"},
     {"__init__"},
     {"_ops", "mapped"},
     {"_dispatch"},

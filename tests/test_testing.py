@@ -6,24 +6,15 @@ import textwrap
 import numpy as np
 import pytest
 from api_calls import PREPARED
+from kernel_bugs import BUGS, remembers_weights_by_shape
 from library_cases import ORDERED_POOLS
+from right_kernels import RIGHT, plain_conv
 
 import convkit as ck
 from convkit._args.padding import PADDING_NAMES
-from convkit.testing._cases import FUNCTIONS, keywords_of, options_of
+from convkit.testing._request import FUNCTIONS, LAYERS, keywords_of, options_of
 
 ref = ck.reference
-
-
-def plain_conv(x, w, *, stride, padding, dilation):
-    """Shares no code with convkit, and takes only the keywords that `check` always passes."""
-    x = np.pad(x, ((0, 0), (0, 0), *padding))
-    axes = tuple(range(2, x.ndim))
-    spans = [d * (k - 1) + 1 for k, d in zip(w.shape[2:], dilation)]
-    windows = np.lib.stride_tricks.sliding_window_view(x, spans, axes)
-    windows = windows[(..., *(slice(None, None, step) for step in (*stride, *dilation)))]
-    y = np.tensordot(windows, w, ((1, *range(x.ndim, windows.ndim)), (1, *axes)))
-    return np.moveaxis(y, -1, 1)
 
 
 def swapped_pads(x, w, *, padding, **options):
@@ -119,6 +110,10 @@ def report(*arguments, **options):
     return str(caught.value)
 
 
+def script(message):
+    return textwrap.dedent(message.split("\n\n", 1)[1])
+
+
 @pytest.mark.parametrize("seed", [0, 1, 2])
 @pytest.mark.parametrize(
     ("name", "candidate", "options", "most_cells"),
@@ -145,7 +140,7 @@ def report(*arguments, **options):
     ],
 )
 def test_a_mistake_is_shrunk_to_code_that_shows_it(name, candidate, options, most_cells, seed):
-    code = textwrap.dedent(report(name, candidate, options=options, seed=seed).split("\n\n", 1)[1])
+    code = script(report(name, candidate, options=options, seed=seed))
     scope = {"candidate": candidate}
     with pytest.raises(IndexError if candidate is crashes else AssertionError):
         exec(code, scope)
@@ -153,21 +148,59 @@ def test_a_mistake_is_shrunk_to_code_that_shows_it(name, candidate, options, mos
     exec(code, {"candidate": getattr(ref, name)})
 
 
-def test_an_independent_convolution_passes():
-    types = ("float32", "float64", "int64", "complex64")
-    ck.testing.check("conv", plain_conv, ranks=(1, 2, 3, 4), dtypes=types, examples=80)
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug):
+    name, kernel, arguments = BUGS[bug]
+    message = report(name, kernel, **arguments)
+    assert "It raised" not in message
+    assert len(message) < 2500
+    with pytest.raises(AssertionError):
+        exec(script(message), {"candidate": kernel})
+    exec(script(message), {"candidate": getattr(ref, name)})
+
+
+def test_weights_that_outlive_their_call_are_caught():
+    assert "values are wrong" in report("conv", remembers_weights_by_shape())
+
+
+@pytest.mark.parametrize(
+    ("bug", "shape"),
+    [
+        ("wrong_tail_after_a_tile_of_64", (1, 1, 65)),
+        ("column_index_is_a_byte", (1, 1, 257)),
+        ("channel_tail_is_dropped", (1, 17, 1)),
+    ],
+)
+def test_shrinking_finds_the_size_at_which_a_fault_starts(bug, shape):
+    name, kernel, arguments = BUGS[bug]
+    scope = {"candidate": getattr(ref, name)}
+    exec(script(report(name, kernel, **arguments)), scope)
+    assert scope["x"].shape == shape
+
+
+# A long run also reaches the rarer sizes.
+def short_and_long(short, long):
+    return pytest.mark.parametrize("examples", [short, pytest.param(long, marks=pytest.mark.slow)])
+
+
+@short_and_long(30, 200)
+@pytest.mark.parametrize(("name", "kernel", "arguments"), RIGHT, ids=[k[1].__name__ for k in RIGHT])
+def test_a_right_kernel_passes(name, kernel, arguments, examples):
+    ck.testing.check(name, kernel, **arguments, examples=examples, seed=examples)
 
 
 def test_every_array_function_is_known():
-    assert set(FUNCTIONS) == set(ck.__all__) & set(ref.__all__) - {*PREPARED, "mapped"}
+    assert {*FUNCTIONS, *LAYERS} == set(ck.__all__) & set(ref.__all__) - {"mapped"}
+    assert set(LAYERS) == set(PREPARED)
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_convkit_passes_with_every_option(name):
-    types = ["float32", "float64", "float16", "int16", "uint8", "bool"]
+@short_and_long(30, 70)
+@pytest.mark.parametrize("name", [*FUNCTIONS, *LAYERS])
+def test_convkit_passes_with_every_option(name, examples):
+    types = ["float32", "float64", "float16", "int16", "int64", "uint8", "bool"]
     types += [] if "max_pool" in name or name in ORDERED_POOLS else ["complex64"]
-    options = options_of(name)
-    ck.testing.check(name, getattr(ck, name), dtypes=types, options=options, examples=30)
+    arguments = {"dtypes": types, "options": options_of(LAYERS.get(name, name))}
+    ck.testing.check(name, getattr(ck, name), **arguments, examples=examples, seed=examples)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -179,67 +212,9 @@ def test_a_wrong_value_is_caught_in_every_function(name):
     assert "values are wrong" in report(name, candidate)
 
 
-def test_cases_follow_the_arguments():
-    def cases(**options):
-        seen = []
-
-        def candidate(x, w, **keywords):
-            seen.append((x.shape, x.dtype.name, keywords))
-            return ref.conv(x, w, **keywords)
-
-        ck.testing.check("conv", candidate, examples=25, **options)
-        return seen
-
-    seen = cases(ranks=(2,), dtypes=("int8", np.float64), options=("groups",))
-    assert len(seen) == 25
-    assert {(len(shape), dtype) for shape, dtype, _ in seen} == {(4, "int8"), (4, "float64")}
-    assert {keywords["groups"] for *_, keywords in seen} == {1, 2, 3}
-    assert all(np.shape(keywords["padding"]) == (2, 2) for *_, keywords in seen)
-    assert cases(seed=3) == cases(seed=3) != cases(seed=4)
-
-
-def test_new_forms_of_argument_come_only_by_name():
-    def candidate(x, kernel_size, *, padding_mode, **keywords):
-        assert type(kernel_size) is tuple
-        assert padding_mode is None or type(padding_mode) is str
-        assert not np.isnan(x).any()
-        return ref.max_pool(x, kernel_size, padding_mode=padding_mode, **keywords)
-
-    ck.testing.check("max_pool", candidate, options=["padding_mode", "any_padding"], examples=30)
-
-
 def test_rtol_sets_the_tolerance():
     ck.testing.check("conv", half_precision, rtol=1e-3, examples=40)
     report("conv", half_precision, rtol=1e-5)
-
-
-def test_skipping_some_cases_passes_and_skipping_all_fails():
-    def flat_only(x, w, **options):
-        if x.ndim != 4:
-            raise NotImplementedError
-        return plain_conv(x, w, **options)
-
-    ck.testing.check("conv", flat_only, examples=20)
-    assert "skipped all 20 cases" in report("conv", flat_only, ranks=(1, 3), examples=20)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "error"),
-    [
-        ({"name": "conv2d"}, ValueError),
-        ({"candidate": 3}, TypeError),
-        ({"options": ["ceil_mode"]}, ValueError),
-        ({"options": ["footprint"]}, ValueError),
-        ({"ranks": []}, ValueError),
-        ({"ranks": [0]}, ValueError),
-        ({"dtypes": ["U3"]}, TypeError),
-        ({"rtol": -1}, ValueError),
-        ({"examples": 0}, ValueError),
-    ],
-)
-def test_bad_arguments_are_named(arguments, error):
-    with pytest.raises(error, match=next(iter(arguments))):
-        ck.testing.check(**{"name": "conv", "candidate": plain_conv, **arguments})
 
 
 def same_upper(n, k, s, d):

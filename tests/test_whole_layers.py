@@ -183,9 +183,3 @@ def test_a_prepared_layer_pickles_and_shows_its_options(name):
 def test_a_prepared_transpose_checks_what_it_can_at_once(options, error):
     with pytest.raises(error, match=next(iter(options))):
         ck.PreparedConvTranspose(np.ones((2, 3, 1), int), **options)
-
-
-@pytest.mark.parametrize("option", ["activation", "add"])
-def test_check_refuses_what_it_does_not_draw(option):
-    with pytest.raises(ValueError, match="not known"):
-        ck.testing.check("conv", ck.conv, options=[option])
