@@ -122,11 +122,14 @@ def conv(
     flip : bool, default False
         Reverse the kernel, which makes this a true convolution.
     activation : {"relu", "gelu", "silu"} or (low, high), optional
-        The result is ``activation(sum + bias + add)``, rounded once. "gelu" is the erf form. A
-        pair clips, and either bound may be None. A NaN stays NaN. Complex results take no
-        activation, and integer ones only "relu" and whole bounds.
+        The result is ``activation(sum + bias + add)``, rounded once. "gelu" is
+        ``v * (1 + erf(v / sqrt(2))) / 2``, and "silu" is ``v / (1 + exp(-v))``. A pair clips, and
+        either bound may be None. A NaN stays NaN. Complex results take no activation, and integer
+        ones only "relu" and whole bounds. Those are clipped before they wrap, so ``(0, 255)``
+        saturates a uint8 result, and "relu" does not.
     add : array, optional
-        Of the result's shape and dtype. It may overlap `out`, or be `out` itself.
+        Of the result's shape, dtype and library, and never broadcast. It may overlap `out`, or be
+        `out` itself.
 
     Returns
     -------

@@ -60,7 +60,7 @@ class ConvolveGeometry:
         Windows times maps, on each axis.
     kernel_count : int
         Distinct kernels: the product of the maps on shared axes and the output's length on the
-        others. They are numbered in C order.
+        others. They are numbered in C order, by the map or by that coordinate.
 
     Examples
     --------
