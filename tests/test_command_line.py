@@ -101,7 +101,7 @@ def test_spellings(explained, plain, line):
 
 
 def test_one_kernel_size_still_serves_four_axes(explained):
-    assert explained("1x3x9x8 -k 3 -p 1")["output_shape"] == [1, 3, 9, 8]
+    assert explained("4x3x9x8 -k 3 -p 1")["output_shape"] == [4, 3, 9, 8]
 
 
 @pytest.mark.parametrize(
@@ -131,6 +131,13 @@ def test_a_repeated_kernel_warns_and_the_last_counts(capsys):
     out, err = capsys.readouterr()
     assert json.loads(out)["kernel_size"] == [3]
     assert "--then" in err and err.count("\n") == 1
+
+
+def test_a_whole_shape_that_fits_the_window_warns_and_keeps_its_meaning(capsys):
+    main(shlex.split("explain 1x3x224x224 -k 7 -s 2 -p 3 --json"))
+    out, err = capsys.readouterr()
+    assert json.loads(out)["output_shape"] == [1, 2, 112, 112]
+    assert "batch and channel" in err and err.count("\n") == 1
 
 
 @pytest.mark.parametrize(
@@ -190,6 +197,14 @@ def test_without_latex_an_earlier_picture_is_kept(capsys, monkeypatch, tmp_path)
         ("explain torch.Size([1, 3, 224, 224]) -k 3 3 -p 1", "leave out the batch and channel"),
         ("explain 1x3x224x224 -k 7", "leave out the batch and channel"),
         ("explain 1x80x3000 -k (3,) --then -k 3", "leave out the batch and channel"),
+        ("explain 224x224x3 -k 7", "leave out the batch and channel"),
+        ("explain 1x3x224x224 -k 7 -s 2 -p 3 --then -k 3", "leave out the batch and channel"),
+        ("explain 16x24x24 -k 3x3x3 --then -k 3x3", "In layer 1"),
+        ("explain 8x8 -k 3 --ceil_mode True", "'True' is no size"),
+        ("explain 8x8 -k 3 then -k 2", "'then' is no size"),
+        ("explain 8x8 -k 3 -p same valid", "'valid' is no size"),
+        ("explain 8x8 -k 3 -p 0:1", "0:1,0:1"),
+        ("explain 8x8 -k 3 -p reflect", "changes no shape"),
         ("explain 8 -k 3 --then", "layer 1 has no -k"),
         ("explain 8 --then -k 3", "layer 0 has no -k"),
         ("explain 8 -k 3 -s 4 --then -k 3", "layer 1, whose input is (2,)"),

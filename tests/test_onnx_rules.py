@@ -51,17 +51,28 @@ def test_examples(op_type, inputs, attributes, want):
     ("attributes", "length"),
     [
         *[({"output_shape": [n]}, n) for n in (4, 5, 6, 7, 12)],
-        *[({"output_shape": [n], "auto_pad": "SAME_UPPER"}, n) for n in (5, 6, 7)],
+        ({"output_shape": [6], "auto_pad": "VALID"}, 6),
         ({"output_shape": [8], "output_padding": [2]}, 8),
-        ({"auto_pad": "SAME_UPPER"}, 6),
-        ({"auto_pad": "SAME_LOWER"}, 6),
-        ({"auto_pad": "SAME_UPPER", "output_padding": [1]}, 6),
     ],
 )
 def test_a_longer_transposed_result_gains_cells_of_bias_at_its_end(attributes, length):
     inputs = [X[..., :2], W[..., :1], np.array([10], "f4")]
     (y,) = run_onnx("ConvTranspose", inputs, {"strides": [3], **attributes})
     assert y.ravel().tolist() == [11, 10, 10, 12] + [10] * (length - 4)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "want"),
+    [
+        ({"auto_pad": "SAME_UPPER", "strides": [3]}, [0, 1, 0, 0, 2, 0]),
+        ({"auto_pad": "SAME_UPPER", "strides": [2]}, [0, 1, 0, 2]),
+        ({"auto_pad": "SAME_LOWER", "strides": [2]}, [1, 0, 2, 0]),
+        ({"auto_pad": "SAME_LOWER", "strides": [2], "output_shape": [6]}, [0, 1, 0, 2, 0, 0]),
+    ],
+)
+def test_same_shares_the_added_cells_as_the_specification_says(attributes, want):
+    (y,) = run_onnx("ConvTranspose", [X[..., :2], W[..., :1]], attributes)
+    assert y.ravel().tolist() == want
 
 
 def test_one_axis_of_a_transposed_result_may_grow_while_another_is_cropped():

@@ -118,3 +118,8 @@ def test_only_constant_mode_reads_the_fill():
 def test_other_types_are_refused(op_type, inputs, message):
     with pytest.raises(TypeError, match=message):
         run_onnx(op_type, inputs)
+
+
+def test_a_bfloat16_constant_may_pad_a_wider_float():
+    (y,) = run_onnx("Pad", [np.ones(1, "f4"), [1, 0], ml_dtypes.bfloat16(2.5)])
+    assert (y.tolist(), y.dtype) == ([2.5, 1], np.float32)

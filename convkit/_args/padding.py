@@ -33,6 +33,7 @@ _SCIPY_MODES = {
     "fill": "constant",
     "symm": "symmetric",
 }
+MODE_NAMES = (*MODES, *_TORCH_MODES, *_SCIPY_MODES)
 _SCIPY_WARNING = "Beware that SciPy's 'reflect' is convkit's 'symmetric'."
 
 
@@ -73,7 +74,7 @@ def padding_modes(value: Any, ndim: int) -> tuple[str, ...]:
 def _refuse_mode(value: object, error: type[Exception], where: str = "") -> None:
     """Raise `error` if `value`, which was given as padding, is any library's name for a mode."""
     spelling = _spelling(value)
-    if spelling in (*MODES, *_TORCH_MODES, *_SCIPY_MODES):
+    if spelling in MODE_NAMES:
         mode = _SCIPY_MODES.get(spelling, spelling)
         warning = f" {_SCIPY_WARNING}" if spelling in (*_SCIPY_MODES, "reflect") else ""
         raise error(

@@ -1,7 +1,6 @@
 """What ``convkit explain`` prints and draws."""
 
 import argparse
-import contextlib
 import io
 import json
 import os
@@ -12,9 +11,11 @@ from convkit import conventions
 from convkit._args.basic import is_sequence
 from convkit.geometry import Geometry, Stack
 from convkit.geometry._explain import joined, unread_cells
+from convkit.geometry._rules import span_of
 from convkit.plot._figure import detached
 
 _SPATIAL_ONLY = "leave out the batch and channel axes: 1x3x224x224 becomes 224x224."
+_IF_WHOLE = f"If the shape is a whole array's, {_SPATIAL_ONLY}"
 
 
 def _layers(settings: list[tuple[str, Any] | None]) -> list[dict[str, Any]]:
@@ -31,26 +32,35 @@ def _layers(settings: list[tuple[str, Any] | None]) -> list[dict[str, Any]]:
     return layers
 
 
-def _fits(shape: list[int], layer: dict[str, Any]) -> bool:
-    with contextlib.suppress(ValueError):
-        Geometry(shape, **layer)
-        return True
-    return False
+def _seems_whole(shape: list[int], layer: dict[str, Any]) -> bool:
+    """Whether a window for every axis is longer than some, as it is than a batch or channels."""
+    kernel, dilation = layer["kernel_size"], layer.get("dilation", 1)
+    if len(shape) < 3 or is_sequence(kernel) or is_sequence(dilation):
+        return False
+    return bool(min(shape) < span_of(kernel, dilation) <= max(shape))
 
 
 def _resolve(shape: list[int], layers: list[dict[str, Any]]) -> Geometry | Stack:
-    for kernel in (layer["kernel_size"] for layer in layers):
-        if is_sequence(kernel) and len(shape) > 2 and len(shape) - len(kernel) in (1, 2):
-            raise ValueError(
-                f"the shape {joined(shape)} has {len(shape)} axes, but kernel_size={tuple(kernel)} "
-                f"has {len(kernel)}. Give only spatial lengths, and {_SPATIAL_ONLY}"
-            )
+    kernel = next(filter(is_sequence, (layer["kernel_size"] for layer in layers)), shape)
+    if len(shape) > 2 and len(shape) - len(kernel) in (1, 2):
+        raise ValueError(
+            f"the shape {joined(shape)} has {len(shape)} axes, but kernel_size={tuple(kernel)} "
+            f"has {len(kernel)}. Give only spatial lengths, and {_SPATIAL_ONLY}"
+        )
+    for pads in (layer.get("padding") for layer in layers):
+        if isinstance(pads, list) and len(pads) == 1 < len(shape) and is_sequence(pads[0]):
+            each = ",".join([joined(pads[0], ":")] * len(shape))
+            raise ValueError(f"the padding is for one axis of {len(shape)}. For each, type {each}.")
     try:
         return Stack(shape, layers) if layers[1:] else Geometry(shape, **layers[0])
     except ValueError as error:
-        if _fits(shape[2:], layers[0]) and not _fits(shape, layers[0]):
-            raise ValueError(f"{error} If the shape is a whole array's, {_SPATIAL_ONLY}") from None
+        if any(_seems_whole(shape, layer) for layer in layers):
+            raise ValueError(f"{error} {_IF_WHOLE}") from None
         raise
+
+
+def _warn(text: str) -> None:
+    print(f"convkit: warning: {text}", file=sys.stderr)
 
 
 def _save(subject: Geometry | Stack, path: str) -> None:
@@ -95,14 +105,13 @@ def _report(subject: Geometry | Stack, layers: list[dict[str, Any]], as_json: bo
 def explain(args: argparse.Namespace) -> None:
     """Describe one layer as a `Geometry`, and several as a `Stack`."""
     layers = _layers(args.settings)
-    subject = _resolve([n for part in args.shape for n in part], layers)
+    shape = [n for part in args.shape for n in part]
+    subject = _resolve(shape, layers)
     report = _report(subject, layers, args.json)
     if args.plot is not None:
         _save(subject, args.plot)
     if sum(key == "kernel_size" for key, _ in filter(None, args.settings)) > len(layers):
-        print(
-            "convkit: warning: -k is repeated, and only the last counts. "
-            "Put --then between layers.",
-            file=sys.stderr,
-        )
+        _warn("-k is repeated, and only the last counts. Put --then between layers.")
+    if len(shape) > 3 and _seems_whole(shape, layers[0]):
+        _warn(f"all {len(shape)} axes are taken as spatial. {_IF_WHOLE}")
     print(report)

@@ -5,6 +5,8 @@ import ast
 import re
 from typing import Any
 
+from convkit._args.padding import MODE_NAMES
+
 _BRACKETED = re.compile(r"(?:torch\.size)?([(\[][-\d\s,x×()\[\]]*[)\]]),?")
 _SEPARATOR = re.compile(r"\s*[,x×]\s*|(?<=\d)\s+(?=-?\d)")
 
@@ -42,6 +44,11 @@ def lengths(text: str) -> list[int]:
 
 def padding(text: str) -> Any:
     """A name, or amounts in any form that `Geometry` takes."""
+    if text.lower() in MODE_NAMES:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} says what the padding holds, which changes no shape. Say how much to pad, "
+            "such as same or 1"
+        )
     if text[:1].isalpha() and "(" not in text:
         return text
     return _read(text, "same, 1, 1,2, 0:1,2:3 or ((0, 1), (2, 3))", pairs=True)

@@ -4,6 +4,7 @@ The shell splits ``(3, 3)`` in two, and only their order says whether the number
 belong to the kernel or to the shape: the first that no option needs are the shape.
 """
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -13,6 +14,7 @@ _SEPARATORS = tuple(",xX×")
 _OPTION = re.compile(r"(--[\w-]+|-[a-zA-Z])(?:=(.*)|(.+))?", re.DOTALL)
 _ADVICE = "Put the shape first, or join each size, as in 3x3."
 _ONE_AXIS = re.compile(r"[-\d:]+")
+_NUMERIC = re.compile(r"\d")
 _PASTED = re.compile(r"[(\[×]|\d\s+\d")
 
 
@@ -70,12 +72,18 @@ def regrouped(words: Sequence[str]) -> list[str]:
         numbers = False
         if head and head[0] in _SIZE_OPTIONS and values:
             numbers = all(map(_ONE_AXIS.fullmatch, values[:2]))
-            taken = len(values) if shape and not doubtful else 1
+            sizes = len(list(itertools.takewhile(_NUMERIC.search, values)))
+            taken = max(sizes, 1) if shape and not doubtful else 1
             head = [f"{head[0]}={','.join(values[:taken])}"]
             groups, values = groups[taken:], values[taken:]
         elif head and not any(_abbreviates(head[0].split("=")[0], o) for o in _OTHER_OPTIONS):
             result += head + values  # argparse says what is wrong with this option
             continue
+        if values and not _NUMERIC.search(values[0]) and (shape or values[1:]):
+            raise ValueError(
+                f"{values[0]!r} is no size. Options start with --, as --then does, and "
+                "--ceil-mode takes no value."
+            )
         if values and shape:
             raise ValueError(
                 f"{' '.join(values)!r} is left over, since the shape was read as "

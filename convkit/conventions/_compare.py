@@ -8,6 +8,7 @@ from convkit._args.padding import Padding, Pads
 from convkit.conventions._onnx_windows import ceil_count
 from convkit.geometry import Geometry
 from convkit.geometry._axis import Axis
+from convkit.geometry._explain import table
 from convkit.geometry._rules import named_pads, window_count
 
 
@@ -27,8 +28,7 @@ class Comparison(dict[str, Outcome]):
             (name, str(pads or "-"), str(shape or "-"), note)
             for name, (pads, shape, note) in self.items()
         ]
-        widths = [max(map(len, column)) for column in zip(*rows)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return table(rows)
 
 
 def _refused(reason: str) -> Outcome:

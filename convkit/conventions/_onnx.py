@@ -71,11 +71,12 @@ def run_onnx(
     ONNX's rules apply where they differ from convkit's.
 
     - Pools have a stride of 1 by default. ``ceil_mode`` drops every window that starts past the
-      input, and is ignored under ``auto_pad``. ``count_include_pad=1`` counts the overhang too.
+      input, and is ignored under ``auto_pad``. ``count_include_pad=1`` counts the overhang too,
+      as ONNX's reference does and ONNX Runtime does not.
     - Where the stride exceeds the kernel, ``auto_pad`` crops nothing.
     - Indices number the whole tensor, not one plane.
     - ConvTranspose crops both ends to reach ``output_shape``, or the length of ``auto_pad``. A
-      longer result gains its cells at the end, and they hold the bias.
+      longer result gains cells that hold the bias: at the end, or at both under ``SAME_*``.
     - QLinearConv sums exactly. As in ONNX Runtime, it scales in float32, rounds ties to even, adds
       the zero point and saturates.
 

@@ -65,9 +65,8 @@ def _conv_transpose(
     if output_shape is not None:
         lengths = basic.per_axis(output_shape, ndim, "output_shape")
         axes = zip(sizes, kernel, window["stride"], window["dilation"], extras, lengths)
-        upper = window["padding"] == "same_upper"
         window["padding"] = [
-            transposed_pads(s * (n - 1) + extra + span_of(k, d) - length, upper)
+            transposed_pads(s * (n - 1) + extra + span_of(k, d) - length, window["padding"])
             for n, k, s, d, extra, length in axes
         ]
     return ck.conv_transpose(X, W, B, groups=group, output_padding=extras, **window)

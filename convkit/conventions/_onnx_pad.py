@@ -76,4 +76,6 @@ def pad(
     if is_small_number(data):
         bits = np.dtype(f"u{data.itemsize}")
         return padded(data.view(bits), _small_fill(data.dtype, value).view(bits)).view(data.dtype)
+    if value is not None and is_small_number(np.asarray(value)):
+        value = np.asarray(value).astype(np.float64)
     return padded(data, np.zeros((), data.dtype) if value is None else value)

@@ -53,13 +53,13 @@ def ceil_count(n: int, span: int, stride: int, low: int, high: int) -> int:
     return min(ceil_div(n + low + high - span, stride) + 1, ceil_div(n + low, stride))
 
 
-def transposed_pads(excess: int, upper: bool) -> tuple[int, int]:
-    """The pads that take `excess` cells off a transposed result; `upper` ends with the odd one.
+def transposed_pads(excess: int, padding: str | Pads) -> tuple[int, int]:
+    """The pads that take `excess` cells off a transposed result, under a `placement`'s padding.
 
-    Only cells that are taken off are shared between the ends. Missing ones are all added at the
-    end, as `output_padding` is, so that the first cell stays first.
+    SAME_UPPER and SAME_LOWER share even a negative excess between the ends. Otherwise missing
+    cells are all added at the end, as `output_padding` is, so that the first cell stays first.
     """
-    if excess < 0:
+    if excess < 0 and padding not in ("same_upper", "same_lower"):
         return 0, excess
     half = excess // 2
-    return (half, excess - half) if upper else (excess - half, half)
+    return (half, excess - half) if padding == "same_upper" else (excess - half, half)

@@ -92,6 +92,12 @@ def joined(sizes: Sequence[int], sign: str = "x") -> str:
     return sign.join(map(str, sizes))
 
 
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Rows of text in aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 def explain_stack(stack: "Stack") -> str:
     """A headline, then a table with a row for each layer."""
     heads = ["layer", "kernel", "stride", "dilation", "pads", "output"]
@@ -103,9 +109,8 @@ def explain_stack(stack: "Stack") -> str:
         notes += ["ceil_mode"] if g.ceil_mode else []
         sizes = map(joined, (g.output_shape, *totals))
         rows.append([str(number), *window, pads, *sizes, ", ".join(notes)])
-    widths = [max(map(len, column)) for column in zip(*rows)]
     headline = (
         f"input {stack.spatial_shape} -> output {stack.output_shape}, "
         f"receptive field {stack.receptive_field}, stride {stack.stride}"
     )
-    return "\n".join([headline, *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)])
+    return f"{headline}\n{table(rows)}"

@@ -65,7 +65,7 @@ def with_halo(stack, block):
 
     Only whole strides are cut from either end, so every layer's windows fall where they did. The
     cuts spare what the block reads in each layer, which near a border may lie outside its region
-    of the input.
+    of the input. A layer that crops, with a negative pad, must not use `ceil_mode`.
     """
     starts, stops = np.array([s.indices(n)[:2] for s, n in zip(block, stack.output_shape)]).T
     before, after = starts, stack.output_shape - stops
