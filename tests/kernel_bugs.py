@@ -112,6 +112,29 @@ def pool_3x3_counts_its_padding(x, kernel_size, **o):
     return ck.avg_pool(x, kernel_size, count_include_pad=is_window(kernel_size, o, 3, 2, 1), **o)
 
 
+@bug("conv")
+def patch_path_transposes_the_kernel(x, w, **o):
+    patches = (
+        x.ndim == 4 and w.shape[2] >= 4 and is_window(w.shape[2:], o, w.shape[2], w.shape[2], 0)
+    )
+    return ck.conv(x, w.swapaxes(2, 3) if patches else w, **o)
+
+
+@bug("correlate")
+def symmetric_path_counts_the_middle_twice(x, kernel, **o):
+    n = kernel.shape[-1]
+    if n >= 5 and n % 2 and np.array_equal(kernel, kernel[..., ::-1]):
+        kernel = kernel * np.where(np.arange(n) == n // 2, 2, 1).astype(kernel.dtype)
+    return ck.correlate(x, kernel, **o)
+
+
+@bug("conv", fixed={"kernel_size": (3, 3), "padding": 1, "channels": 256, "filters": 256})
+def only_the_border_of_a_wide_layer_is_right(x, w, **o):
+    y = ck.conv(x, w, **o)
+    y[:, :, 1:-1, 1:-1] = 0
+    return y
+
+
 # Tiles and tails.
 
 
@@ -272,6 +295,12 @@ def sums_wrap_at_16_bits(x, w, **o):
     return ck.conv(x, w, **o).astype(np.int16)
 
 
+@bug("avg_pool", dtypes=["uint8"])
+def pooled_bytes_wrap_at_16_bits(x, kernel_size, **o):
+    sums = ck.avg_pool(x, kernel_size, divisor=1, **o)
+    return sums % 2**16 / ck.avg_pool(np.ones_like(x), kernel_size, divisor=1, **o)
+
+
 @bug("correlate", dtypes=["int16"])
 def sums_keep_the_type_of_x(x, kernel, **o):
     return ck.correlate(x, kernel, **o).astype(x.dtype)
@@ -324,7 +353,7 @@ def maximum_starts_at_zero(x, kernel_size, **o):
 
 @bug("min_pool", options=["extremes"])
 def minimum_starts_at_a_large_number(x, kernel_size, **o):
-    return np.minimum(ck.min_pool(x, kernel_size, **o), 1e4)
+    return np.minimum(ck.min_pool(x, kernel_size, **o), 1e30)
 
 
 @bug("var_pool", dtypes=["float64"])
@@ -377,6 +406,12 @@ def running_sum_carries_nan(x, kernel_size, *, stride, **o):
     with np.errstate(invalid="ignore"):
         sums = sums.cumsum(axis=-1)
         return (sums[..., k:] - sums[..., :-k])[..., :: stride[0]] / k
+
+
+@bug("conv", options=["nan", "out"])
+def out_is_multiplied_by_zero(x, w, *, out, **o):
+    out[...] = 0 * out + ck.conv(x, w, **o)
+    return out
 
 
 @bug("median_pool", options=["nan"])

@@ -159,6 +159,17 @@ def test_a_planted_bug_is_caught(bug):
     exec(script(message), {"candidate": getattr(ref, name)})
 
 
+def test_the_script_spells_any_pinned_value():
+    def doubles(*operands, **options):
+        return ref.conv(*operands, **options) * 2
+
+    fixed = {"dtype": np.dtype("f8"), "activation": (-np.inf, np.float32(6)), "bias": [0.5]}
+    code = script(report("conv", doubles, fixed={**fixed, "fill_value": np.nan}))
+    with pytest.raises(AssertionError):
+        exec(code, {"candidate": doubles})
+    exec(code, {"candidate": ref.conv})
+
+
 def test_weights_that_outlive_their_call_are_caught():
     assert "values are wrong" in report("conv", remembers_weights_by_shape())
 

@@ -61,9 +61,11 @@ def test_long_rows_wide_channels_and_every_byte_are_tried():
 def test_arrays_are_plain_unless_an_option_says_otherwise(name):
     forms = {"nan", "skip_nan", "extremes", "views", "any_padding"}
     options = [option for option in options_of(name) if option not in forms]
-    for array in arrays_of(calls(name, dtypes=["float32", "int64"], options=options, examples=10)):
+    seen = calls(name, dtypes=["float32", "int64"], options=options, examples=10)
+    for array in arrays_of(seen):
         assert array.flags.c_contiguous and array.flags.writeable and array.flags.owndata
-        assert np.isfinite(array).all()
+    # By now `out` holds the result.
+    assert all(np.isfinite(a).all() for a in arrays_of({**call, "out": None} for call in seen))
 
 
 def test_nan_plants_only_what_every_right_kernel_treats_alike():
@@ -126,6 +128,29 @@ def test_a_pinned_name_arrives_as_pads(name):
         assert c["padding"] == ck.Geometry(c["x"].shape[2:], c["w"].shape[2:], **window).pads
 
 
+@pytest.mark.parametrize("name", ["same", "same_lower", "causal", "valid", "full"])
+def test_a_pinned_name_keeps_its_meaning_in_a_transposed_layer(name):
+    def by_name(x, w, *, padding, **options):
+        return ck.conv_transpose(x, w, padding=name, **options)
+
+    options = ["output_padding", "output_shape"]
+    ck.testing.check(
+        "conv_transpose", by_name, fixed={"padding": name}, options=options, examples=20
+    )
+
+
+def test_an_option_is_drawn_only_where_the_pins_allow_it():
+    arguments = {"dtypes": ["uint8"], "options": ["saturate"], "fixed": {"dtype": "uint8"}}
+    assert [call["saturate"] for call in calls("avg_pool", **arguments, examples=8)] == [True] * 8
+
+
+def test_pins_that_make_cases_slow_end_the_run_early(monkeypatch):
+    monkeypatch.setattr("convkit.testing._check._EXAMPLE_EFFORT", 100)
+    assert 10 <= len(calls("pad", fixed={"spatial_shape": 9}, ranks=[1], examples=100)) < 50
+    with pytest.warns(UserWarning, match=r"ran only \d of the 100 examples.*fixed"):
+        calls("pad", fixed={"spatial_shape": (500, 500)}, examples=100)
+
+
 CROSS = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], bool)
 LAYER = {"channels": 6, "filters": 4, "spatial_shape": (5, 7), "batch": 3}
 
@@ -135,7 +160,8 @@ LAYER = {"channels": 6, "filters": 4, "spatial_shape": (5, 7), "batch": 3}
     [
         ("conv", {"groups": 8}, lambda c: c["groups"] == 8),
         ("conv", {"bias": True}, lambda c: c["bias"].shape == c["w"].shape[:1]),
-        ("conv", {"bias": [1, 2, 3]}, lambda c: c["bias"].tolist() == [1, 2, 3]),
+        ("conv", {"bias": [1, 2, 3]}, lambda c: c["bias"] == [1, 2, 3]),
+        ("conv", {"bias": np.ones(2, "f4")}, lambda c: c["bias"].tolist() == [1] * len(c["w"])),
         ("conv", {"bias": None, "add": True}, lambda c: c["bias"] is None and c["add"].size),
         ("conv", {"algorithm": "winograd"}, lambda c: max(c["stride"]) == 1),
         ("conv", {"activation": (0, 6), "dtype": np.float64}, lambda c: c["activation"] == (0, 6)),

@@ -35,7 +35,7 @@ class Pool:
         types = (x.dtype, dtype, fill, self.saturate)
         if kind == "cell":
             own, self.dtype, fill = pooling.ordered_types(*types)
-            if self.padding_mode is None:  # A wider type may round two cells to a tie.
+            if self.padding_mode is None and not self.saturate:  # A float may round cells to a tie.
                 fill = np.zeros((), own)
         else:
             _, self.dtype, fill = pooling.summed_types(*types, real=kind == "real")

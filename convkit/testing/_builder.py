@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from convkit._args import basic, padding
+from convkit._args import padding
 from convkit._args.basic import Shape
 from convkit._args.dtypes import DType, NDArray
 from convkit._args.layout import is_channels_last
@@ -156,6 +156,8 @@ class Builder:
             return _operands.draw(style, shape, dtype, self.seed(), None)
         extremes = EXTREMES in self.options
         styles = _operands.styles(self.dtype, self.operation.exact or self.terms <= 500, extremes)
+        if self.dtype.kind == "f" and self.dtype.itemsize > 2 and extremes and self.operation.exact:
+            styles += ["huge"] * 2
         if self.dtype.kind == "f" and self.keywords.get("saturate"):
             styles += ["halves"] * 4
         if self.dtype.kind in "fc" and self.dtype.itemsize > 2 and self.operation is VAR_POOL:
@@ -185,8 +187,7 @@ class Builder:
             self.keywords[keyword] = value() if self._wants(keyword) else None
         elif keyword in self.pins and keyword in _DRAWN:
             given = None if pinned is False else pinned
-            listed = keyword != "output_shape" and basic.is_sequence(given)
-            given = Operand(np.array(given)) if listed else given
+            given = Operand(given.copy()) if isinstance(given, np.ndarray) else given
             self.keywords[keyword] = value() if pinned is True else given
 
     def result_type(self) -> None:
@@ -215,8 +216,13 @@ class Builder:
 
         self.offer("add", like_result)
         if "out" in self.options or self.pins.get("out") is True or self.keywords.get("accumulate"):
-            shared = self.keywords.get("add") and self.pick("add is out", (False, False, True))
-            self.keywords["out"] = self.keywords["add"] if shared else like_result()
+            drawn_add = isinstance(self.keywords.get("add"), Operand)
+            shared = drawn_add and self.pick("add is out", (False, False, True))
+            out = self.keywords["add"] if shared else like_result()
+            unread = not (shared or self.keywords.get("accumulate"))
+            if unread and NAN in self.options and out.values.dtype.kind in "fc":
+                out = out.with_cells((np.nan,), -(-out.values.size // 2), self.seed())
+            self.keywords["out"] = out
         else:
             self.offer("out", like_result)
 

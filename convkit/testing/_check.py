@@ -19,7 +19,8 @@ from convkit.testing._judge import Fault, judge
 from convkit.testing._report import CALL_ARGUMENTS, report
 from convkit.testing._request import LAYERS, USUAL_RANKS, Request
 
-_DRAWS_FOR_A_FIRST_CASE, _LEAST_SKIPPED = 500, 20
+_DRAWS_FOR_A_FIRST_CASE, _LEAST_DRAWS = 500, 20
+_TOO_TIGHT = "The cases that fixed leaves are too large or too few. Pin less, or smaller sizes."
 _EARLY = 30  # cases, which keep to common sizes
 _REPEAT_EVERY = 20
 # In the units of `Case.effort`: what a draw costs, what an example may, and what shrinking may.
@@ -41,7 +42,7 @@ def _call(
     return apply(layer, [key for key in given if key in CALL_ARGUMENTS])
 
 
-def _draws(request: Request, seed: int) -> Iterator[tuple[Record, Case | ValueError]]:
+def _draws(request: Request, seed: int) -> Iterator[tuple[Record, Case | Exception]]:
     """Endless sets of choices, each with its case or with the reason that it has none."""
     dealer = Dealer(seed)
     last: Record = {}
@@ -55,7 +56,7 @@ def _draws(request: Request, seed: int) -> Iterator[tuple[Record, Case | ValueEr
         last = choices.made
         try:
             yield last, build(request, choices)
-        except ValueError as refusal:
+        except (ValueError, TypeError) as refusal:
             yield last, refusal
 
 
@@ -68,10 +69,10 @@ def _check_pins(request: Request, fixed: Any) -> None:
             if isinstance(case, Case):
                 _ = case.answer  # It refuses a type that the function does not take.
                 break
-            refusals.append(str(case))
+            refusals.append((type(case), str(case)))
         else:
-            usual = max(refusals, key=refusals.count)
-            raise ValueError(f"fixed={fixed!r} leaves no case for {dtype}. {usual}")
+            kind, usual = max(refusals, key=refusals.count)
+            raise kind(f"fixed={fixed!r} leaves no case for {dtype}. {usual}" if fixed else usual)
 
 
 def _smallest(
@@ -86,7 +87,7 @@ def _smallest(
         choices = Choices(record)
         try:
             case = build(request, choices)
-        except ValueError:
+        except (ValueError, TypeError):
             return None
         effort += case.effort
         try:
@@ -108,22 +109,23 @@ def _run_cases(
     ran = skipped = 0
     used = wasted = 0.0
     allowed = _EXAMPLE_EFFORT * max(examples, 100)
-    for record, case in _draws(request, seed):
+    for drawn, (record, case) in enumerate(_draws(request, seed)):
+        if wasted > allowed and drawn >= _LEAST_DRAWS and ran + skipped:
+            break
         if not isinstance(case, Case):
+            wasted += _DRAW_EFFORT
             continue
         try:
             fault = run(case)
         except NotImplementedError:
             skipped, wasted = skipped + 1, wasted + _DRAW_EFFORT + case.effort * case.prepaid
-            if wasted > allowed and skipped >= _LEAST_SKIPPED:
-                break
             continue
         if fault:
             case, fault = _smallest(request, record, (case, fault), run)
             raise AssertionError(report(request.name, case, fault)) from fault.error
         ran, used = ran + 1, used + case.effort
-        # Pins can make every case as costly as hundreds.
-        if ran == examples or (pinned and used > allowed and 10 * ran >= examples):
+        # Pins can make every case as costly as hundreds. More is spent to spare the warning.
+        if ran == examples or (pinned and used > allowed * (1 if 10 * ran >= examples else 4)):
             break
     return ran, skipped
 
@@ -165,7 +167,7 @@ def check(
         and float64; 0 for integers and for functions that do no arithmetic. The result's dtype is
         not checked.
     examples : int, default 200
-        How many cases to run. Where `fixed` makes them large, as few as a tenth may run.
+        How many cases to run. Fewer run where `fixed` makes them slow, or the candidate skips most.
     seed : int, default 0
         The same seed gives the same cases.
     fixed : dict, optional
@@ -181,7 +183,7 @@ def check(
     Warns
     -----
     UserWarning
-        If the candidate skipped so many cases that fewer than a tenth of `examples` ran.
+        If fewer than a tenth of `examples` ran.
 
     Examples
     --------
@@ -213,8 +215,8 @@ def check(
             f"by raising NotImplementedError, so nothing was checked. {advice}"
         )
     if 10 * ran < examples:
+        cause = f"It skipped {skipped} cases. {advice}" if skipped else _TOO_TIGHT
         warnings.warn(
-            f"Only {ran} of the {examples} examples ran: the candidate for {request.name} skipped "
-            f"{skipped} cases. {advice}",
+            f"The candidate for {request.name} ran only {ran} of the {examples} examples. {cause}",
             stacklevel=2,
         )

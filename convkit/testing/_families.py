@@ -14,6 +14,7 @@ from convkit._backends.operations import Cases
 from convkit.testing._builder import Builder
 from convkit.testing._cases import Case
 from convkit.testing._choices import Choices
+from convkit.testing._geometry import scales_length
 from convkit.testing._operands import Operand
 from convkit.testing._request import (
     ANY_PADDING,
@@ -23,6 +24,7 @@ from convkit.testing._request import (
     Request,
 )
 
+_KERNEL_FORMS = (*[None] * 5, "symmetric", "symmetric", "box", "outer")
 _CLIPS = (None, "relu", (0, 6), (None, 1), (2, None))
 _FLOAT_ACTIVATIONS = ("gelu", "silu", (-0.5, 1.5))
 
@@ -63,16 +65,21 @@ class _Families(Builder):
         return {"x": self._signal(), "pad_width": self.g.pads}
 
     def _taps(self, shape: Shape) -> Operand:
-        """A filter's weights. Under `saturate`, integers may meet fractions."""
+        """A filter's weights, which are often symmetric. Under `saturate`, integers may meet
+        fractions."""
         fractional = self.keywords.get("saturate") and self.dtype.kind in "iu"
         if fractional and self.pick("fractional", (False, True)):
             noise = self.array(shape, np.result_type(self.dtype, np.float32))
-            return Operand.of(f"({noise.recipe} + 1) / {math.prod(shape)}")
-        return self.array(shape)
+            taps = Operand.of(f"({noise.recipe} + 1) / {math.prod(shape)}")
+        else:
+            taps = self.array(shape)
+        form = self.pick("kernel's form", _KERNEL_FORMS)
+        return taps.mirrored(form == "box") if form in ("symmetric", "box") else taps
 
     def filter(self) -> dict[str, Any]:
         kernel = self.g.kernel_size
-        if str(self.keywords.get("algorithm")).lower() != "separable":
+        separable = str(self.keywords.get("algorithm")).lower() == "separable"
+        if not separable and self.pick("kernel's form", _KERNEL_FORMS) != "outer":
             return {"x": self._signal(), "kernel": self._taps(kernel)}
         # Factors of -1, 0, 1 and 2 give an outer product that every type holds exactly.
         least = 0 if self.dtype.kind in "bu" else -1
@@ -91,7 +98,10 @@ class _Families(Builder):
             return {"x": x, "kernel_size": kernel}
         if FOOTPRINT in self.pins:
             return {"x": x, "kernel_size": Operand(self.pins[FOOTPRINT])}
-        cells = np.random.default_rng(self.seed()).random(kernel) < 0.6
+        off_centre = sum(axis != k // 2 for axis, k in zip(np.indices(kernel), kernel))
+        forms = [np.indices(kernel).sum(axis=0) == 0, off_centre <= 1, off_centre > 0]
+        scattered = np.random.default_rng(self.seed()).random(kernel) < 0.6
+        cells = self.pick("corner, cross, ring or scattered", [*forms, *[scattered] * 4])
         if ANY_PADDING not in self.options:  # Leave no window without an input cell.
             cells.flat[0] |= self.g.ceil_mode or not cells.any()
             cells[tuple(k // 2 for k in kernel)] |= "padding" in self.pins
@@ -166,8 +176,9 @@ class _Families(Builder):
             self.offer("output_shape", lambda: g.spatial_shape)
         if not self.keywords.get("output_shape"):
             if "output_padding" in self.options:
+                free = not scales_length(self.pins.get("padding"))
                 self.keywords["output_padding"] = tuple(
-                    self.pick("output_padding", range(max(pair)), axis)
+                    self.pick("output_padding", range(max(pair) if free else 1), axis)
                     for axis, pair in enumerate(zip(g.stride, g.dilation))
                 )
             if any((a.windows - 1) * a.stride + a.span <= a.low + a.high for a in g._axes):

@@ -16,6 +16,11 @@ _PADS = tuple(range(200))
 _ANY_PADS = (0, 1, -1, 2, -2, *_PADS[3:])
 
 
+def scales_length(padding: Any) -> bool:
+    """Whether this padding makes a transposed convolution's result `stride` times as long."""
+    return isinstance(padding, str) and padding not in ("valid", "full", "cover")
+
+
 def _axis(
     request: Request, pins: Mapping[str, Any], choices: Choices, axis: int, unpadded: bool
 ) -> tuple[int, int, int, tuple[int, int], int]:
@@ -33,8 +38,11 @@ def _axis(
     span, pads = span_of(kernel, dilation), pins.get("padding")
     # Libraries disagree about a pool's window with no input cell. The limits below leave none.
     filled = issubclass(request.operation.spec, PoolSpec | UnpoolSpec) and not free_pads
+    scaled = cases is Cases.TRANSPOSED_CONVOLUTION and scales_length(pads)
     if isinstance(pads, str):
         low, high = named_pads(pads, span if pads == "cover" else span * stride, span, stride)
+        if scaled:  # Where the stride exceeds the span, only a negative pad says as much.
+            high = span - stride - low
     elif pads:
         low, high = pads[axis]
     elif unpadded or cases is Cases.BINS:
@@ -54,6 +62,7 @@ def _axis(
             length = (length - 1) * stride + span - low - high
     else:
         length = max(least, span - low - high) + choices.pick("slack", range(len(_LENGTHS)), axis)
+        length -= length % stride * scaled
     if length < 1 or (length < least and "dilation" not in pins):
         raise ValueError(f"Spatial axis {axis} is too short for the window.")
     return length, kernel, stride, (low, high), dilation

@@ -16,6 +16,7 @@ from convkit._args.dtypes import DType, NDArray
 
 GAP = 7  # what lies between the cells of a view
 _MOST_LISTED = 36
+_SCALES = {"noise": "", "large": " * 2**16", "small": " / 2**16", "huge": " * 1e37"}
 
 # How the cells of an array `{a}` can lie, other than in C order. The first two leave gaps.
 LAYOUTS = {
@@ -31,12 +32,20 @@ def _run(code: str, **arrays: NDArray) -> NDArray:
     return eval(code, {"np": np, "ck": convkit, **arrays})
 
 
-def _literal(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_literal, value))}]"
+def literal(value: Any) -> str:
+    """Code for an argument that is no array."""
+    if isinstance(value, list | tuple):
+        inner = ", ".join(map(literal, value))
+        return f"[{inner}]" if isinstance(value, list) else f"({inner}{',' * (len(value) == 1)})"
+    if isinstance(value, type | np.dtype):
+        return repr(np.dtype(value).name)
+    if isinstance(value, np.ndarray | np.generic):
+        return literal(value.tolist())
     if isinstance(value, complex) and not np.isfinite(value):
-        return f"complex({_literal(value.real)}, {_literal(value.imag)})"
-    return repr(value).replace("nan", "np.nan").replace("inf", "np.inf")
+        return f"complex({literal(value.real)}, {literal(value.imag)})"
+    if isinstance(value, float):
+        return repr(value).replace("nan", "np.nan").replace("inf", "np.inf")
+    return repr(value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +64,15 @@ class Operand:
         """With each of `cells` in `count` scattered places."""
         size, shape = self.values.size, self.values.shape
         order = f"np.random.default_rng({seed}).permutation({size}).reshape({shape})"
-        typed = f"np.array({_literal(list(cells))}, {self.values.dtype.name!r})"
+        typed = f"np.array({literal(list(cells))}, {self.values.dtype.name!r})"
         recipe = f"np.choose({order} // {count}, [*{typed}, {{a}}], mode='clip')"
         planted = _run(recipe.format(a="a"), a=self.values).astype(self.values.dtype)
         return Operand(planted, recipe.format(a=self.recipe))
+
+    def mirrored(self, box: bool) -> "Operand":
+        """Symmetric on every axis; or, as a `box`, all of its first value."""
+        halves = [[0 if box else min(i, n - 1 - i) for i in range(n)] for n in self.values.shape]
+        return Operand.of(f"np.ascontiguousarray(({self.recipe})[np.ix_(*{halves})])")
 
     def laid_out(self, layout: str, axis: int) -> "Operand":
         """As one of `LAYOUTS`, along `axis`."""
@@ -75,7 +89,7 @@ class Operand:
         """An expression for the values: a list of them, if that is short."""
         if self.recipe and self.values.size > _MOST_LISTED:
             return self.recipe
-        return f"np.array({_literal(self.values.tolist())}, {self.values.dtype.name!r})"
+        return f"np.array({literal(self.values.tolist())}, {self.values.dtype.name!r})"
 
 
 def _whole_numbers(style: str, dtype: DType, largest: int | None) -> tuple[int, int]:
@@ -107,8 +121,8 @@ def draw(style: str, shape: Shape, dtype: DType, seed: int, largest: int | None)
             return f"{rng}.integers(-600, 600, {shape}) / 2"
         if style == "offset":
             return f"{noise} + {'1e8' if np.finfo(dtype).bits >= 64 else '1e4'}"
-        if style in ("large", "small", "noise") and dtype.kind in "fc":
-            return noise + {"large": " * 2**16", "small": " / 2**16"}.get(style, "")
+        if style in _SCALES and dtype.kind in "fc":
+            return noise + _SCALES[style]
         least, most = _whole_numbers(style, dtype, largest)
         wide = "uint64" if dtype.kind == "u" else "int64"
         if style == "ends":

@@ -5,7 +5,7 @@ from typing import Any
 
 from convkit.testing._cases import Case
 from convkit.testing._judge import Fault
-from convkit.testing._operands import Operand
+from convkit.testing._operands import Operand, literal
 from convkit.testing._request import LAYERS
 
 # What a prepared layer takes when it is called. It is made from the other arguments.
@@ -22,7 +22,7 @@ def _script(name: str, case: Case, fault: Fault) -> str:
             lines.append(f"{key} = ({', '.join(held)},)")
             return key
         if not isinstance(value, Operand):
-            return repr(value.__name__ if isinstance(value, type) else value)
+            return literal(value)
         if value not in names:
             names[value] = key
             lines.append(f"{key} = {value.code()}")

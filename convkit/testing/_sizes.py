@@ -31,12 +31,13 @@ class _Window(NamedTuple):
 _NONE, _ONE = (0, 0), (1, 1)
 _SAME, _HALVING = _Window(3, 1, _ONE, 1), _Window(3, 2, _ONE, 1)
 _POINTWISE, _TILES = _Window(1, 1, _NONE, 1), _Window(2, 2, _NONE, 1)
+_STEM = _Window(7, 2, (3, 3), 1)
 _COMMON_LAYERS = (*[_SAME] * 5, *[_POINTWISE, _HALVING] * 2, _TILES)
 _COMMON_POOLS = (*[_TILES, _HALVING, _SAME] * 3, _POINTWISE)
 _WINDOWS = (
     *[_Window()] * 7,
     *(_Window(3, 1, _NONE, 1), _Window(3, 2, _NONE, 1), _Window(3, 2, (0, 1), 1)),
-    *(_Window(5, 1, (2, 2), 1), _Window(7, 2, (3, 3), 1), _Window(4, 2, _ONE, 1)),
+    *(_Window(5, 1, (2, 2), 1), _STEM, _Window(4, 2, _ONE, 1), _Window(4, 4, _NONE, 1)),
     # Near misses, for a fast path whose condition forgets one argument.
     *(_Window(3, 1, None, 1), _Window(3, 1, _ONE, 2), _Window(3, None, _ONE, None)),
     *(_Window(1, 2, _NONE, 1), _Window(1, 1, _ONE, 1), _Window(2, 2, None, None)),
@@ -59,6 +60,33 @@ _EXTENTS = (
     *[(_PAST_256, _SHORT)] * 2,
     (_SHORT, (*_PAST_64, *_PAST_256)),
 )
+
+
+class _Rarity(NamedTuple):
+    """A kind of case that chance would seldom give. None is dealt as usual."""
+
+    window: _Window | None = None
+    windows: int | None = None  # on each axis
+    channels: int | None = None
+    values: str | None = None
+
+
+def _rarity(dealer: Dealer, rank: int) -> _Rarity:
+    """One of the rarities, about three times in a run each; or else none."""
+    if rank > 3:
+        return _Rarity()
+    side, patch, length = ((300, 16, 70_000), (17, 16, 265), (7, 4, 42))[rank - 1]
+    small = dealer.rng.choice((_SAME, _TILES)) if rank < 3 else _TILES
+    rarities = (
+        # Offsets in a plane, and sums and counts in a window, that outgrow 16 or 8 bits.
+        _Rarity(small, length // (small.stride or 1), 1),
+        _Rarity(_Window(side, 1, _NONE, 1), side, 1, "high"),
+        # A transformer's patches; a window that is the whole input; channels past any panel.
+        _Rarity(_Window(patch, patch, _NONE, 1), dealer.rng.choice(_FEW)),
+        _Rarity(_Window(7 if rank < 3 else 3, 1, _NONE, 1), 1),
+        _Rarity(None, 2, dealer.rng.choice((257, 300, 513))),
+    )
+    return dealer.deal("rarity", (*rarities, *[_Rarity()] * 29))
 
 
 def _within(rng: random.Random, values: Sequence[int], most: float) -> int:
@@ -93,15 +121,17 @@ def _free_pads(rng: random.Random, spans: Sequence[int], any_padding: bool) -> l
     return [tuple(rng.choices(amounts, k=2)) for _ in spans]
 
 
-def _window(dealer: Dealer, request: Request, rank: int, late: bool) -> dict[str, Sequence[Any]]:
+def _window(
+    dealer: Dealer, request: Request, rank: int, special: _Window | None, late: bool
+) -> dict[str, Sequence[Any]]:
     """Each argument of the window, for each axis. It becomes the dealer's context."""
     pins, rng = request.pins[rank], dealer.rng
-    special = _Window()
-    if request.operation.cases not in (Cases.PAD, Cases.BINS):
+    if request.operation.cases in (Cases.PAD, Cases.BINS):
+        special = _Window()
+    elif special is None:
         pool = issubclass(request.operation.spec, PoolSpec | UnpoolSpec)
         special = dealer.deal("window", _WINDOWS + (_COMMON_POOLS if pool else _COMMON_LAYERS))
-    if (special.kernel_size or 1) ** rank > _MOST_TAPS:
-        special = _Window()
+        special = special if (special.kernel_size or 1) ** rank <= _MOST_TAPS else _Window()
     special = special._replace(**{key: None for key in special._fields if key in pins})
     dealer.context = (rank, special)
     window: dict[str, Sequence[Any]] = {**_free_window(rng, rank, late)}
@@ -141,7 +171,8 @@ def _windows(dealer: Dealer, rank: int, room: float, late: bool) -> list[int]:
     counts: dict[int, int] = {}
     for axis in sorted(range(rank), key=lambda axis: -min(lists[axis])):
         most = room ** (1 / (rank - len(counts))) if counts else max(20 * room, 67)
-        counts[axis] = _within(rng, lists[axis], most)
+        # However costly a window is, some must lie clear of every border.
+        counts[axis] = _within(rng, lists[axis], max(most, {2: 9, 3: 4, 4: 2}.get(rank, 1)))
         room /= counts[axis]
     square = last is first and rng.random() < 0.5
     return [min(counts.values()) if square else counts[axis] for axis in range(rank)]
@@ -153,7 +184,7 @@ def _width(dealer: Dealer, name: str, most: float, late: bool) -> int:
     if late and tier is _WIDTHS[-1] and dealer.rng.random() < 0.4:
         tier = _WIDEST
     tiers = [each for each in (_FEW, *_WIDTHS, _WIDEST) if each[0] <= min(tier[0], max(most, 1))]
-    return _within(dealer.rng, tiers[-1], max(most, _FEW[-1]))
+    return _within(dealer.rng, tiers[-1], max(most, _FEW[-1] if most > 0.5 else 2))
 
 
 def _counts(
@@ -190,9 +221,8 @@ def wishes(dealer: Dealer, request: Request, late: bool) -> dict[Key, Any]:
     dealer.context = None
     rank = dealer.deal("rank", [*request.pins, *[2, 2] * (2 in request.pins)])
     dealer.context, pins = rank, request.pins[rank]
-    # A plane of more than 65,536 cells, whose offsets outgrow 16 bits.
-    vast = late and rank < 3 and dealer.deal("vast", range(30)) == 0
-    window = _window(dealer, request, rank, late)
+    rarity = _rarity(dealer, rank) if late else _Rarity()
+    window = _window(dealer, request, rank, rarity.window, late)
     kernel, stride = window["kernel_size"], window["stride"]
     each = math.prod(map(max, kernel, stride))
     bare = request.operation.spec is FilterSpec
@@ -202,12 +232,22 @@ def wishes(dealer: Dealer, request: Request, late: bool) -> dict[Key, Any]:
     windows = _windows(dealer, rank, min(room, 5000) / math.prod(least[:-1]), late)
     if "spatial_shape" in pins:
         windows = [-(-n // s) for n, s in zip(pins["spatial_shape"], stride)]
-    elif vast and depth <= 4 and each <= 9 * math.prod(stride):
-        windows = [(70_000 if rank == 1 else 265) // s for s in stride]
+    elif rarity.windows:
+        # A window of one tap is how the functions that have none are dealt a length.
+        count = rarity.windows * (1 if each > 1 or not rarity.window else rarity.window.stride or 1)
+        if each * count**rank * depth <= 8 * _MOST_READS:
+            windows = [count] * rank
     reads = each * math.prod(n + extra - 1 for n, extra in zip(windows, least))
     counts = _counts(dealer, request, pins, reads, late)
+    if rarity.channels and reads * rarity.channels <= 3 * _MOST_READS:
+        filters = min(counts.get("filters", 1), 1 + _MOST_PRODUCTS // (reads * rarity.channels))
+        counts |= {"channels": rarity.channels, "filters": filters, "groups": 1}
+        counts["batch"] = min(counts["batch"], 2)
+    elif tuple(kernel) == (_STEM.kernel_size,) * 2 and dealer.deal("RGB", (True, True, False)):
+        counts["channels"] = 3
 
     chosen: dict[Key, Any] = {(key, None): n for key, n in {"rank": rank, **counts}.items()}
+    chosen["values", None] = rarity.values
     for axis, (count, s, pads) in enumerate(zip(windows, stride, window["padding"])):
         # `slack` is how much longer the axis is than its first window needs.
         slack = (count - 1) * s + dealer.index(("unread cells", axis), s)
