@@ -473,6 +473,12 @@ def wrap_is_done_only_once(x, pad_width, *, mode):
     return np.pad(x, pad_width, "edge" if mode == "wrap" and beyond else mode)
 
 
+@bug("correlate", options=["padding_mode"])
+def reflection_is_done_only_once(x, kernel, *, padding_mode, **o):
+    beyond = padding_mode == "reflect" and max(o["padding"][-1]) >= x.shape[-1]
+    return ck.correlate(x, kernel, padding_mode="edge" if beyond else padding_mode, **o)
+
+
 @bug("median_pool")
 def median_is_the_lower_middle(x, kernel_size, **o):
     return -ck.median_pool(-x, kernel_size, **o)

@@ -98,7 +98,8 @@ class Builder:
         self.x_shape = self.image(self.channels, g.spatial_shape)
         self.terms = math.prod(g.kernel_size)
         self.planes = self.batch * self.channels
-        self._arrays = self._cells = 0
+        self.cells = 0  # that are drawn, or cost as much
+        self._arrays = 0
 
     def _wants(self, option: str) -> bool:
         return option in self.options and self.pick(option, (False, True))
@@ -150,7 +151,7 @@ class Builder:
 
     def array(self, shape: Shape, dtype: DType | None = None) -> Operand:
         """Values in the case's style. One of another `dtype` holds small ones."""
-        self._cells += math.prod(shape)
+        self.cells += math.prod(shape)
         if dtype is not None and dtype != self.dtype:
             style = "noise" if dtype.kind in "fc" else "ties"
             return _operands.draw(style, shape, dtype, self.seed(), None)
@@ -249,4 +250,4 @@ class Builder:
         """`Case.effort`, from the calls for each tap, the cells read, drawn and multiplied."""
         taps, filters = math.prod(self.g.kernel_size), self.filters / self.groups
         reads = self.planes * taps * math.prod(self.g.output_shape)
-        return 500 + 30 * taps + reads * (0.02 + 0.0005 * filters) + 0.03 * self._cells
+        return 500 + 30 * taps + reads * (0.02 + 0.0005 * filters) + 0.03 * self.cells

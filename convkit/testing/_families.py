@@ -101,7 +101,7 @@ class _Families(Builder):
         off_centre = sum(axis != k // 2 for axis, k in zip(np.indices(kernel), kernel))
         forms = [np.indices(kernel).sum(axis=0) == 0, off_centre <= 1, off_centre > 0]
         scattered = np.random.default_rng(self.seed()).random(kernel) < 0.6
-        cells = self.pick("corner, cross, ring or scattered", [*forms, *[scattered] * 4])
+        cells: Any = self.pick("corner, cross, ring or scattered", [*forms, *[scattered] * 4])
         if ANY_PADDING not in self.options:  # Leave no window without an input cell.
             cells.flat[0] |= self.g.ceil_mode or not cells.any()
             cells[tuple(k // 2 for k in kernel)] |= "padding" in self.pins
@@ -117,11 +117,14 @@ class _Families(Builder):
         counts = []
         for axis, n in enumerate(spatial):
             dividing = (n // parts for parts in (4, 3, 2, 1) if n % parts == 0)
-            fitting = [m for m in (1, 2, 3, 4, 5, 7, *dividing, n + 1, 2 * n + 1) if m <= most]
+            fitting = [
+                m for m in (1, 2, 3, 4, 5, 6, 7, 11, 13, *dividing, n + 1, 2 * n + 1) if m <= most
+            ]
             counts.append(self.pick("bins", fitting, axis))
         if "output_size" in self.pins or self.pick("global", (False, False, False, True)):
             counts = self.pins.get("output_size", [1] * len(spatial))
         self.terms = math.prod(-(-n // m) + 1 for n, m in zip(spatial, counts))
+        self.cells += self.planes * math.prod(counts) + 2000 * sum(counts)
         return {"x": self.data(self.x_shape), "output_size": tuple(counts)}
 
     def columns(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from convkit._backends.operations import Cases
 from convkit._backends.specs import ConvSpec, FilterSpec, PoolSpec, UnpoolSpec
 from convkit.geometry._rules import span_of, window_count
 from convkit.testing._choices import Dealer, Key
-from convkit.testing._request import ANY_PADDING, Request
+from convkit.testing._request import ANY_PADDING, AXIS_MODES, Request
 
 # What a case may cost, short of pins: the cells that all its taps read, and its products.
 _MOST_READS, _MOST_PRODUCTS, _MOST_TAPS = 250_000, 4_000_000, 125
@@ -71,6 +71,10 @@ class _Rarity(NamedTuple):
     values: str | None = None
 
 
+# Pads that a mode must copy from the axis more than once.
+_LONG_PADS = _Rarity(_Window(4, 1, (3, 3), 1), 2)
+
+
 def _rarity(dealer: Dealer, rank: int) -> _Rarity:
     """One of the rarities, about three times in a run each; or else none."""
     if rank > 3:
@@ -95,7 +99,7 @@ def _within(rng: random.Random, values: Sequence[int], most: float) -> int:
 
 
 def _per_axis(rng: random.Random, values: Sequence[Any], rank: int) -> list[Any]:
-    """As often the same on every axis as not."""
+    """Often the same on every axis."""
     return [rng.choice(values)] * rank if rng.random() < 0.4 else rng.choices(values, k=rank)
 
 
@@ -127,7 +131,7 @@ def _window(
     """Each argument of the window, for each axis. It becomes the dealer's context."""
     pins, rng = request.pins[rank], dealer.rng
     if request.operation.cases in (Cases.PAD, Cases.BINS):
-        special = _Window()
+        special = _Window(padding=(3, 3) if special is _LONG_PADS.window else None)
     elif special is None:
         pool = issubclass(request.operation.spec, PoolSpec | UnpoolSpec)
         special = dealer.deal("window", _WINDOWS + (_COMMON_POOLS if pool else _COMMON_LAYERS))
@@ -138,7 +142,7 @@ def _window(
     window |= {key: [n] * rank for key, n in special._asdict().items() if n is not None}
     window |= {key: pins[key] for key in window if pins.get(key)}
     if request.operation.cases in (Cases.PAD, Cases.BINS):
-        window = {key: [1] * rank for key in window}
+        window |= {key: [1] * rank for key in window if key != "padding"}
     if pins.get("stride", ()) is None:
         window["stride"] = window["kernel_size"]
     if "padding" not in window:
@@ -222,6 +226,9 @@ def wishes(dealer: Dealer, request: Request, late: bool) -> dict[Key, Any]:
     rank = dealer.deal("rank", [*request.pins, *[2, 2] * (2 in request.pins)])
     dealer.context, pins = rank, request.pins[rank]
     rarity = _rarity(dealer, rank) if late else _Rarity()
+    copies = not {"mode", "padding_mode", AXIS_MODES}.isdisjoint({*request.options, *pins})
+    if copies and rank < 4 and rarity == _Rarity() and not dealer.index("long pads", 8):
+        rarity = _LONG_PADS
     window = _window(dealer, request, rank, rarity.window, late)
     kernel, stride = window["kernel_size"], window["stride"]
     each = math.prod(map(max, kernel, stride))
@@ -232,12 +239,10 @@ def wishes(dealer: Dealer, request: Request, late: bool) -> dict[Key, Any]:
     windows = _windows(dealer, rank, min(room, 5000) / math.prod(least[:-1]), late)
     if "spatial_shape" in pins:
         windows = [-(-n // s) for n, s in zip(pins["spatial_shape"], stride)]
-    elif rarity.windows:
-        # A window of one tap is how the functions that have none are dealt a length.
-        count = rarity.windows * (1 if each > 1 or not rarity.window else rarity.window.stride or 1)
-        if each * count**rank * depth <= 8 * _MOST_READS:
-            windows = [count] * rank
+    elif rarity.windows and each * rarity.windows**rank * depth <= 8 * _MOST_READS:
+        windows = [rarity.windows] * rank
     reads = each * math.prod(n + extra - 1 for n, extra in zip(windows, least))
+    reads += 4 * math.prod(pins.get("output_size", ()))
     counts = _counts(dealer, request, pins, reads, late)
     if rarity.channels and reads * rarity.channels <= 3 * _MOST_READS:
         filters = min(counts.get("filters", 1), 1 + _MOST_PRODUCTS // (reads * rarity.channels))
