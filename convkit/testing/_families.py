@@ -89,8 +89,12 @@ class _Families(Builder):
         return {"x": self._signal(), "kernel": Operand(product.astype(self.dtype))}
 
     def separable_filter(self) -> dict[str, Any]:
-        self.terms *= 11 ** (self.g.ndim - 1)  # A term has more factors, each as large as a weight.
-        return {"x": self._signal(), "kernels": tuple(self._taps((k,)) for k in self.g.kernel_size)}
+        taps = self.terms
+        # A term has more factors, each as large as a weight, so the values must suit a longer sum.
+        self.terms *= 11 ** (self.g.ndim - 1)
+        x, kernels = self._signal(), tuple(self._taps((k,)) for k in self.g.kernel_size)
+        self.terms = taps
+        return {"x": x, "kernels": kernels}
 
     def windows(self) -> dict[str, Any]:
         x, kernel = self.data(self._bare() or self.x_shape), self.g.kernel_size
