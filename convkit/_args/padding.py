@@ -23,16 +23,21 @@ PADDING_NAMES = (
 )
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 _TORCH_MODES = {"zeros": "constant", "replicate": "edge", "circular": "wrap"}
-# These are refused, or SciPy's "reflect" would pass beside them with another meaning.
-_SCIPY_MODES = {
+# The names of `scipy.ndimage`, and convkit's for the same modes.
+NDIMAGE_MODES = {
+    "reflect": "symmetric",
+    "constant": "constant",
     "nearest": "edge",
     "mirror": "reflect",
-    "grid-constant": "constant",
+    "wrap": "wrap",
     "grid-mirror": "symmetric",
+    "grid-constant": "constant",
     "grid-wrap": "wrap",
-    "fill": "constant",
-    "symm": "symmetric",
 }
+# The names that only SciPy has. They are refused, or its "reflect" would pass beside them with
+# another meaning.
+_SCIPY_MODES = {name: mode for name, mode in NDIMAGE_MODES.items() if name not in MODES}
+_SCIPY_MODES |= {"fill": "constant", "symm": "symmetric"}
 MODE_NAMES = (*MODES, *_TORCH_MODES, *_SCIPY_MODES)
 _SCIPY_WARNING = "Beware that SciPy's 'reflect' is convkit's 'symmetric'."
 

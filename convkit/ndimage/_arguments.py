@@ -12,20 +12,10 @@ import numpy as np
 from convkit._args import basic, dtypes
 from convkit._args.basic import Array, Shape
 from convkit._args.dtypes import DType, NDArray
+from convkit._args.padding import NDIMAGE_MODES
 from convkit._backends.operations import Signature
 from convkit._dispatch import dispatch
 
-# SciPy's names, and those of `convkit.pad`.
-_MODES = {
-    "reflect": "symmetric",
-    "constant": "constant",
-    "nearest": "edge",
-    "mirror": "reflect",
-    "wrap": "wrap",
-    "grid-mirror": "symmetric",
-    "grid-constant": "constant",
-    "grid-wrap": "wrap",
-}
 _SIGNATURES = {name: Signature(data=(name,)) for name in ("weights", "footprint", "structure")}
 
 
@@ -96,7 +86,7 @@ def one_mode(mode: Any) -> str:
     if _entries(mode) is not None:
         raise TypeError(f"mode={mode!r} is a sequence, but this filter takes one for all axes.")
     name = mode.item() if isinstance(mode, np.ndarray) else mode
-    return _MODES[basic.choice(name, "mode", _MODES)]
+    return NDIMAGE_MODES[basic.choice(name, "mode", NDIMAGE_MODES)]
 
 
 def modes(mode: Any, count: int) -> list[str]:

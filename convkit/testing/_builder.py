@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from convkit._args import padding
-from convkit._args.basic import Shape
+from convkit._args.basic import Shape, ceil_div
 from convkit._args.dtypes import DType, NDArray
 from convkit._args.layout import is_channels_last
 from convkit._args.padding import MODES
@@ -79,6 +79,7 @@ class Builder:
         self.pins = request.pins[rank]
         self.options = request.options - self.pins.keys()
         self.keywords = self._plain_keywords(rank)
+        self.channels_last = is_channels_last(self.keywords.get("layout", "channels_first"), None)
         self.footprint = FOOTPRINT in self.pins or (
             self._wants(FOOTPRINT) and not self.keywords.get("return_indices")
         )
@@ -141,7 +142,7 @@ class Builder:
         return int(self.pins.get(name) or self.groups * self.pick(name, _COUNTS))
 
     def image(self, channels: int, spatial: Shape) -> Shape:
-        if is_channels_last(self.keywords.get("layout", "channels_first"), None):
+        if self.channels_last:
             return (self.batch, *spatial, channels)
         return (self.batch, channels, *spatial)
 
@@ -149,24 +150,35 @@ class Builder:
         self._arrays += 1
         return self.pick("seed", _SEEDS) * 16 + self._arrays
 
+    def _styles(self) -> list[str]:
+        """The styles of value, with the most readable first and the most telling repeated."""
+        if self.dtype.kind == "b":
+            return ["counting", "noise", "noise"]
+        if self.dtype.kind in "iu":
+            return ["counting", "ties", *["noise"] * 3, "high", "high", "low", "ends"]
+        styles = ["ties", "ties", *["noise"] * 5]
+        if self.operation.exact or self.terms <= 500:  # Longer sums of one sign outgrow float16.
+            styles = ["counting", *styles, "negative"]
+        real, wide = self.dtype.kind == "f", self.dtype.itemsize > 2
+        if wide and EXTREMES in self.options:
+            styles += ["large", "small"] + ["huge"] * 2 * (real and self.operation.exact)
+        if real and self.keywords.get("saturate"):
+            styles += ["halves"] * 4
+        if wide and self.operation is VAR_POOL:
+            styles += ["offset"] * 2
+        return styles
+
     def array(self, shape: Shape, dtype: DType | None = None) -> Operand:
         """Values in the case's style. One of another `dtype` holds small ones."""
         self.cells += math.prod(shape)
         if dtype is not None and dtype != self.dtype:
             style = "noise" if dtype.kind in "fc" else "ties"
             return _operands.draw(style, shape, dtype, self.seed(), None)
-        extremes = EXTREMES in self.options
-        styles = _operands.styles(self.dtype, self.operation.exact or self.terms <= 500, extremes)
-        if self.dtype.kind == "f" and self.dtype.itemsize > 2 and extremes and self.operation.exact:
-            styles += ["huge"] * 2
-        if self.dtype.kind == "f" and self.keywords.get("saturate"):
-            styles += ["halves"] * 4
-        if self.dtype.kind in "fc" and self.dtype.itemsize > 2 and self.operation is VAR_POOL:
-            styles += ["offset"] * 2
         # Without "extremes", the sums of wider integers pass 16 bits, but fit float32 exactly.
-        whole_range = extremes or self.dtype.itemsize == 1
+        whole_range = EXTREMES in self.options or self.dtype.itemsize == 1
         largest = None if whole_range else max(4, min(127, math.isqrt(2**24 // (self.terms + 1))))
-        return _operands.draw(self.pick("values", styles), shape, self.dtype, self.seed(), largest)
+        style = self.pick("values", self._styles())
+        return _operands.draw(style, shape, self.dtype, self.seed(), largest)
 
     def data(self, shape: Shape) -> Operand:
         """The array that the windows read. Only this one gets NaNs and infinities: a kernel may
@@ -222,7 +234,7 @@ class Builder:
             out = self.keywords["add"] if shared else like_result()
             unread = not (shared or self.keywords.get("accumulate"))
             if unread and NAN in self.options and out.values.dtype.kind in "fc":
-                out = out.with_cells((np.nan,), -(-out.values.size // 2), self.seed())
+                out = out.with_cells((np.nan,), ceil_div(out.values.size, 2), self.seed())
             self.keywords["out"] = out
         else:
             self.offer("out", like_result)

@@ -9,7 +9,7 @@ import numpy as np
 
 from convkit._args import basic
 from convkit._args.basic import Shape
-from convkit._args.layout import column_order, is_channels_last
+from convkit._args.layout import column_order, in_column_order
 from convkit._backends.operations import Cases
 from convkit.testing._builder import Builder
 from convkit.testing._cases import Case
@@ -35,7 +35,7 @@ class _Families(Builder):
     def _bare(self) -> Shape | None:
         """The shape of an array that has `axes`, if the case passes them."""
         spatial, rank = self.g.spatial_shape, self.g.ndim
-        if not is_channels_last(self.keywords.get("layout", "channels_first"), None):
+        if not self.channels_last:
             others = range(rank + 1)
             self.offer(
                 "axes", lambda: tuple(np.delete(others, self.pick("other", others)).tolist())
@@ -127,15 +127,14 @@ class _Families(Builder):
             counts.append(self.pick("bins", fitting, axis))
         if "output_size" in self.pins or self.pick("global", (False, False, False, True)):
             counts = self.pins.get("output_size", [1] * len(spatial))
-        self.terms = math.prod(-(-n // m) + 1 for n, m in zip(spatial, counts))
+        self.terms = math.prod(basic.ceil_div(n, m) + 1 for n, m in zip(spatial, counts))
         self.cells += self.planes * math.prod(counts) + 2000 * sum(counts)
         return {"x": self.data(self.x_shape), "output_size": tuple(counts)}
 
     def columns(self) -> dict[str, Any]:
         g, keywords = self.g, self.keywords
-        parts = {"C": (self.channels,), "F": g.kernel_size, "O": g.output_shape}
         order = column_order(keywords.get("order", "CFO"))
-        shape = (self.batch, *(n for part in order for n in parts[part]))
+        shape = in_column_order(order, [self.batch], self.channels, g.kernel_size, g.output_shape)
         if keywords.get("reduce") == "mean":
             if keywords.get("fill_value") is None and not g.coverage().all():
                 raise ValueError("A cell has no window over it, so its mean needs a fill_value.")

@@ -108,7 +108,7 @@ def _whole_numbers(style: str, dtype: DType, largest: int | None) -> tuple[int, 
 
 
 def draw(style: str, shape: Shape, dtype: DType, seed: int, largest: int | None) -> Operand:
-    """An array in one of the styles that `styles` lists."""
+    """An array whose values are in one `style`."""
     size = math.prod(shape)
 
     def part(index: int) -> str:
@@ -132,23 +132,3 @@ def draw(style: str, shape: Shape, dtype: DType, seed: int, largest: int | None)
 
     values = f"{part(0)} + 1j * ({part(1)})" if dtype.kind == "c" else part(0)
     return Operand.of(f"({values}).astype({(dtype.name if dtype.isnative else dtype.str)!r})")
-
-
-def styles(dtype: DType, one_sign: bool, extremes: bool) -> list[str]:
-    """The styles of value for a type, with the most readable first and the most telling repeated.
-
-    Floats are all of one sign only if `one_sign`: long sums of those outgrow float16.
-    """
-    if dtype.kind == "b":
-        return ["counting", "noise", "noise"]
-    if dtype.kind in "iu":
-        return ["counting", "ties", *["noise"] * 3, "high", "high", "low", "ends"]
-    scaled = ["large", "small"] * (extremes and dtype.itemsize > 2)
-    return [
-        *["counting"] * one_sign,
-        "ties",
-        "ties",
-        *["noise"] * 5,
-        *["negative"] * one_sign,
-        *scaled,
-    ]

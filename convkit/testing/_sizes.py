@@ -9,6 +9,7 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from convkit._args.basic import ceil_div
 from convkit._backends.operations import Cases
 from convkit._backends.specs import ConvSpec, FilterSpec, PoolSpec, UnpoolSpec
 from convkit.geometry._rules import span_of, window_count
@@ -238,7 +239,7 @@ def wishes(dealer: Dealer, request: Request, late: bool) -> dict[Key, Any]:
     least = _least_windows(window)
     windows = _windows(dealer, rank, min(room, 5000) / math.prod(least[:-1]), late)
     if "spatial_shape" in pins:
-        windows = [-(-n // s) for n, s in zip(pins["spatial_shape"], stride)]
+        windows = [ceil_div(n, s) for n, s in zip(pins["spatial_shape"], stride)]
     elif rarity.windows and each * rarity.windows**rank * depth <= 8 * _MOST_READS:
         windows = [rarity.windows] * rank
     reads = each * math.prod(n + extra - 1 for n, extra in zip(windows, least))
