@@ -83,6 +83,33 @@ def stem_path_shifts_the_window(x, w, **o):
     return ck.conv(x, w, **o)
 
 
+@bug("conv")
+def row_path_pads_a_1x7_as_a_1x3(x, w, *, padding, **o):
+    if w.shape[2:] == (1, 7) and padding == ((0, 0), (3, 3)):
+        padding = ((0, 0), (1, 5))
+    return ck.conv(x, w, padding=padding, **o)
+
+
+@bug("correlate")
+def column_path_runs_its_taps_upwards(x, kernel, **o):
+    is_column = kernel.ndim == 2 and kernel.shape[1] == 1 and o["stride"] == o["dilation"] == (1, 1)
+    return ck.correlate(x, kernel[::-1] if is_column else kernel, **o)
+
+
+@bug("conv")
+def video_path_repeats_the_first_frame(x, w, **o):
+    y = ck.conv(x, w, **o)
+    if w.shape[2:] == (1, 3, 3) and o["stride"] == (1, 1, 1):
+        y[:, :, 1:] = y[:, :, :1]
+    return y
+
+
+@bug("conv")
+def causal_path_centres_the_window(x, w, *, padding, **o):
+    causal = w.shape[2:] == (3,) and padding == ((2, 0),)
+    return ck.conv(x, w, padding=1 if causal else padding, **o)
+
+
 @bug("conv", options=["groups"])
 def depthwise_path_forgets_the_multiplier(x, w, *, groups, **o):
     y = ck.conv(x, w, groups=groups, **o)

@@ -148,6 +148,13 @@ def test_a_mistake_is_shrunk_to_code_that_shows_it(name, candidate, options, mos
     exec(code, {"candidate": getattr(ref, name)})
 
 
+def test_simple_values_do_not_keep_a_rounding_fault_from_shrinking():
+    for seed in range(20):
+        scope = {"candidate": ref.conv}
+        exec(script(report("conv", half_precision, seed=seed)), scope)
+        assert scope["x"].size == 1
+
+
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_caught(bug):
     name, kernel, arguments = BUGS[bug]

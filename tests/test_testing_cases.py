@@ -37,11 +37,26 @@ def usual_convolutions():
     return calls("conv", dtypes=["int8", "uint8"])
 
 
+def usual_windows():
+    return [(c["w"].shape[2:], *list(c.values())[2:]) for c in usual_convolutions()]
+
+
 @pytest.mark.parametrize(("size", "stride", "pad"), [(1, 1, 0), (3, 1, 1), (3, 2, 1), (7, 2, 3)])
 def test_the_windows_that_kernels_special_case_are_tried(size, stride, pad):
     wanted = ((size, size), (stride, stride), ((pad, pad),) * 2, (1, 1))
-    windows = [(c["w"].shape[2:], *list(c.values())[2:]) for c in usual_convolutions()]
-    assert windows.count(wanted) >= 3
+    assert usual_windows().count(wanted) >= 3
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "dilation"),
+    [
+        *((kernel, 1, 1) for kernel in [(1, 3), (3, 1), (1, 7), (7, 1), (1, 3, 3), (3, 1, 1)]),
+        *[((7, 7), 1, 1), ((5, 5), 2, 1), ((3, 3), 1, 2)],
+    ],
+)
+def test_the_centred_windows_of_other_networks_are_tried(kernel, stride, dilation):
+    pads = tuple((dilation * (k // 2),) * 2 for k in kernel)
+    assert (kernel, (stride,) * len(kernel), pads, (dilation,) * len(kernel)) in usual_windows()
 
 
 def test_long_rows_wide_channels_and_every_byte_are_tried():

@@ -30,7 +30,6 @@ from convkit.testing._request import (
     keywords_of,
 )
 
-VALUE_CHOICES = ("seed", "values")  # They change the cells of a case, and nothing else.
 _COUNTS, _SEEDS = range(1, 1000), range(1000)
 # Keywords whose values do not depend on the case, with the simplest value first.
 _PLAIN: dict[str, Sequence[Any]] = {

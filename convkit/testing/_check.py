@@ -11,9 +11,8 @@ import numpy as np
 
 from convkit._args import basic
 from convkit.testing import _request, _sizes
-from convkit.testing._builder import VALUE_CHOICES
 from convkit.testing._cases import Case
-from convkit.testing._choices import Choices, Dealer, Record, shrink
+from convkit.testing._choices import VALUE_CHOICES, Choices, Dealer, Record, shrink
 from convkit.testing._families import build
 from convkit.testing._judge import Fault, judge
 from convkit.testing._report import CALL_ARGUMENTS, report

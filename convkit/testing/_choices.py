@@ -13,6 +13,8 @@ T = TypeVar("T")
 Key: TypeAlias = tuple[str, int | None]  # a name, and a spatial axis or None
 Record: TypeAlias = dict[Key, int]  # A missing choice is 0.
 
+VALUE_CHOICES = ("seed", "values")  # They change the cells of a case, and nothing else.
+_FIRST_STYLES = range(4)  # of "values". Every type has noise among them.
 _LARGEST_DECK = 64
 
 
@@ -88,8 +90,14 @@ def _lowering(key: Key) -> Callable[[Record], Iterator[Record]]:
 
 
 def _lower_pairs(record: Record) -> Iterator[Record]:
-    """Some faults need two values to keep their relation, such as a length and a stride."""
-    for first, second in itertools.combinations([key for key in record if record[key]], 2):
+    """Some faults need two values to keep their relation, such as a length and a stride.
+    And whole numbers show a rounding fault only in long sums, where noise shows it in short ones.
+    """
+    raised = [key for key in record if record[key]]
+    for key, style in itertools.product(raised, _FIRST_STYLES):
+        if key[0] not in VALUE_CHOICES:
+            yield {**record, key: record[key] // 2, ("values", None): style}
+    for first, second in itertools.combinations(raised, 2):
         yield {**record, first: record[first] - 1, second: record[second] - 1}
 
 

@@ -21,14 +21,16 @@ _MOST_READS, _MOST_PRODUCTS, _MOST_TAPS = 250_000, 4_000_000, 125
 
 
 class _Window(NamedTuple):
-    """The same on every axis. None is left to chance."""
+    """The same on every axis but the `flat` ones, which are pointwise. None is left to chance."""
 
     kernel_size: int | None = None
     stride: int | None = None
     padding: tuple[int, int] | None = None
     dilation: int | None = None
+    flat: tuple[int, ...] = ()
 
 
+_ARGUMENTS = ("kernel_size", "stride", "padding", "dilation")
 _NONE, _ONE = (0, 0), (1, 1)
 _SAME, _HALVING = _Window(3, 1, _ONE, 1), _Window(3, 2, _ONE, 1)
 _POINTWISE, _TILES = _Window(1, 1, _NONE, 1), _Window(2, 2, _NONE, 1)
@@ -44,6 +46,16 @@ _WINDOWS = (
     *(_Window(1, 2, _NONE, 1), _Window(1, 1, _ONE, 1), _Window(2, 2, None, None)),
     _Window(None, 1, None, 1),
 )
+_SEVEN, _ATROUS = _Window(7, 1, (3, 3), 1), _Window(3, 1, (2, 2), 2)
+_CAUSAL = _Window(3, 1, (2, 0), 1)
+_LINES = [window._replace(flat=(axis,)) for window in (_SAME, _SEVEN) for axis in (0, 1)]
+# Less common windows, by rank. They share a few turns, so as not to crowd out the rest.
+_SHARED_TURNS = (None,) * 4
+_LESS_COMMON = {
+    1: (_SEVEN, _ATROUS, _CAUSAL),
+    2: (_SEVEN, _ATROUS, _Window(5, 2, (2, 2), 1), *_LINES),
+    3: (_SAME._replace(flat=(0,)), _SAME._replace(flat=(1, 2))),  # a video's frames, and its time
+}
 # Around the widths of vectors and of register tiles. The last tier is for the late cases alone.
 _WIDTHS = ((4, 5, 7, 8, 8, 9, 12), (15, 16, 16, 17, 24), (31, 32, 32, 33), (63, 64, 65, 65, 67))
 _WIDEST = (127, 128, 129, 257)
@@ -135,12 +147,17 @@ def _window(
         special = _Window(padding=(3, 3) if special is _LONG_PADS.window else None)
     elif special is None:
         pool = issubclass(request.operation.spec, PoolSpec | UnpoolSpec)
-        special = dealer.deal("window", _WINDOWS + (_COMMON_POOLS if pool else _COMMON_LAYERS))
+        turns = (*_WINDOWS, *(_COMMON_POOLS if pool else _COMMON_LAYERS), *_SHARED_TURNS)
+        special = dealer.deal("window", turns)
+        special = special or dealer.deal("less common", _LESS_COMMON.get(rank, (_Window(),)))
         special = special if (special.kernel_size or 1) ** rank <= _MOST_TAPS else _Window()
-    special = special._replace(**{key: None for key in special._fields if key in pins})
+    flat = () if "kernel_size" in pins else special.flat
+    special = special._replace(flat=flat, **{key: None for key in _ARGUMENTS if key in pins})
     dealer.context = (rank, special)
     window: dict[str, Sequence[Any]] = {**_free_window(rng, rank, late)}
-    window |= {key: [n] * rank for key, n in special._asdict().items() if n is not None}
+    for key in _ARGUMENTS:
+        if getattr(special, key) is not None:
+            window[key] = [getattr(_POINTWISE if i in flat else special, key) for i in range(rank)]
     window |= {key: pins[key] for key in window if pins.get(key)}
     if request.operation.cases in (Cases.PAD, Cases.BINS):
         window |= {key: [1] * rank for key in window if key != "padding"}
@@ -160,7 +177,7 @@ def _window(
 
 def _least_windows(window: Mapping[str, Sequence[Any]]) -> list[int]:
     """On each axis, the windows that a single cell gives."""
-    axes = zip(*(window[key] for key in _Window._fields))
+    axes = zip(*(window[key] for key in _ARGUMENTS))
     return [max(window_count(1, span_of(k, d), s, *pads), 1) for k, s, pads, d in axes]
 
 
