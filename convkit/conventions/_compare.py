@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from convkit._args.basic import Ints, Shape, ceil_div
+from convkit._args.basic import Ints, Shape
 from convkit._args.padding import Padding, Pads
 from convkit.conventions._onnx_windows import ceil_count
 from convkit.geometry import Geometry
 from convkit.geometry._axis import Axis
 from convkit.geometry._explain import table
-from convkit.geometry._rules import named_pads, window_count
+from convkit.geometry._rules import named_pads, rounded_up_count, window_count
 
 
 class Outcome(NamedTuple):
@@ -48,7 +48,7 @@ def _ceil(a: Axis, low: int, high: int) -> int:
 
 
 def _ceil_dropping_none(a: Axis, low: int, high: int) -> int:
-    return ceil_div(a.size + low + high - a.span, a.stride) + 1
+    return rounded_up_count(a.size, a.span, a.stride, low, high)
 
 
 def _ceil_dropping_last(a: Axis, low: int, high: int) -> int:

@@ -7,6 +7,7 @@ from convkit._args.basic import Shape, ceil_div
 from convkit._args.dtypes import NDArray
 from convkit._args.padding import Pads
 from convkit.conventions._pads import pads_from
+from convkit.geometry._rules import rounded_up_count
 
 _AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
 
@@ -50,7 +51,7 @@ def kernel_of(x: NDArray, w: NDArray, kernel_shape: Any) -> Shape:
 
 def ceil_count(n: int, span: int, stride: int, low: int, high: int) -> int:
     """A pool's length under `ceil_mode`, which drops every window that starts past the input."""
-    return min(ceil_div(n + low + high - span, stride) + 1, ceil_div(n + low, stride))
+    return min(rounded_up_count(n, span, stride, low, high), ceil_div(n + low, stride))
 
 
 def transposed_pads(excess: int, padding: str | Pads) -> tuple[int, int]:

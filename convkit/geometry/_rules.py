@@ -25,6 +25,11 @@ def named_pads(name: str, n: int, span: int, stride: int) -> tuple[int, int]:
     return (larger, smaller) if name == "same_lower" else (smaller, larger)
 
 
+def rounded_up_count(n: int, span: int, stride: int, low: int, high: int) -> int:
+    """The output length rounded up, before any framework's rule drops a window."""
+    return (n + low + high - span + stride - 1) // stride + 1
+
+
 def window_count(
     n: int, span: int, stride: int, low: int, high: int, ceil_mode: bool = False
 ) -> int:

@@ -14,7 +14,7 @@ from convkit._backends.operations import Cases
 from convkit._backends.specs import ConvSpec, FilterSpec, PoolSpec, UnpoolSpec
 from convkit.geometry._rules import span_of, window_count
 from convkit.testing._choices import Dealer, Key
-from convkit.testing._request import ANY_PADDING, AXIS_MODES, Request
+from convkit.testing._request import ANY_PADDING, AXIS_MODES, WINDOW, Request
 
 # What a case may cost, short of pins: the cells that all its taps read, and its products.
 _MOST_READS, _MOST_PRODUCTS, _MOST_TAPS = 250_000, 4_000_000, 125
@@ -30,7 +30,7 @@ class _Window(NamedTuple):
     flat: tuple[int, ...] = ()
 
 
-_ARGUMENTS = ("kernel_size", "stride", "padding", "dilation")
+_ARGUMENTS = ("kernel_size", *WINDOW)
 _NONE, _ONE = (0, 0), (1, 1)
 _SAME, _HALVING = _Window(3, 1, _ONE, 1), _Window(3, 2, _ONE, 1)
 _POINTWISE, _TILES = _Window(1, 1, _NONE, 1), _Window(2, 2, _NONE, 1)
